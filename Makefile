@@ -1,0 +1,56 @@
+# Each target wraps one sglrig command, and first makes .venv/ if it is needed.
+BIN := .venv/bin
+VENV := .venv/.installed
+# The recipes read these from the environment, so that the shell does not parse their values.
+export host ssh tree service
+TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
+
+.PHONY: help demo plan preflight deploy status logs remove patch test quick lint lock goals
+
+help: ## list the targets
+	@sed -n 's/^\([a-z ]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
+
+$(VENV): pyproject.toml requirements-dev.txt
+	@scripts/make-venv && touch $@
+
+demo: $(VENV) ## run patched SGLang and the router on this CPU, check them, and stop
+	@exec $(BIN)/sglrig run demo --once
+
+plan: $(VENV) ## host=H: show what would run
+	@exec $(BIN)/sglrig plan $(TARGET)
+
+preflight: $(VENV) ## host=H [ssh=T]: check the host, and change nothing
+	@exec $(BIN)/sglrig preflight $(TARGET)
+
+deploy: $(VENV) ## host=H [ssh=T]: build, switch and verify
+	@exec $(BIN)/sglrig deploy $(TARGET)
+
+status: $(VENV) ## host=H: show the release and each service
+	@exec $(BIN)/sglrig status $(TARGET)
+
+logs: $(VENV) ## host=H [service=S]: show the journal
+	@exec $(BIN)/sglrig logs $(TARGET) $${service:+"$$service"}
+
+remove: $(VENV) ## host=H: take sglrig off the host, and give back the units that it replaced
+	@exec $(BIN)/sglrig remove $(TARGET)
+
+patch: $(VENV) ## tree=DIR: patch an SGLang that you installed yourself
+	@exec $(BIN)/sglrig patch apply "$${tree:?name a folder, as in tree=/opt/venv}"
+
+test: lint ## lint, types and the tests that need no GPU
+	$(BIN)/pytest -m 'not sandbox_stack'
+
+quick: $(VENV) ## the tests that need neither SGLang nor the sandbox
+	$(BIN)/pytest -q -m 'not slow'
+
+lint: $(VENV) ## ruff, mypy and ansible-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	cd deploy && PATH="$(CURDIR)/$(BIN):$$PATH" ansible-lint --offline </dev/null 2>&1
+
+lock: $(VENV) ## rewrite the lock files
+	scripts/lock
+
+goals: $(VENV) ## time plan, the demo and a repeated deploy
+	$(BIN)/python benchmarks/goals.py

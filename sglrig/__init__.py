@@ -1,0 +1,1 @@
+"""Patches and deploys SGLang on Blackwell and Ampere workstations."""
