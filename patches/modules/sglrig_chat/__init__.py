@@ -1,0 +1,1 @@
+"""The logic behind sglrig's patches, installed as sglang.srt.sglrig_chat. It imports nothing of SGLang."""

@@ -1,0 +1,1 @@
+"""Applies a patch series to an SGLang tree. Standard library and git only: it also runs on the host."""

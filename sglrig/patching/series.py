@@ -1,0 +1,90 @@
+"""A series: the patches for one SGLang release, in order, and the modules that they call."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sglrig.errors import Failed, Refused
+from sglrig.paths import PATCHES
+
+_MODULES_HOME = "sglang/srt"
+_PATCHED_PATH = re.compile(r"^\+\+\+ b/(\S+)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Series:
+    version: str
+    patches: tuple[Path, ...]
+    modules: tuple[Path, ...]
+    root: Path
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.root / self.version / "series", *self.patches, *self.modules)
+
+    @property
+    def revision(self) -> str:
+        digest = hashlib.sha256()
+        for path in self.files:
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
+        return digest.hexdigest()[:12]
+
+    @property
+    def targets(self) -> list[str]:
+        """Upstream's files that the patches change, relative to the folder that holds `sglang/`."""
+        return sorted(
+            {path for patch in self.patches for path in _PATCHED_PATH.findall(patch.read_text("utf-8"))}
+        )
+
+    def applied_to(self, originals: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Every file that the series changes or adds, worked out in a scratch folder."""
+        if not shutil.which("git"):
+            raise Refused("patching needs git", "sudo apt-get install -y git")
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in originals.items():
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, name).write_bytes(content)
+            for patch in self.patches:
+                _git_apply(patch, Path(scratch))
+            patched = {name: Path(scratch, name).read_bytes() for name in originals}
+        home = self.root / "modules"
+        return patched | {
+            f"{_MODULES_HOME}/{path.relative_to(home)}": path.read_bytes() for path in self.modules
+        }
+
+
+def versions(root: Path = PATCHES) -> list[str]:
+    return sorted(path.parent.name for path in root.glob("*/series"))
+
+
+def load_series(version: str, root: Path = PATCHES) -> Series:
+    if version not in versions(root):
+        raise Refused(f"there is no patch series for SGLang {version}", f"use {' or '.join(versions(root))}")
+    folder = root / version
+    names = (line.partition("#")[0].strip() for line in (folder / "series").read_text("utf-8").splitlines())
+    patches = tuple(Path(os.path.normpath(folder / name)) for name in names if name)
+    return Series(version, patches, tuple(sorted((root / "modules").rglob("*.py"))), root)
+
+
+def _git_apply(patch: Path, folder: Path) -> None:
+    # Neither the user's git settings nor a repository around the scratch folder may change the result.
+    env = {
+        "PATH": os.environ["PATH"],
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_CEILING_DIRECTORIES": str(folder.parent),
+    }
+    result = subprocess.run(
+        ["git", "apply", patch.absolute()], cwd=folder, env=env, capture_output=True, text=True
+    )
+    if result.returncode:
+        raise Failed(
+            f"{patch.name} does not apply, so nothing was changed",
+            "the file differs from the release's: reinstall SGLang, or take out the edit",
+            result.stderr,
+        )
