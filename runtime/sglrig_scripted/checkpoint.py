@@ -1,0 +1,66 @@
+"""Writes the scripted model's folder: a configuration, and a vocabulary of bytes and markers."""
+
+import json
+import sys
+from pathlib import Path
+
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+
+from sglrig_scripted import markers
+
+WIDTH = 64
+CONTEXT = 65536
+
+
+def write_checkpoint(folder: Path) -> None:
+    folder.mkdir(parents=True)
+    tokenizer = _byte_tokenizer()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    files = {
+        "config.json": {
+            "architectures": ["ScriptedForCausalLM"],
+            "model_type": "llama",
+            "dtype": "bfloat16",
+            "hidden_size": WIDTH,
+            "intermediate_size": WIDTH,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 1,
+            "num_key_value_heads": 1,
+            "max_position_embeddings": CONTEXT,
+            "vocab_size": 320,  # the grammar's mask comes in words of 32 tokens
+            "bos_token_id": tokenizer.token_to_id(markers.BEGIN),
+            "eos_token_id": tokenizer.token_to_id(markers.END),
+        },
+        "tokenizer_config.json": {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "bos_token": markers.BEGIN,
+            "eos_token": markers.END,
+            "pad_token": markers.END,
+        },
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content, indent=1))
+
+
+def _byte_tokenizer() -> Tokenizer:
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(
+        models.BPE(vocab={symbol: index for index, symbol in enumerate(alphabet)}, merges=[])
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([markers.BEGIN, markers.END])
+    visible = (
+        markers.USER,
+        markers.ASSISTANT,
+        markers.THINK,
+        markers.END_THINK,
+        markers.DSML,
+        *markers.UNUSED,
+    )
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in visible])
+    return tokenizer
+
+
+if __name__ == "__main__":
+    write_checkpoint(Path(sys.argv[1]))

@@ -1,0 +1,60 @@
+"""Builds a runtime from the bundle that this module runs in. Standard library only."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+from sglrig.errors import SglrigError
+from sglrig.patching.series import load_series
+from sglrig.patching.tree import find_tree
+
+LAYOUT_VERSION = 1  # part of each runtime's id: raise it when the same inputs would build another folder
+PYTHONS = ">=3.11,<3.14"  # the locks hold for each of these
+COMPLETE = ".complete"
+SCRIPTED_WEIGHTS = "scripted-weights"
+
+
+def build(inputs: Path, uv: str, folder: Path) -> None:
+    """A venv cannot be moved, so it is built in place, and marked complete as the last step."""
+    if folder.exists():
+        shutil.rmtree(folder)
+    python = folder / "bin" / "python"
+    _run(uv, "venv", "--quiet", "--no-project", "--python", PYTHONS, folder)
+    # The services cannot write here, and without bytecode each start takes three times as long.
+    print("Installing the locked packages, and compiling their bytecode", flush=True)
+    _run(uv, "pip", "sync", "--require-hashes", "--compile-bytecode", "--python", python, inputs / "lock.txt")
+
+    print("Applying the patch series", flush=True)
+    tree = find_tree(folder)
+    tree.apply(load_series(tree.version, inputs / "patches"))
+    if (inputs / "runtime").exists():
+        shutil.copytree(inputs / "runtime", tree.root, dirs_exist_ok=True)
+        _run(python, "-m", "sglrig_scripted.checkpoint", folder / SCRIPTED_WEIGHTS)
+    _run(python, "-m", "compileall", "-q", tree.root / "sglang" / "srt")
+    os.sync()  # a power cut must not leave the mark without the files
+    (folder / COMPLETE).touch()
+
+
+def _run(*argv: str | Path) -> None:
+    subprocess.run(argv, check=True, env=os.environ | {"UV_SYSTEM_CERTS": "1"})
+
+
+def main() -> None:
+    bundle, uv, folder = sys.argv[0], sys.argv[1], Path(sys.argv[2])
+    os.umask(0o022)  # the service user reads what root builds
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with (folder.parent / ".lock").open("w") as lock, tempfile.TemporaryDirectory() as inputs:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (folder / COMPLETE).exists():
+            return
+        with zipfile.ZipFile(bundle) as archive:
+            archive.extractall(inputs)
+        try:
+            build(Path(inputs), uv, folder)
+        except (SglrigError, subprocess.CalledProcessError) as error:
+            sys.exit(str(error))

@@ -1,0 +1,67 @@
+"""What goes into a runtime, packed with its builder as one file that any host can run."""
+
+import hashlib
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from sglrig.patching.series import load_series
+from sglrig.paths import ASSETS, LOCKS
+from sglrig.runtime.build import LAYOUT_VERSION, PYTHONS
+
+_PACKAGE = Path(__file__).parents[1]
+_BUILDER = (
+    "__init__.py",
+    "errors.py",
+    "paths.py",
+    "patching/*.py",
+    "runtime/__init__.py",
+    "runtime/build.py",
+)
+_MAIN = "from sglrig.runtime.build import main\nmain()\n"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    id: str
+    inputs: dict[str, bytes]
+
+    def pack(self, path: Path) -> Path:
+        """Writes the bundle: `python BUNDLE UV FOLDER` builds the runtime in FOLDER."""
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as bundle:
+            bundle.writestr("__main__.py", _MAIN)
+            for pattern in _BUILDER:
+                for module in _PACKAGE.glob(pattern):
+                    bundle.write(module, module.relative_to(_PACKAGE.parent))
+            for name, content in self.inputs.items():
+                bundle.writestr(name, content)
+        return path
+
+
+def recipe_for(sglang: str, device: str) -> Recipe:
+    files = list(load_series(sglang).files)
+    if device == "cpu":
+        files += sorted((ASSETS / "runtime").rglob("*.py"))
+    inputs = {path.relative_to(ASSETS).as_posix(): path.read_bytes() for path in files}
+    inputs["lock.txt"] = (LOCKS / sglang / f"{device}.txt").read_bytes()
+
+    digest = hashlib.sha256(f"layout {LAYOUT_VERSION}".encode())
+    for name, content in sorted(inputs.items()):
+        digest.update(name.encode() + hashlib.sha256(content).digest())
+    return Recipe(f"{sglang}-{device}-{digest.hexdigest()[:12]}", inputs)
+
+
+def build_command(uv: Path, bundle: Path, folder: Path) -> list[str]:
+    """The same on this machine and on a host, whose own Python may be too old for the builder."""
+    return [
+        str(uv),
+        "run",
+        "--no-project",
+        "--system-certs",
+        "--python",
+        PYTHONS,
+        "python",
+        str(bundle),
+        str(uv),
+        str(folder),
+    ]

@@ -1,0 +1,19 @@
+"""What a runtime needs from the operating system, and the Debian or Ubuntu package that gives it."""
+
+# package -> how the probe tells that it is there
+_EVERYWHERE = {
+    "git": "command:git",
+    "libcurl4": "library:libcurl.so.4",
+    "libibverbs1": "library:libibverbs.so.1",
+    "libnuma1": "library:libnuma.so.1",
+}
+# Triton and FlashInfer compile their kernels at run time.
+_WITH_CUDA = {
+    "g++": "command:g++",
+    "ibverbs-providers": "library:libmlx5.so.1",
+    "python3-dev": "header:Python.h",
+}
+
+
+def system_needs(device: str) -> dict[str, str]:
+    return _EVERYWHERE | (_WITH_CUDA if device == "cuda" else {})
