@@ -1,0 +1,17 @@
+evidence: >-
+  Not run on a GPU. The flags pass SGLang's parser on the CPU. They are the line that SGLang's
+  cookbook marks as verified on 2 x RTX PRO 6000, as one worker.
+model: deepseek-ai/DeepSeek-V4-Flash
+own_encoder: true
+min_sglang: 0.5.14
+min_sm: 90
+weights_gb: 160
+tensor_parallel: [1, 2, 4, 8]  # 64 heads, in 8 output groups
+args:
+  served-model-name: deepseek-v4-flash
+  reasoning-parser: deepseek-v4
+  tool-call-parser: deepseekv4
+  trust-remote-code: true
+  moe-runner-backend: flashinfer_mxfp4
+  mem-fraction-static: 0.92
+  cuda-graph-max-bs-decode: 32

@@ -1,0 +1,19 @@
+evidence: >-
+  Run on the CPU. Only the weights are scripted: SGLang, its DeepSeek-V4 encoder and parsers,
+  the KV transfer and the router are real.
+model: scripted-weights  # a folder in the CPU runtime
+scripted: true
+own_encoder: true
+min_sglang: 0.5.23
+weights_gb: 0
+tensor_parallel: [1]
+args:
+  served-model-name: demo
+  load-format: dummy
+  reasoning-parser: deepseek-v4
+  tool-call-parser: deepseekv4
+  max-total-tokens: 131072  # a token is a byte here
+  max-running-requests: 64
+env:
+  SGLANG_EXTERNAL_MODEL_PACKAGE: sglrig_scripted.models
+  HF_HUB_OFFLINE: 1

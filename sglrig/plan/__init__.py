@@ -1,0 +1,58 @@
+"""Host file + profile -> Plan. Every decision is made here, and nothing is contacted."""
+
+from sglrig.errors import Refused, refuse_any
+from sglrig.plan.files import Sources, read_sources
+from sglrig.plan.guards import setting_problems
+from sglrig.plan.model import Model, Plan, Service
+from sglrig.plan.rules import host_problems
+from sglrig.plan.schema import MAX_PROBLEMS
+from sglrig.plan.services import model_source, plan_services, shared_flag, worker_flags
+from sglrig.runtime.recipe import recipe_for
+
+__all__ = ["Plan", "Service", "make_plan"]
+
+_WEIGHT_FLAGS = ("tokenizer-path", "speculative-draft-model-path", "speculative-draft-model")
+
+
+def make_plan(host: str, ssh: str | None = None) -> Plan:
+    """`host` is a shipped host's name or a host file's path; `ssh` overrides the file's."""
+    sources = read_sources(host, ssh)
+    refuse_any([*host_problems(sources), *setting_problems(sources)][:MAX_PROBLEMS])
+    services = plan_services(sources)
+    shared_flag(sources, "disaggregation-transfer-backend")
+    return Plan(
+        host=sources.host_path.stem,
+        file=str(sources.host_path),
+        ssh=sources.host.ssh,
+        card=sources.card,
+        profile=sources.profile_path.stem,
+        evidence=sources.profile.evidence.strip(),
+        model=_model(sources),
+        sglang=sources.host.sglang,
+        runtime=recipe_for(sources.host.sglang, sources.card.device).id,
+        services=services,
+        weights=_weight_folders(sources),
+        replaces=sources.host.replaces,
+    )
+
+
+def _model(sources: Sources) -> Model:
+    name, profile = shared_flag(sources, "served-model-name") or model_source(sources), sources.profile
+    if not isinstance(name, str):
+        raise Refused(f"{sources.host_path}: args.served-model-name must be one name", "write it as text")
+    return Model(
+        name=name,
+        source=model_source(sources),
+        thinks=profile.thinks,
+        calls_tools=profile.calls_tools,
+        scripted=profile.scripted,
+    )
+
+
+def _weight_folders(sources: Sources) -> list[str]:
+    named = [
+        worker_flags(sources, worker).get(flag) for worker in sources.host.workers for flag in _WEIGHT_FLAGS
+    ]
+    return sorted(
+        {path for path in (model_source(sources), *named) if isinstance(path, str) and path[:1] == "/"}
+    )

@@ -1,0 +1,84 @@
+"""Finds and reads a host file and its profile."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sglrig.errors import Refused
+from sglrig.paths import HOSTS, PROFILES
+from sglrig.plan import values
+from sglrig.plan.cards import CARDS
+from sglrig.plan.document import read_document
+from sglrig.plan.model import Card
+from sglrig.plan.schema import HostFile, Profile, Section, validate
+
+_SUFFIXES = (".yml", ".yaml")
+
+
+@dataclass(frozen=True)
+class Sources:
+    host: HostFile
+    host_path: Path
+    profile: Profile
+    profile_path: Path
+
+    @property
+    def card(self) -> Card:
+        return CARDS[self.host.card]
+
+
+def read_sources(host: str, ssh: str | None) -> Sources:
+    host_path = _locate(host, HOSTS, Path(), "there is no host")
+    if host_path.is_relative_to(Path.cwd()):
+        host_path = host_path.relative_to(Path.cwd())
+    document = read_document(host_path)
+    if ssh is not None:
+        try:
+            document["ssh"] = values.ssh_target(ssh)
+        except values.BadValue as error:
+            raise Refused(f"--ssh {error}", error.help) from None
+    host_file = validate(HostFile, document, host_path)
+    profile_path = _locate(
+        host_file.profile, PROFILES, host_path.parent, f"{host_path}: profile: there is no profile"
+    )
+    return Sources(
+        host_file, host_path, validate(Profile, _extended(profile_path), profile_path), profile_path
+    )
+
+
+def _locate(name: str, shipped: Path, beside: Path, missing: str) -> Path:
+    """A shipped file by its name, or the user's own by its path."""
+    known = {path.stem: path for path in sorted(shipped.glob("*.yml"))}
+    if name.strip().lower() in known:
+        return known[name.strip().lower()]
+    if "/" in name or name.endswith(_SUFFIXES) or (beside / name[:255]).is_file():
+        return beside / (Path.home() / name[2:] if name.startswith("~/") else name)
+    raise Refused(
+        f"{missing} named {name!r}", f"{values.suggestion(name, known)} (or give the path of a file)"
+    )
+
+
+def _extended(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A profile laid over the one that it `extends`. Flags and variables merge; other keys replace."""
+    if path.resolve() in children:
+        raise Refused(f"{path}: extends leads back to this file", "break the circle")
+    document = read_document(path)
+    parent = document.pop("extends", None)
+    if parent is None:
+        return document
+    parent_path = _locate(str(parent), PROFILES, path.parent, f"{path}: extends: there is no profile")
+    base = _extended(parent_path, (*children, path.resolve()))
+    validate(Profile, base, parent_path)
+    validate(Section, {key: document.get(key) for key in Section.model_fields}, path)
+    return (
+        base
+        | document
+        | {
+            "args": _by_flag(base.get("args")) | _by_flag(document.get("args")),
+            "env": (base.get("env") or {}) | (document.get("env") or {}),
+        }
+    )
+
+
+def _by_flag(args: dict[str, Any] | None) -> dict[str, Any]:
+    return dict(zip(values.flags(args or {}), (args or {}).values(), strict=True))

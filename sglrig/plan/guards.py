@@ -1,0 +1,101 @@
+"""Refuses flags and variables that bypass the patches, or that would undo what the plan decided."""
+
+from collections.abc import Iterator, Mapping
+
+from sglrig.errors import Problem
+from sglrig.plan.files import Sources
+from sglrig.plan.schema import Section
+from sglrig.plan.values import FlagValue
+
+Reason = tuple[str, str]  # what the setting would do, and the way out
+PARSERS = ("reasoning-parser", "tool-call-parser")
+
+_BYPASS = ("bypasses the Python chat layer, and with it every patch", "remove it")
+_UNSEEN = ("hides settings from the plan's checks", "write the flags under args")
+_FROM_GPUS = ("follows from the worker's gpus", "remove it, and list the cards under gpus")
+_MORE_CARDS = ("needs more cards than the worker's gpus", "remove it, and add workers instead")
+_FROM_ROLE = ("follows from the workers and their roles", "remove it")
+_ADDRESS = ("is assigned by the plan, on loopback", "remove it; router.port and base_port move the ports")
+_KEY = ("would show the key in ps and in the unit", "remove it: the services listen on loopback only")
+_TEMPLATE = ("overrides the model's own encoder, and can swallow the answer", "remove it")
+
+
+def _each(names: str, reason: Reason) -> dict[str, Reason]:
+    return dict.fromkeys(names.split(), reason)
+
+
+WORKER_FLAGS = {
+    **_each("grpc-mode smg-grpc-mode grpc-port sidecar skip-tokenizer-init", _BYPASS),
+    **_each("config", _UNSEEN),
+    **_each("tp-size tensor-parallel-size base-gpu-id gpu-id-step device nnodes node-rank", _FROM_GPUS),
+    **_each("disaggregation-mode", _FROM_ROLE),
+    **_each("host port nccl-port disaggregation-bootstrap-port", _ADDRESS),
+    **_each("api-key admin-api-key", _KEY),
+    "model-path": ("is set by the key model", "write `model: ...` at the top of the host file"),
+}
+REPLICA_FLAGS = _each("pp-size pipeline-parallel-size dp-size data-parallel-size", _MORE_CARDS)
+TEMPLATE_FLAGS = _each("chat-template hf-chat-template-name trust-request-chat-template", _TEMPLATE)
+WORKER_VARIABLES = {
+    **_each("SGLANG_RUST_SERVER SGLANG_GRPC_PORT", _BYPASS),
+    **_each("PYTHONPATH PYTHONHOME", ("can load another SGLang than the patched one", "remove it")),
+    **_each("CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER", _FROM_GPUS),
+    **_each("SGLANG_HOST_IP MC_MIN_RPC_PORT MC_MAX_RPC_PORT", _ADDRESS),
+}
+ROUTER_FLAGS = {
+    **_each("worker-urls prefill decode encode pd-disaggregation epd-disaggregation", _FROM_ROLE),
+    **_each("service-discovery discovery-provider discovery-file", _FROM_ROLE),
+    **_each("host port prometheus-host prometheus-port", _ADDRESS),
+    **_each("api-key control-plane-api-keys tenant-api-key", _KEY),
+    **_each(
+        "chat-template reasoning-parser tool-call-parser",
+        ("belongs to the router's gRPC mode, which bypasses every patch", "remove it"),
+    ),
+}
+
+
+def names(typed: str, flag: str) -> bool:
+    """Both programs use argparse, which takes any unambiguous beginning of a flag."""
+    return flag.startswith(typed)
+
+
+def setting_problems(sources: Sources) -> list[Problem]:
+    host, file = sources.host, f"{sources.host_path}: "
+    sections: dict[str, Section] = {f"{sources.profile_path}: ": sources.profile, file: host}
+    sections |= {f"{file}workers[{index}].": worker for index, worker in enumerate(host.workers)}
+    found = [
+        (where + key, reason)
+        for where, section in sections.items()
+        for key, reason in _worker(section, sources)
+    ]
+    found += [(f"{file}router.{key}", reason) for key, reason in _guarded(host.router.args, ROUTER_FLAGS)]
+    return [Problem(f"{key} {what}", help) for key, (what, help) in found]
+
+
+def _worker(section: Section, sources: Sources) -> Iterator[tuple[str, Reason]]:
+    profile = sources.profile
+    yield from _guarded(section.args, WORKER_FLAGS | (TEMPLATE_FLAGS if profile.own_encoder else {}))
+
+    # With DP attention, dp-size divides the worker's own cards.
+    divides = any(layer.args.get("enable-dp-attention") for layer in (profile, sources.host, section))
+    replicas = {name: value for name, value in section.args.items() if value != "1"}
+    yield from _guarded(
+        replicas, {k: v for k, v in REPLICA_FLAGS.items() if not (divides and k.startswith("d"))}
+    )
+
+    for name, value in section.args.items():
+        for parser in PARSERS:
+            wanted = profile.args.get(parser)
+            if wanted and names(name, parser) and value != wanted and (profile.own_encoder or not value):
+                yield f"args.{name}", (f"must be {wanted}: anything else bypasses the patches", "remove it")
+
+    for name, value in section.env.items():
+        harmless = name == "SGLANG_RUST_SERVER" and value.lower() in ("0", "false")
+        if name in WORKER_VARIABLES and not harmless:
+            yield f"env.{name}", WORKER_VARIABLES[name]
+
+
+def _guarded(args: Mapping[str, FlagValue], guarded: Mapping[str, Reason]) -> Iterator[tuple[str, Reason]]:
+    for name, value in args.items():
+        reason = next((reason for flag, reason in guarded.items() if names(name, flag)), None)
+        if reason and value is not False:
+            yield f"args.{name}", reason

@@ -1,0 +1,90 @@
+"""Refuses a host whose release, workers and cards cannot serve its model."""
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from sglrig.errors import Problem
+from sglrig.patching.series import versions
+from sglrig.paths import LOCKS, PROFILES
+from sglrig.plan.files import Sources
+
+USABLE_MEMORY = 0.9  # the rest is the least that CUDA, activations and a KV cache need
+
+
+def host_problems(sources: Sources) -> list[Problem]:
+    found = [*_release(sources), *_roles(sources), *(list(_card(sources)) or _gpus(sources))]
+    return [Problem(f"{sources.host_path}: {message}", help) for message, help in found]
+
+
+def _release(sources: Sources) -> Iterator[tuple[str, str]]:
+    asked, oldest = sources.host.sglang, sources.profile.min_sglang
+    usable = [v for v in versions() if (LOCKS / v).is_dir() and Version(v) >= Version(oldest)]
+    way_out = f"use sglang: {' or '.join(usable)}" if usable else "upgrade sglrig"
+    if Version(asked) < Version(oldest):
+        yield (
+            f"sglang {asked} is older than {oldest}, which the profile {sources.host.profile} needs",
+            way_out,
+        )
+    elif asked not in usable:
+        yield f"sglang {asked} has no patch series", way_out
+
+
+def _roles(sources: Sources) -> Iterator[tuple[str, str]]:
+    roles = {worker.role for worker in sources.host.workers}
+    if "both" in roles and len(roles) > 1:
+        yield "workers mixes the role both with prefill or decode", "the router serves one kind: choose one"
+    elif roles in ({"prefill"}, {"decode"}):
+        (absent,) = {"prefill", "decode"} - roles
+        yield f"workers has {roles.pop()} without {absent}", f"add a {absent} worker, or use role: both"
+
+
+def _card(sources: Sources) -> Iterator[tuple[str, str]]:
+    card, profile, name = sources.card, sources.profile, sources.host.profile
+    if profile.scripted and card.sm:
+        yield f"card is {card.name}, and the profile {name} runs on the CPU only", "use card: cpu"
+    elif card.sm < profile.min_sm:
+        actual = f"sm_{card.sm}" if card.sm else "no GPU"
+        yield (
+            f"card is {card.name} ({actual}), and the profile {name} needs sm_{profile.min_sm} or newer",
+            "name the host's real card, or use another profile",
+        )
+
+
+def _gpus(sources: Sources) -> Iterator[tuple[str, str]]:
+    owners: dict[int, str] = {}
+    for index, worker in enumerate(sources.host.workers):
+        key = f"workers[{index}]"
+        if not sources.card.sm:
+            if worker.gpus:
+                yield f"{key}.gpus is set, and card is cpu", "remove gpus, or name the host's card"
+            continue
+        if shared := [gpu for gpu in worker.gpus if gpu in owners]:
+            yield (
+                f"{key}.gpus uses card {shared[0]} twice: {owners[shared[0]]} has it too",
+                "give each worker cards of its own",
+            )
+        owners |= dict.fromkeys(worker.gpus, key)
+        yield from _size(sources, key, len(worker.gpus))
+
+
+def _size(sources: Sources, key: str, count: int) -> Iterator[tuple[str, str]]:
+    card, profile = sources.card, sources.profile
+    enough = [n for n in profile.tensor_parallel if n * card.memory_gb * USABLE_MEMORY >= profile.weights_gb]
+    way_out = "use cards with more memory"
+    if enough:
+        counts = " or ".join(map(str, enough))
+        way_out = f"give one worker {counts} cards (role: both, gpus: {list(range(enough[0]))})"
+    if not count:
+        yield f"{key}.gpus is missing", way_out
+    elif count not in profile.tensor_parallel:
+        yield f"{key}.gpus has {count} cards, and the model's heads cannot be split over {count}", way_out
+    elif count not in enough:
+        smaller = PROFILES / f"{sources.profile_path.stem}-fp8.yml"
+        memory = count * card.memory_gb
+        needs = f"{key} needs {profile.weights_gb:g} GB for weights"
+        yield (
+            f"{needs}, and its {count} x {card.name} has {memory} GB"
+            + (", which leaves no room for the KV cache" if memory >= profile.weights_gb else ""),
+            way_out + (f", or use the profile {smaller.stem}" if smaller.exists() else ""),
+        )

@@ -1,0 +1,111 @@
+"""The keys of a host file and of a profile, and errors that name the file, the key and the way out."""
+
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from sglrig.errors import Problem, refuse_any
+from sglrig.plan import values
+from sglrig.plan.model import WorkerRole
+
+DEFAULT_SGLANG = "0.5.23"
+MAX_PROBLEMS = 10
+
+Text = Annotated[str, BeforeValidator(values.text)]
+Version = Annotated[str, BeforeValidator(values.version)]
+Port = Annotated[int, BeforeValidator(values.port)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    args: Annotated[dict[str, values.FlagValue], BeforeValidator(values.flags)] = {}
+    env: Annotated[dict[str, str], BeforeValidator(values.environment)] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_absent(cls, typed: Any) -> Any:
+        """A key whose lines were all commented out is left with no value."""
+        if not isinstance(typed, dict):
+            return typed
+        return {
+            key: value for key, value in typed.items() if value is not None or key not in cls.model_fields
+        }
+
+
+class Worker(Section):
+    role: Annotated[WorkerRole, BeforeValidator(values.role)]
+    gpus: Annotated[list[int], BeforeValidator(values.gpus)] = []
+
+
+class Router(Section):
+    port: Port = 30000
+
+
+class HostFile(Section):
+    ssh: Annotated[str, BeforeValidator(values.ssh_target)]
+    card: Annotated[str, BeforeValidator(values.card)]
+    profile: Text
+    model: Annotated[str, BeforeValidator(values.model_source)] | None = None
+    sglang: Version = DEFAULT_SGLANG
+    workers: Annotated[list[Worker], Field(min_length=1)]
+    router: Router = Field(default_factory=Router)
+    base_port: Port = 20000
+    replaces: Annotated[list[str], BeforeValidator(values.units)] = []
+
+
+class Profile(Section):
+    evidence: Text
+    model: Text
+    min_sglang: Version
+    weights_gb: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    tensor_parallel: Annotated[list[int], Field(min_length=1)]
+    min_sm: int = 0
+    thinks: bool = True
+    calls_tools: bool = True
+    own_encoder: bool = False
+    scripted: bool = False
+
+
+_EXAMPLES = {
+    "ssh": "add `ssh: user@address`, an alias from ~/.ssh/config, or `ssh: local` for this machine",
+    "card": "add it, as in `card: rtx-a6000`",
+    "profile": "add it, as in `profile: qwen3.6-27b`",
+    "workers": "write it as in `workers: [{role: both, gpus: [0, 1]}]`",
+    "role": "add `role: prefill`, `role: decode` or `role: both`",
+    "router": "write it as in `router: {port: 30000}`",
+}
+_SHAPES = {
+    "model_type": "must be a mapping",
+    "list_type": "must be a list",
+    "too_short": "is empty",
+    "missing": "is missing",
+}
+_NESTED: dict[str | int, type[Section]] = {"workers": Worker, "router": Router}
+S = TypeVar("S", bound=Section)
+
+
+def validate(schema: type[S], document: dict[str, Any], path: Path) -> S:
+    try:
+        return schema.model_validate(document)
+    except ValidationError as error:
+        # A misspelled key is also a missing one, and the misspelling is the cause.
+        details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+        refuse_any([_problem(schema, detail, path) for detail in details[:MAX_PROBLEMS]])
+        raise
+
+
+def _problem(schema: type[Section], detail: ErrorDetails, path: Path) -> Problem:
+    location = detail["loc"]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
+    name = [part for part in location if isinstance(part, str)][-1]
+    if detail["type"] == "extra_forbidden":
+        section = _NESTED[location[0]] if len(location) > 1 else schema
+        return Problem(f"{path}: unknown key {key}", values.suggestion(name, section.model_fields))
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, values.BadValue):
+        return Problem(f"{path}: {key} {cause}", cause.help)
+    what = _SHAPES.get(detail["type"], f"is wrong: {detail['msg'].lower()}")
+    return Problem(f"{path}: {key} {what}", _EXAMPLES.get(name, "see docs/host-files.md"))

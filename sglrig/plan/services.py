@@ -1,0 +1,166 @@
+"""Works out each service's command line and environment."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from sglrig.errors import Refused
+from sglrig.plan.files import Sources
+from sglrig.plan.model import LOOPBACK, Service
+from sglrig.plan.ports import Block, router_metrics_port, worker_block
+from sglrig.plan.schema import Worker
+from sglrig.plan.values import FlagValue
+
+Flags = dict[str, FlagValue]
+
+_WORKER_FLAGS: Flags = {
+    "enable-metrics": True,
+    # Without a limit, a JSON grammar lets the model write whitespace for ever.
+    "constrained-json-max-whitespace-cnt": "64",
+}
+_WORKER_ENV = {
+    # Unset, SGLang opens a socket towards a public address to learn its own.
+    "SGLANG_HOST_IP": LOOPBACK,
+    "GLOO_SOCKET_IFNAME": "lo",
+    # A health check that generates a token would wait behind a long prefill, and fail.
+    "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
+}
+_CPU_FLAGS: Flags = {
+    "attention-backend": "torch_native",
+    "disable-overlap-schedule": True,
+    "sleep-on-idle": True,
+}
+_CPU_ENV = {"SGLANG_USE_CPU_ENGINE": "1", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+_CUDA_ENV = {"CUDA_HOME": "/usr/local/cuda", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # nvidia-smi's numbering
+
+_A_DAY = str(24 * 3600)
+_ROUTER_FLAGS: Flags = {
+    # By default a request that times out is silently sent four more times.
+    "disable-retries": True,
+    # This limits a whole answer, even one that is still streaming.
+    "request-timeout-secs": _A_DAY,
+    # A worker that comes later than this never joins.
+    "worker-startup-timeout-secs": _A_DAY,
+    # With these, a restarted worker rejoins in seconds, not in a minute or more.
+    "worker-startup-check-interval": "1",
+    "health-check-interval-secs": "2",
+    "health-success-threshold": "1",
+    "cb-timeout-duration-secs": "2",
+    "cb-success-threshold": "1",
+    # The workers tokenize, so the router has no reason to fetch anything from a hub.
+    "disable-tokenizer-autoload": True,
+    "log-level": "warn",
+}
+
+
+def model_source(sources: Sources) -> str:
+    return sources.host.model or sources.profile.model
+
+
+def worker_flags(sources: Sources, worker: Worker) -> Flags:
+    """The flags that the user may change. Later layers win."""
+    on_cpu = not sources.card.sm
+    defaults = {"served-model-name": model_source(sources), **_WORKER_FLAGS, **(_CPU_FLAGS if on_cpu else {})}
+    if worker.role != "both":
+        # SGLang's default is mooncake over RDMA, which a workstation does not have.
+        defaults["disaggregation-transfer-backend"] = "mooncake_tcp"
+    if worker.role == "decode" and on_cpu:
+        defaults["disaggregation-decode-retraction-backup"] = "cpu_tensor"
+    flags: Flags = {}
+    for layer in (defaults, sources.profile.args, sources.host.args, worker.args):
+        # A winner also moves to the end, where it outranks another spelling of the same flag.
+        flags = {name: value for name, value in flags.items() if name not in layer} | layer
+    return flags
+
+
+def shared_flag(sources: Sources, name: str) -> FlagValue:
+    """The value of a flag on which all the workers must agree."""
+    first, *rest = (worker_flags(sources, worker).get(name, False) for worker in sources.host.workers)
+    for index, value in enumerate(rest, start=1):
+        if value != first:
+            raise Refused(
+                f"{sources.host_path}: workers[{index}].args.{name} differs from that of workers[0]",
+                "set it once, under args at the top of the file",
+            )
+    return first
+
+
+def plan_services(sources: Sources) -> list[Service]:
+    numbers: Counter[str] = Counter()
+    workers = []
+    for worker in sources.host.workers:
+        workers.append(_worker(sources, worker, numbers[worker.role]))
+        numbers[worker.role] += 1
+    return [*workers, _router(sources, workers)]
+
+
+def _worker(sources: Sources, worker: Worker, number: int) -> Service:
+    block = worker_block(sources, worker.role, number)
+    fixed: Flags = {
+        "model-path": model_source(sources),
+        "host": LOOPBACK,
+        "port": str(block.http),
+        "nccl-port": str(block.nccl),
+    }
+    env, other_ports = dict(_WORKER_ENV), [block.nccl]
+    if worker.gpus:
+        fixed["tp-size"] = str(len(worker.gpus))
+        env |= _CUDA_ENV | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, worker.gpus))}
+    else:
+        fixed["device"] = "cpu"
+        env |= _CPU_ENV
+    if worker.role != "both":
+        fixed["disaggregation-mode"] = worker.role
+        env |= {
+            "MC_TCP_BIND_ADDRESS": LOOPBACK,
+            "MC_MIN_RPC_PORT": str(block.transfer[0]),
+            "MC_MAX_RPC_PORT": str(block.transfer[-1]),
+        }
+    if worker.role == "prefill":
+        fixed["disaggregation-bootstrap-port"] = str(block.bootstrap)
+        other_ports.append(block.bootstrap)
+    return Service(
+        name=f"{'worker' if worker.role == 'both' else worker.role}-{number}",
+        role=worker.role,
+        argv=["sglang", "serve", *_words(fixed), *_words(worker_flags(sources, worker))],
+        env=env | sources.profile.env | sources.host.env | worker.env,
+        gpus=worker.gpus,
+        port=block.http,
+        other_ports=other_ports,
+        ready_path="/health",
+    )
+
+
+def _router(sources: Sources, workers: list[Service]) -> Service:
+    router, metrics_port = sources.host.router, router_metrics_port(sources)
+    argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(router.port)]
+    argv += ["--prometheus-host", LOOPBACK, "--prometheus-port", str(metrics_port)]
+    argv.append("--worker-urls" if workers[0].role == "both" else "--pd-disaggregation")
+    for worker in sorted(workers, key=lambda worker: worker.port):
+        url = f"http://{LOOPBACK}:{worker.port}"
+        argv += {
+            "both": [url],
+            "prefill": ["--prefill", url, str(Block(worker.port).bootstrap)],
+            "decode": ["--decode", url],
+        }[worker.role]
+    return Service(
+        name="router",
+        role="router",
+        argv=argv + _words(_ROUTER_FLAGS | router.args),
+        env=router.env,
+        gpus=[],
+        port=router.port,
+        other_ports=[metrics_port],
+        ready_path="/readiness",  # /health is 200 with no worker at all
+    )
+
+
+def _words(flags: Mapping[str, FlagValue]) -> list[str]:
+    words = []
+    for name, value in flags.items():
+        if isinstance(value, bool):
+            words += [f"--{name}"] if value else []
+        elif isinstance(value, list):
+            words += [f"--{name}", *value]
+        else:
+            words += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
+    return words

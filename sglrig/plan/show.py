@@ -1,0 +1,31 @@
+"""A Plan, for a person to read."""
+
+import shlex
+
+from sglrig.plan.model import Plan, Service
+
+
+def describe(plan: Plan) -> str:
+    lines = [
+        f"host      {plan.host} (ssh: {plan.ssh}, card: {plan.card.name})",
+        f"model     {plan.model.name}, from {plan.model.source}",
+        f"profile   {plan.profile}",
+        f"evidence  {plan.evidence}",
+        f"runtime   SGLang {plan.sglang}, patched ({plan.runtime})",
+        f"url       {plan.url}/v1",
+    ]
+    if plan.replaces:
+        lines.append(f"replaces  {' '.join(plan.replaces)}")
+    return "\n\n".join(["\n".join(lines), *map(_service, plan.services)])
+
+
+def _service(service: Service) -> str:
+    cards = f", gpus {','.join(map(str, service.gpus))}" if service.gpus else ""
+    lines = [f"{service.name}: port {service.port}{cards}"]
+    lines += [f"  {name}={shlex.quote(value)}" for name, value in service.env.items()]
+    lines.append(" ")
+    for word in service.argv:
+        if word.startswith("--"):
+            lines.append("   ")
+        lines[-1] += f" {shlex.quote(word)}"
+    return "\n".join(lines)

@@ -1,0 +1,200 @@
+"""Single values as people type them, turned into one spelling."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, get_args
+
+from packaging.version import InvalidVersion, Version
+
+from sglrig.plan.cards import CARDS
+from sglrig.plan.document import Unquoted
+from sglrig.plan.model import WorkerRole
+
+MAX_TEXT = 32_000  # in UTF-8 this stays under Linux's 128 KiB for one argument
+MAX_GPU = 255
+
+# True: the flag alone. False: leave the flag out. Otherwise the words that follow it.
+FlagValue = bool | str | list[str]
+
+_SWITCH_WORDS = {"true": True, "yes": True, "false": False, "no": False}
+_SWITCH_NAMES = ("enable-", "disable-", "trust-", "skip-", "no-")
+_JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?", re.ASCII)
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+
+class BadValue(ValueError):
+    def __init__(self, problem: str, help: str) -> None:
+        super().__init__(problem)
+        self.help = help
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    choices = list(known)
+    near = difflib.get_close_matches(word[:100].lower(), choices, n=1)
+    return f"did you mean {near[0]}?" if near else f"choose from: {', '.join(choices)}"
+
+
+def text(value: object) -> str:
+    if value is None:
+        raise BadValue("has no value", "give it one; '' is empty text")
+    if not isinstance(value, str):
+        raise BadValue("must be text", "put a value that starts with { or [ in quotes")
+    if found := re.search(r"[\x00-\x08\x0b-\x1f\x7f]", value):
+        raise BadValue(
+            f"holds the control character {found[0]!r}", "in single quotes a backslash stays as it is"
+        )
+    if len(value) > MAX_TEXT:
+        raise BadValue(f"is over {MAX_TEXT:,} characters long", "shorten it")
+    return str(value)
+
+
+def _one_of(value: object, known: Iterable[str], what: str) -> str:
+    name = re.sub(r"[\s_]+", "-", text(value).strip().lower())
+    if name not in known:
+        raise BadValue(f"is {value!r}, which is not a known {what}", suggestion(name, known))
+    return name
+
+
+def card(value: object) -> str:
+    return _one_of(value, CARDS, "card")
+
+
+def role(value: object) -> str:
+    return _one_of(value, get_args(WorkerRole), "role")
+
+
+def version(value: object) -> str:
+    try:
+        return str(Version(text(value)[:100]))
+    except InvalidVersion:
+        raise BadValue(f"is {value!r}, which is not a version", "write it as in 0.5.23") from None
+
+
+def port(value: object) -> int:
+    typed = value.strip() if isinstance(value, str) else ""
+    if not (re.fullmatch(r"[0-9]{1,5}", typed) and 1024 <= int(typed) <= 65535):
+        raise BadValue(
+            f"is {value!r}, which is not a port", "use 1024 to 65535: the services do not run as root"
+        )
+    return int(typed)
+
+
+def ssh_target(value: object) -> str:
+    target = text(value).strip()
+    if target.startswith("-"):
+        raise BadValue("starts with -, which ssh would take for an option", "put options in ~/.ssh/config")
+    if not re.fullmatch(r"[\w.@:/%+\[\]-]+", target):
+        raise BadValue(
+            f"is {target!r}, which is not an SSH target",
+            "give an alias, user@address or ssh://user@address:port, and put options in ~/.ssh/config",
+        )
+    return target
+
+
+def gpus(value: object) -> list[int]:
+    """`[0, 1]`, `0`, `"0,1"`, `0-3`, or a mix."""
+    way_out = f"write [0, 1], 0,1 or 0-3, with nvidia-smi's numbers (0 to {MAX_GPU})"
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise BadValue("must be a list of card numbers", way_out)
+    numbers: list[int] = []
+    for part in "-".join(side.strip() for side in ",".join(items).split("-")).replace(",", " ").split():
+        span = re.fullmatch(r"([0-9]{1,3})(?:-([0-9]{1,3}))?", part)
+        if not span or not int(span[1]) <= int(span[2] or span[1]) <= MAX_GPU:
+            raise BadValue(f"has {part!r}, which is not a card number or a rising range", way_out)
+        for number in range(int(span[1]), int(span[2] or span[1]) + 1):
+            if number in numbers:
+                raise BadValue(f"uses card {number} twice", "list each card once")
+            numbers.append(number)
+    return numbers
+
+
+def model_source(value: object) -> str:
+    source = text(value)
+    if not (source.startswith("/") or _HUB_ID.fullmatch(source)):
+        raise BadValue(
+            f"is {source!r}, which is neither a folder nor a hub id",
+            "give a full path on the host (/models/Qwen3.6-27B), or an id (Qwen/Qwen3.6-27B)",
+        )
+    return source
+
+
+def units(value: object) -> list[str]:
+    names = []
+    for item in value if isinstance(value, list) else [value]:
+        for name in text(item).replace(",", " ").split():
+            if not re.fullmatch(r"\w[\w:.@-]{0,200}", name, re.ASCII):
+                raise BadValue(f"has {name!r}, which is not a unit's name", "write it as in sglang.service")
+            unit = name if name.endswith((".service", ".target", ".socket", ".timer")) else f"{name}.service"
+            if re.fullmatch(r"sglrig(-.*)?\.\w+|sshd?\.\w+", unit):
+                raise BadValue(
+                    f"has {unit}, which a deploy itself needs", "list only the units that serve today"
+                )
+            names.append(unit)
+    return list(dict.fromkeys(names))
+
+
+def flags(value: object) -> dict[str, FlagValue]:
+    result: dict[str, FlagValue] = {}
+    for key, typed in _entries(value, "{mem-fraction-static: 0.8, enable-metrics: true}"):
+        name = key.strip().lstrip("-").replace("_", "-").lower()
+        if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
+            raise BadValue(
+                f"has the key {key!r}, which is not a flag's name", "write each as `flag-name: value`"
+            )
+        if name in result:
+            raise BadValue(f"has a duplicate key: {name}, in two spellings", "keep one of them")
+        try:
+            result[name] = _flag_value(name, typed)
+        except BadValue as error:
+            raise BadValue(f"has {key}, which {error}", error.help) from None
+    return result
+
+
+def _flag_value(name: str, typed: object) -> FlagValue:
+    if typed is None or typed == []:
+        raise BadValue(
+            "has no value", "write true for a flag that takes none, or false to drop the profile's"
+        )
+    if isinstance(typed, list) and all(isinstance(item, str) for item in typed):
+        if any(re.match(r"-\D", item) for item in typed):
+            raise BadValue("lists a word that would be read as a flag", "give each flag a key of its own")
+        return [text(item) for item in typed]
+    if isinstance(typed, dict | list):
+        return text(json.dumps(_as_json(typed), ensure_ascii=False))
+    word = text(typed).lower()
+    if word in ("on", "off") and name.startswith(_SWITCH_NAMES):  # elsewhere `off` is one of a flag's choices
+        return word == "on"
+    return _SWITCH_WORDS.get(word, text(typed))
+
+
+def _as_json(typed: Any) -> Any:
+    if isinstance(typed, dict):
+        return {key: _as_json(item) for key, item in typed.items()}
+    if isinstance(typed, list):
+        return [_as_json(item) for item in typed]
+    if isinstance(typed, Unquoted) and _JSON_LITERAL.fullmatch(typed.lower()):
+        return json.loads(typed.lower())
+    return typed
+
+
+def environment(value: object) -> dict[str, str]:
+    result = {}
+    for name, typed in _entries(value, "{NCCL_DEBUG: WARN}"):
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise BadValue(
+                f"has the key {name!r}, which is not a variable's name", "write each as `NAME: value`"
+            )
+        try:
+            result[name] = text(typed)
+        except BadValue as error:
+            raise BadValue(f"has {name}, which {error}", error.help) from None
+    return result
+
+
+def _entries(value: object, example: str) -> Iterable[tuple[str, object]]:
+    if not isinstance(value, dict):
+        raise BadValue("must be a mapping", f"write it as in {example}")
+    return value.items()
