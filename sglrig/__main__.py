@@ -1,0 +1,3 @@
+from sglrig.cli import main
+
+main()

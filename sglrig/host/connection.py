@@ -1,0 +1,132 @@
+"""Runs commands on a host, through the user's own ssh or on this machine."""
+
+import shlex
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from sglrig.errors import Failed, Refused, tail
+from sglrig.plan.model import LOCAL, LOOPBACK, Plan
+
+_SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=10", "ServerAliveCountMax=6")
+_FIRST_LOOK = """
+[ "$(id -u)" = 0 ] && echo root || { sudo -n true && echo sudo; }
+[ -d /etc/pve ] && echo proxmox
+[ -d /run/systemd/system ] && echo systemd
+command -v python3 >/dev/null && echo python
+exit 0
+"""
+
+
+@dataclass(frozen=True)
+class Connection:
+    target: str = LOCAL
+    options: tuple[str, ...] = ()
+    sudo: bool = False
+
+    @property
+    def is_local(self) -> bool:
+        return self.target == LOCAL
+
+    def argv(self, command: Sequence[str]) -> list[str]:
+        words = ["sudo", "-n", *command] if self.sudo else list(command)
+        return words if self.is_local else ["ssh", "-T", *self.options, "--", self.target, shlex.join(words)]
+
+    def run(
+        self, command: Sequence[str], stdin: str = "", timeout: float = 120
+    ) -> subprocess.CompletedProcess[str]:
+        try:
+            return subprocess.run(
+                self.argv(command), input=stdin, capture_output=True, errors="replace", timeout=timeout
+            )
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(command, 255, "", f"no answer within {timeout:.0f} s")
+
+    def output(self, command: Sequence[str], stdin: str = "") -> str:
+        result = self.run(command, stdin)
+        if result.returncode:
+            raise Failed(f"{command[0]} failed on {self.target}", evidence=tail(result.stderr))
+        return result.stdout
+
+    @contextmanager
+    def forward(self, port: int) -> Iterator[int]:
+        """A port on this machine that leads to `port` on the host's loopback."""
+        if self.is_local:
+            yield port
+            return
+        with socket.create_server((LOOPBACK, 0)) as free:
+            near = free.getsockname()[1]
+        tunnel = ["-L", f"{LOOPBACK}:{near}:{LOOPBACK}:{port}", "--", self.target]
+        self._control("forward", *tunnel, check=True)
+        try:
+            yield near
+        finally:
+            self._control("cancel", *tunnel)
+
+    def close(self) -> None:
+        if not self.is_local:
+            self._control("exit", "--", self.target)
+
+    def _control(self, request: str, *words: str, check: bool = False) -> None:
+        result = subprocess.run(
+            ["ssh", *self.options, "-O", request, *words], capture_output=True, errors="replace"
+        )
+        if check and result.returncode:
+            raise Failed(f"ssh cannot forward a port to {self.target}", evidence=tail(result.stderr))
+
+
+@contextmanager
+def connect(plan: Plan, options: Sequence[str] = ()) -> Iterator[Connection]:
+    """A connection that acts as root. All commands, Ansible's too, share one SSH session."""
+    if plan.ssh != LOCAL and not shutil.which("ssh"):
+        raise Refused("there is no ssh on this machine", "sudo apt-get install -y openssh-client")
+    # A socket's path has a short limit, and TMPDIR may be long.
+    with tempfile.TemporaryDirectory(prefix="sglrig-", dir="/tmp") as folder:
+        shared = ("ControlMaster=auto", "ControlPersist=600", f"ControlPath={folder}/ssh")
+        connection = Connection(plan.ssh, (*options, *(f"-o{option}" for option in _SSH_OPTIONS + shared)))
+        try:
+            yield _as_root(connection, plan)
+        finally:
+            connection.close()
+
+
+def _as_root(connection: Connection, plan: Plan) -> Connection:
+    result = connection.run(["sh"], _FIRST_LOOK, timeout=40)
+    if result.returncode:
+        raise _unreachable(plan, result.stderr)
+    has, target = set(result.stdout.split()), plan.ssh
+    if "proxmox" in has:
+        raise Refused(
+            f"{target} is a Proxmox hypervisor (it has /etc/pve), not the container that holds the cards",
+            f"`pct list` there names the containers. Point ssh at the right one, in {plan.file} or with ssh=",
+        )
+    if "systemd" not in has:
+        raise Refused(f"{target} does not run systemd", "install sglrig there, and use `sglrig run`")
+    if not has & {"root", "sudo"}:
+        raise Refused(
+            f"the login on {target} is not root, and cannot use sudo without a password",
+            "log in as root (ssh=root@ADDRESS), or add `USER ALL=(ALL) NOPASSWD: ALL` with visudo",
+        )
+    if "python" not in has:
+        raise Refused(
+            f"{target} has no python3, which Ansible needs", "there, run: apt-get install -y python3"
+        )
+    return replace(connection, sudo="root" not in has)
+
+
+def _unreachable(plan: Plan, stderr: str) -> Refused:
+    name = plan.ssh.removeprefix("ssh://").rpartition("@")[2]
+    way_out = (
+        "tell ssh where it is, in ~/.ssh/config:\n"
+        f"  Host {name}\n    HostName ADDRESS\n    User root\n"
+        f"or name the target: make deploy host={plan.file} ssh=root@ADDRESS"
+    )
+    if "Host key verification failed" in stderr:
+        way_out = f"run `ssh {plan.ssh}` once, and check its host key"
+    elif "Permission denied" in stderr:
+        way_out = f"install your key with `ssh-copy-id {plan.ssh}`, or {way_out}"
+    return Refused(f"the SSH target {plan.ssh} does not answer", way_out, tail(stderr, 5))

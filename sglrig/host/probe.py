@@ -1,0 +1,191 @@
+"""Reports facts about the machine that it runs on, as JSON. It changes nothing and judges nothing.
+
+It is piped to the host's own Python, 3.8 or newer, so it stands alone.
+"""
+
+from __future__ import annotations
+
+import csv
+import ctypes
+import json
+import os
+import platform
+import pwd
+import shutil
+import subprocess
+import sys
+import sysconfig
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+NOBODY = 65534
+LISTENING = "0A"
+IDLE_MIB = 2048  # a desktop's share of a card; more than this means that something computes on it
+UNIT_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRestarts,MainPID"
+
+
+def system(user: str) -> dict[str, Any]:
+    return {
+        "platform": f"{platform.system()} {platform.machine()}",
+        "has_apt": bool(shutil.which("apt-get")),
+        "has_user": _account(user) is not None,
+    }
+
+
+def missing_packages(needs: dict[str, str]) -> list[str]:
+    return [package for package, need in needs.items() if not _present(*need.split(":"))]
+
+
+def _present(kind: str, name: str) -> bool:
+    if kind == "command":
+        return bool(shutil.which(name))
+    if kind == "header":
+        return Path(sysconfig.get_path("include"), name).exists()
+    try:
+        ctypes.CDLL(name)
+    except OSError:
+        return False
+    return True
+
+
+def gpus() -> dict[str, Any]:
+    try:
+        found = _nvidia_smi("--query-gpu=index,uuid,name,memory.total,memory.used")
+        apps = _nvidia_smi("--query-compute-apps=gpu_uuid,pid")
+    except FileNotFoundError:
+        return {"error": "nvidia-smi is not installed"}
+    except subprocess.SubprocessError as error:
+        said = f"{getattr(error, 'stdout', '') or ''}{getattr(error, 'stderr', '') or ''}".strip()
+        return {"error": f"nvidia-smi failed: {said or error}"}
+    cuda_users = sorted(_open_files().get("/dev/nvidia-uvm", ()))
+    cards = []
+    for index, uuid, name, total, used in found:
+        listed = [int(row[1]) for row in apps if row[0] == uuid and row[1].isdigit()]
+        # In a container nvidia-smi gives the hypervisor's process ids, or none.
+        here = [pid for pid in listed if (pid in cuda_users if cuda_users else Path(f"/proc/{pid}").exists())]
+        busy = listed or (used.isdigit() and int(used) > IDLE_MIB)
+        cards.append(
+            {
+                "index": int(index),
+                "name": name,
+                "memory_mib": int(total) if total.isdigit() else None,
+                "holders": _holders(here or cuda_users) if busy else [],
+            }
+        )
+    return {"cards": cards}
+
+
+def _nvidia_smi(query: str) -> list[list[str]]:
+    argv = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
+    lines = subprocess.run(argv, capture_output=True, text=True, check=True, timeout=45).stdout.splitlines()
+    return [row for row in csv.reader(lines, skipinitialspace=True) if len(row) == query.count(",") + 1]
+
+
+def ports(wanted: list[int]) -> dict[int, list[dict[str, Any]]]:
+    sockets: dict[int, list[str]] = {}
+    for table in Path("/proc/net").glob("tcp*"):
+        for fields in map(str.split, table.read_text().splitlines()[1:]):
+            port = int(fields[1].rpartition(":")[2], 16)
+            if fields[3] == LISTENING and port in wanted:
+                sockets.setdefault(port, []).append(f"socket:[{fields[9]}]")
+    files = _open_files() if sockets else {}
+    return {
+        port: _holders(sorted({pid for name in names for pid in files.get(name, ())}))
+        for port, names in sockets.items()
+    }
+
+
+def _open_files() -> dict[str, set[int]]:
+    files: dict[str, set[int]] = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            for link in (process / "fd").iterdir():
+                with suppress(OSError):
+                    files.setdefault(os.readlink(link), set()).add(int(process.name))
+    return files
+
+
+def _holders(pids: list[int]) -> list[dict[str, Any]]:
+    """An entry with no pid stands for a process that cannot be seen from here."""
+    holders = []
+    for pid in pids:
+        with suppress(OSError):
+            # The last line is cgroup v2's, which systemd keeps whenever it exists.
+            lines = Path(f"/proc/{pid}/cgroup").read_text().splitlines()
+            cgroup = [line for line in lines if line.startswith("0::") or ":name=systemd:" in line][-1:]
+            command = Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
+            holders.append({"pid": pid, "command": command, "cgroup": "".join(cgroup).split(":", 2)[-1]})
+    return holders or [{}]
+
+
+def unreadable(folders: list[str], user: str | None) -> list[str]:
+    """Tries each folder as `user`; before that account exists, as one that owns nothing."""
+    if user is None:
+        return [fault for fault in map(_read_fault, folders) if fault]
+    account, groups = _account(user), os.getgroups()
+    os.setgroups(os.getgrouplist(user, account.pw_gid) if account else [])
+    os.setegid(account.pw_gid if account else NOBODY)
+    os.seteuid(account.pw_uid if account else NOBODY)
+    try:
+        return unreadable(folders, None)
+    finally:
+        os.seteuid(0)
+        os.setegid(0)
+        os.setgroups(groups)
+
+
+def _read_fault(folder: str) -> str | None:
+    try:
+        entries = sorted(Path(folder).iterdir())
+        for entry in (Path(folder, "config.json"), *entries):
+            if not entry.name.startswith("."):
+                os.close(os.open(entry, os.O_RDONLY | os.O_NONBLOCK))
+    except OSError as error:
+        return f"{error.filename}: {error.strerror}"
+    return None
+
+
+def _account(user: str) -> pwd.struct_passwd | None:
+    try:
+        return pwd.getpwnam(user)
+    except KeyError:
+        return None
+
+
+def units(names: list[str], folder: str) -> dict[str, dict[str, str]]:
+    """The named units, and each of sglrig's that is installed, with its text."""
+    texts = {
+        path.name: path.read_text(encoding="utf-8")
+        for pattern in ("sglrig.target", "sglrig-*.service")
+        for path in Path(folder).glob(pattern)
+        if path.read_bytes().startswith(b"# Written by sglrig")
+    }
+    found = {}
+    for name in sorted({*names, *texts}):
+        argv = ["systemctl", "show", f"--property={UNIT_PROPERTIES}", "--", name]
+        shown = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
+        found[name] = dict(line.split("=", 1) for line in shown.splitlines())
+        found[name]["text"] = texts.get(name, "")
+        path = Path(folder, name)
+        found[name]["link"] = os.readlink(path) if path.is_symlink() else ""
+    return found
+
+
+def answering(urls: list[str]) -> list[str]:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    good = []
+    for url in urls:
+        with suppress(Exception), opener.open(url, timeout=3):
+            good.append(url)
+    return good
+
+
+def files(paths: list[str]) -> dict[str, str]:
+    return {path: Path(path).read_text(encoding="utf-8") for path in paths if Path(path).exists()}
+
+
+if __name__ == "__main__":
+    questions = json.loads(sys.argv[1])
+    print("\n" + json.dumps({name: globals()[name](*arguments) for name, arguments in questions.items()}))

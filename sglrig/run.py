@@ -1,0 +1,99 @@
+"""`sglrig run`: a plan's services in the foreground on this machine, without systemd."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sglrig.apt import install_packages
+from sglrig.console import note, say, step
+from sglrig.errors import Failed, refuse_any
+from sglrig.host.connection import Connection
+from sglrig.host.facts import survey
+from sglrig.host.preflight import run_problems
+from sglrig.host.probe import answering
+from sglrig.paths import cache_dir
+from sglrig.plan import Plan, Service
+from sglrig.plan.model import LOOPBACK
+from sglrig.processes import Child, Children, Interrupted
+from sglrig.runtime import launch
+from sglrig.runtime.local import local_runtime
+from sglrig.runtime.recipe import recipe_for
+from sglrig.verify.gate import START_SECONDS, pass_gate
+
+# The shell's own SGLang settings would make `run` differ from the plan, and from a deploy.
+_NOT_INHERITED = ("SGLANG_", "SGL_", "PYTHON", "VIRTUAL_ENV")
+
+
+def run(plan: Plan, once: bool) -> None:
+    with started(plan) as stack:
+        try:
+            pass_gate(plan.url, plan.model)
+        except Failed:
+            _stop_if_any_died(stack)
+            raise
+        if not once:
+            say(f"Serving {plan.model.name} at {plan.url}/v1. Ctrl-C stops it.")
+            _watch(stack)
+        note("Stopping")
+
+
+@contextmanager
+def started(plan: Plan) -> Iterator[dict[str, Child]]:
+    """The plan's services, ready, until the block ends."""
+    facts = survey(Connection(), plan, reader=None)
+    refuse_any(run_problems(plan, facts))
+    install_packages(facts.missing_packages)
+    runtime = local_runtime(recipe_for(plan.sglang, plan.card.device))
+    logs = cache_dir() / "logs" / f"{plan.host}-{plan.router.port}"
+    with Children() as children:
+        stack = {
+            service.name: children.start(
+                launch.command(service, runtime),
+                logs / f"{service.name}.log",
+                _environment(service, runtime),
+                runtime,
+            )
+            for service in plan.services
+        }
+        note(f"Started {', '.join(stack)}. Their logs are in {logs}")
+        for service in plan.services:
+            _wait_until_ready(service, stack)
+        yield stack
+
+
+def _environment(service: Service, runtime: Path) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+    direct = ",".join(filter(None, [LOOPBACK, inherited.get("no_proxy") or inherited.get("NO_PROXY")]))
+    inherited |= {"no_proxy": direct, "NO_PROXY": direct}
+    return inherited | launch.environment(service, runtime, os.environ["PATH"])
+
+
+def _wait_until_ready(service: Service, stack: dict[str, Child]) -> None:
+    child, deadline = stack[service.name], time.monotonic() + START_SECONDS
+    with step(f"Wait for {service.name}") as progress:
+        while not answering([service.ready_url]):
+            _stop_if_any_died(stack)
+            if time.monotonic() > deadline:
+                raise Failed(
+                    f"{service.name} is not ready after {progress.elapsed()}", evidence=child.output()
+                )
+            progress.detail = child.output(1)
+            time.sleep(0.5)
+
+
+def _watch(stack: dict[str, Child]) -> None:
+    try:
+        while True:
+            _stop_if_any_died(stack)
+            time.sleep(0.5)
+    except Interrupted:
+        return  # the normal way to end
+
+
+def _stop_if_any_died(stack: dict[str, Child]) -> None:
+    for name, child in stack.items():
+        if (status := child.process.poll()) is not None:
+            how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+            raise Failed(f"{name} {how}", f"the whole log is {child.log}", child.output())

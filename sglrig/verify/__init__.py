@@ -1,0 +1,1 @@
+"""Real requests that show whether a server reasons and calls tools."""
