@@ -83,7 +83,7 @@ class Children:
         return self._children[-1]
 
     def __exit__(self, *_error: object) -> None:
-        with _signals_ignored():
+        with signals_ignored():
             for child in self._children:
                 child.process.terminate()
             deadline = time.monotonic() + GRACE_SECONDS
@@ -110,7 +110,7 @@ def run_step(title: str, argv: Sequence[str], log: Path) -> None:
 
 
 @contextmanager
-def _signals_ignored() -> Iterator[None]:
+def signals_ignored() -> Iterator[None]:
     """A second Ctrl-C must not cut the clean-up short."""
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in STOP_SIGNALS}
     try:

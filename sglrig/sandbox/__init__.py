@@ -1,0 +1,1 @@
+"""A throw-away Debian host in namespaces on this machine, with real systemd and sshd."""
