@@ -47,7 +47,7 @@ lint: $(VENV) ## ruff, mypy and ansible-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	cd deploy && PATH="$(CURDIR)/$(BIN):$$PATH" ansible-lint --offline </dev/null 2>&1
+	cd deploy && PATH="$(CURDIR)/$(BIN):$$PATH" PYTHONWARNINGS=ignore ansible-lint -q --offline </dev/null 2>&1
 
 lock: $(VENV) ## rewrite the lock files
 	scripts/lock

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -53,11 +54,17 @@ class Unit(BaseModel):
     restarts: int = Field(0, alias="NRestarts")
     pid: int = Field(0, alias="MainPID")
     text: str = ""  # of sglrig's own units only
-    link: str = ""  # where the unit's file points, if it is a symbolic link
+    links: dict[str, str] = {}  # the symbolic links that enable it, and where each points
+    other_starters: list[str] = []  # units that start it without such a link
 
     @property
     def running(self) -> bool:
         return self.active == "active"
+
+    @property
+    def meant_to_run(self) -> bool:
+        """Running, starting, or about to be restarted."""
+        return self.active not in ("inactive", "failed")
 
 
 class Facts(BaseModel):
@@ -71,6 +78,7 @@ class Facts(BaseModel):
     units: dict[str, Unit] = {}
     answering: list[str] = []
     files: dict[str, str] = {}
+    existing: list[str] = []
 
     @property
     def installed(self) -> dict[str, Unit]:
@@ -83,6 +91,10 @@ def ask(connection: Connection, **questions: list[Any]) -> Facts:
     answer = connection.output([python, "-I", "-B", "-", json.dumps(questions, default=str)], probe)
     # A login script may have printed something first.
     return Facts.model_validate_json(answer.splitlines()[-1])
+
+
+def units_question(names: Iterable[str]) -> list[Any]:
+    return [list(names), layout.UNITS, layout.MARK]
 
 
 def survey(connection: Connection, plan: Plan, reader: str | None, **more: list[Any]) -> Facts:

@@ -5,8 +5,14 @@ from pathlib import Path
 USER = "sglrig"
 HOME = Path("/var/lib/sglrig")  # weights and compile caches: they outlive every release
 ROOT = Path("/opt/sglrig")
-UV = ROOT / "bin" / "uv"
+TOOLS = ROOT / "tools"
+UV = TOOLS / "uv"
+BUNDLE = TOOLS / "runtime.pyz"
+PYTHONS = TOOLS / "python"  # used only where the host's own Python does not suit the lock
 RUNTIMES = ROOT / "runtimes"
 STATE = ROOT / "state.json"
 UNITS = Path("/etc/systemd/system")
 TARGET = "sglrig.target"
+BOOT_LINK = UNITS / "multi-user.target.wants" / TARGET
+MARK = "# Written by sglrig"  # a unit without it is never overwritten or deleted
+OWNED = (RUNTIMES, TOOLS, STATE)  # anything else in ROOT is not sglrig's to delete

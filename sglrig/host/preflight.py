@@ -27,6 +27,16 @@ def deploy_problems(plan: Plan, facts: Facts) -> list[Problem]:
     ]
 
 
+def deploy_warnings(plan: Plan, facts: Facts) -> Iterator[str]:
+    for name in plan.replaces:
+        unit = facts.units[name]
+        if unit.load == "not-found":
+            yield f"replaces lists {name}, and the host has no such unit"
+        for starter in unit.other_starters:
+            if starter not in plan.replaces:
+                yield f"{starter} can start {name} again: list it under replaces too, or edit it"
+
+
 def _machine(plan: Plan, facts: Facts) -> Iterator[Problem]:
     if facts.system.platform != PLATFORM:
         yield Problem(f"the host is {facts.system.platform}", f"the locked runtime needs {PLATFORM}")

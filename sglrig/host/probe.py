@@ -24,6 +24,7 @@ NOBODY = 65534
 LISTENING = "0A"
 IDLE_MIB = 2048  # a desktop's share of a card; more than this means that something computes on it
 UNIT_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRestarts,MainPID"
+STARTED_BY = ("WantedBy", "RequiredBy", "BoundBy", "TriggeredBy")
 
 
 def system(user: str) -> dict[str, Any]:
@@ -109,7 +110,7 @@ def _open_files() -> dict[str, set[int]]:
 
 def _holders(pids: list[int]) -> list[dict[str, Any]]:
     """An entry with no pid stands for a process that cannot be seen from here."""
-    holders = []
+    holders: list[dict[str, Any]] = []
     for pid in pids:
         with suppress(OSError):
             # The last line is cgroup v2's, which systemd keeps whenever it exists.
@@ -154,23 +155,28 @@ def _account(user: str) -> pwd.struct_passwd | None:
         return None
 
 
-def units(names: list[str], folder: str) -> dict[str, dict[str, str]]:
+def units(names: list[str], folder: str, mark: str) -> dict[str, dict[str, Any]]:
     """The named units, and each of sglrig's that is installed, with its text."""
     texts = {
         path.name: path.read_text(encoding="utf-8")
         for pattern in ("sglrig.target", "sglrig-*.service")
         for path in Path(folder).glob(pattern)
-        if path.read_bytes().startswith(b"# Written by sglrig")
+        if path.is_file() and path.read_bytes().startswith(mark.encode())
     }
-    found = {}
-    for name in sorted({*names, *texts}):
-        argv = ["systemctl", "show", f"--property={UNIT_PROPERTIES}", "--", name]
-        shown = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
-        found[name] = dict(line.split("=", 1) for line in shown.splitlines())
-        found[name]["text"] = texts.get(name, "")
-        path = Path(folder, name)
-        found[name]["link"] = os.readlink(path) if path.is_symlink() else ""
-    return found
+    return {name: {**_unit(name, folder), "text": texts.get(name, "")} for name in sorted({*names, *texts})}
+
+
+def _unit(name: str, folder: str) -> dict[str, Any]:
+    argv = ["systemctl", "show", f"--property={UNIT_PROPERTIES},{','.join(STARTED_BY)}", "--", name]
+    shown = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
+    properties = dict(line.split("=", 1) for line in shown.splitlines())
+    starters = {unit for key in STARTED_BY for unit in properties.pop(key, "").split()}
+    links = [path for kind in ("wants", "requires") for path in Path(folder).glob(f"*.{kind}/{name}")]
+    return {
+        **properties,
+        "links": {str(path): os.readlink(path) for path in links if path.is_symlink()},
+        "other_starters": sorted(starters - {path.parent.stem for path in links}),
+    }
 
 
 def answering(urls: list[str]) -> list[str]:
@@ -184,6 +190,10 @@ def answering(urls: list[str]) -> list[str]:
 
 def files(paths: list[str]) -> dict[str, str]:
     return {path: Path(path).read_text(encoding="utf-8") for path in paths if Path(path).exists()}
+
+
+def existing(paths: list[str]) -> list[str]:
+    return [path for path in paths if Path(path).exists()]
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def text(value: object) -> str:
         raise BadValue("has no value", "give it one; '' is empty text")
     if not isinstance(value, str):
         raise BadValue("must be text", "put a value that starts with { or [ in quotes")
-    if found := re.search(r"[\x00-\x08\x0b-\x1f\x7f]", value):
+    if found := re.search(r"[\x00-\x08\x0b-\x1f\x7f\ufdd0-\ufdef\ufffe\uffff]", value):
         raise BadValue(
             f"holds the control character {found[0]!r}", "in single quotes a backslash stays as it is"
         )
@@ -96,7 +96,7 @@ def ssh_target(value: object) -> str:
 def gpus(value: object) -> list[int]:
     """`[0, 1]`, `0`, `"0,1"`, `0-3`, or a mix."""
     way_out = f"write [0, 1], 0,1 or 0-3, with nvidia-smi's numbers (0 to {MAX_GPU})"
-    items = value if isinstance(value, list) else [value]
+    items: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
         raise BadValue("must be a list of card numbers", way_out)
     numbers: list[int] = []

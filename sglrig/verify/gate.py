@@ -13,7 +13,7 @@ START_SECONDS = 3 * 3600  # a first start may download 160 GB of weights
 REQUEST_SECONDS = 600  # a first request may compile kernels
 
 
-def pass_gate(url: str, model: Model) -> None:
+def pass_gate(url: str, model: Model, quiet: bool = False) -> None:
     """Shows what the model wrote, and raises unless every check passed or does not apply."""
     direct = DefaultHttpxClient(trust_env=False)  # the router is on loopback, never behind a proxy
     client = OpenAI(
@@ -21,8 +21,9 @@ def pass_gate(url: str, model: Model) -> None:
     )
     with client, step("Ask through the router"):
         results = [check(client, model) for check in (check_answer, check_tool_call)]
-    say("\n" + "\n\n".join(map(_shown, results)) + "\n")
-    if model.scripted:
+    if not quiet:
+        say("\n" + "\n\n".join(map(_shown, results)) + "\n")
+    if model.scripted and not quiet:
         say("Only the weights are scripted. SGLang, its patches, any KV transfer and the router are real.")
     if failed := [f"{result.name}: {result.detail}" for result in results if result.status == "fail"]:
         raise Failed("the services run, but fail the gate", evidence="\n".join(failed))

@@ -1,0 +1,5 @@
+---
+- name: Build a runtime
+  hosts: all
+  roles:
+    - runtime

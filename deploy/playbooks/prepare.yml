@@ -1,0 +1,5 @@
+---
+- name: Prepare a host
+  hosts: all
+  roles:
+    - host

@@ -1,0 +1,6 @@
+---
+- name: Delete a host's releases
+  hosts: all
+  roles:
+    - prune
+    - remove

@@ -1,0 +1,5 @@
+---
+- name: Switch the services
+  hosts: all
+  roles:
+    - services

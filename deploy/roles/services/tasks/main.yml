@@ -1,0 +1,52 @@
+---
+- name: Stop the units that change or leave
+  ansible.builtin.systemd_service:
+    name: "{{ item }}"
+    state: stopped
+  loop: "{{ services_stop }}"
+
+- name: Delete old units and links
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: absent
+  loop: "{{ services_delete }}"
+
+- name: Write the units
+  ansible.builtin.copy:
+    content: "{{ item.value }}"
+    dest: "{{ item.key }}"
+    mode: "0644"
+  loop: "{{ services_write | dict2items }}"
+
+- name: Make the folders for the links
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    mode: "0755"
+  loop: "{{ services_link | map('dirname') | unique }}"
+
+- name: Enable units at boot
+  ansible.builtin.file:
+    src: "{{ item.value }}"
+    dest: "{{ item.key }}"
+    state: link
+    follow: false
+    force: true
+  loop: "{{ services_link | dict2items }}"
+
+- name: Reload systemd
+  ansible.builtin.systemd_service:
+    daemon_reload: true
+
+- name: Start the services
+  ansible.builtin.systemd_service:
+    name: "{{ item }}"
+    state: started
+  loop: "{{ services_start }}"
+
+- name: Start the replaced units again
+  ansible.builtin.systemd_service:
+    name: "{{ item }}"
+    state: started
+    no_block: true
+  loop: "{{ services_give_back }}"

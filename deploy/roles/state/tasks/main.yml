@@ -1,0 +1,6 @@
+---
+- name: Write the state
+  ansible.builtin.copy:
+    content: "{{ state_text }}"
+    dest: "{{ state_path }}"
+    mode: "0600"

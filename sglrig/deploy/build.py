@@ -1,0 +1,83 @@
+"""Brings a host what a release needs, beside whatever serves there now."""
+
+import subprocess
+import sys
+import tempfile
+import uuid
+from importlib.metadata import version
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from sglrig.deploy.ansible import TaskFailed, play
+from sglrig.deploy.journal import journal_tail
+from sglrig.errors import Failed, tail
+from sglrig.host import layout
+from sglrig.host.connection import Connection
+from sglrig.host.facts import Facts
+from sglrig.plan import Plan
+from sglrig.runtime.build import COMPLETE
+from sglrig.runtime.recipe import build_command, recipe_for
+
+
+def completion_mark(plan: Plan) -> str:
+    return str(layout.RUNTIMES / plan.runtime / COMPLETE)
+
+
+def prepare_host(connection: Connection, facts: Facts) -> None:
+    if facts.missing_packages or not facts.system.has_user:
+        variables = {
+            "host_user": layout.USER,
+            "host_home": layout.HOME,
+            "host_packages": facts.missing_packages,
+        }
+        play(connection, "prepare", "Prepare the host", variables)
+
+
+def build_runtime(connection: Connection, plan: Plan) -> None:
+    """The build is a unit of its own, so its journal is the progress, and stopping it stops all of it."""
+    unit = f"sglrig-build-{uuid.uuid4().hex[:8]}.service"
+    with tempfile.TemporaryDirectory() as scratch:
+        variables = {
+            "runtime_folders": [layout.ROOT, layout.TOOLS, layout.RUNTIMES],
+            "runtime_files": {
+                str(layout.UV): _uv_for_the_host(Path(scratch)),
+                str(layout.BUNDLE): recipe_for(plan.sglang, plan.card.device).pack(Path(scratch, "bundle")),
+            },
+            "runtime_unit": unit,
+            "runtime_pythons": layout.PYTHONS,
+            "runtime_command": build_command(layout.UV, layout.BUNDLE, layout.RUNTIMES / plan.runtime),
+            "runtime_mark": completion_mark(plan),
+        }
+        try:
+            play(
+                connection,
+                "build",
+                "Build the patched runtime (10 GB, once)",
+                variables,
+                watch=lambda: journal_tail(connection, unit, lines=1),
+                cancel=lambda: connection.run(["systemctl", "stop", unit]),
+            )
+        except TaskFailed as error:
+            (problem,) = error.problems
+            evidence = journal_tail(connection, unit) or problem.evidence
+            raise Failed(problem.message, "no service was touched", evidence) from None
+
+
+def _uv_for_the_host(folder: Path) -> Path:
+    """This machine's uv may be built for another platform."""
+    argv = [
+        find_uv_bin(),
+        "pip",
+        "install",
+        "--system-certs",
+        "--python",
+        sys.executable,
+        "--target",
+        str(folder),
+    ]
+    argv += ["--python-platform", "x86_64-manylinux_2_34", f"uv=={version('uv')}"]
+    result = subprocess.run(argv, capture_output=True, text=True)
+    if result.returncode:
+        raise Failed("cannot fetch uv for the host", "this machine must reach PyPI", tail(result.stderr))
+    return folder / "bin" / "uv"

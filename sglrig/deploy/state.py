@@ -1,0 +1,71 @@
+"""What a host remembers between deploys, in state.json."""
+
+import hashlib
+import json
+
+from pydantic import BaseModel
+
+from sglrig.deploy.units import render_units
+from sglrig.errors import Refused
+from sglrig.host import layout
+from sglrig.host.facts import Facts
+from sglrig.plan import Plan
+
+FORMAT = 1
+
+
+class Release(BaseModel):
+    """Whole in itself: going back to it needs no host file, and no template of its day."""
+
+    id: str
+    plan: Plan
+    units: dict[str, str]
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Release":
+        units = render_units(plan)
+        digest = hashlib.sha256(json.dumps(units, sort_keys=True).encode()).hexdigest()
+        return cls(id=digest[:12], plan=plan, units=units)
+
+
+class Replaced(BaseModel):
+    """Someone else's unit, as it was before sglrig took over from it."""
+
+    active: bool
+    links: dict[str, str]
+
+
+class State(BaseModel):
+    format: int = FORMAT
+    release: Release | None = None  # the last one that passed the gate
+    previous: Release | None = None
+    replaced: dict[str, Replaced] = {}
+
+    def serving(self, release: Release) -> "State":
+        if self.release and self.release.id == release.id:
+            return self
+        return self.model_copy(update={"release": release, "previous": self.release})
+
+    def replacing(self, replaced: dict[str, Replaced]) -> "State":
+        return self.model_copy(update={"replaced": replaced})
+
+    @property
+    def runtimes(self) -> list[str]:
+        return [release.plan.runtime for release in (self.release, self.previous) if release]
+
+
+def stored_state(facts: Facts) -> State:
+    """The facts must include the file `layout.STATE`."""
+    text = facts.files.get(str(layout.STATE))
+    if text is None:
+        return State()
+    try:
+        if json.loads(text)["format"] > FORMAT:
+            raise Refused(f"a newer sglrig wrote {layout.STATE} on this host", "upgrade sglrig")
+        return State.model_validate_json(text)
+    except (ValueError, TypeError, KeyError) as error:
+        raise Refused(
+            f"{layout.STATE} on the host is damaged",
+            "mend it, or move it away and deploy again; sglrig then forgets which units it replaced",
+            "\n".join(str(error).splitlines()[:3]),
+        ) from None
