@@ -1,0 +1,33 @@
+import pytest
+import yaml
+from hypothesis import settings
+
+from sglrig.apt import install_packages
+from sglrig.host.probe import missing_packages
+from sglrig.paths import HOSTS
+from sglrig.runtime.local import local_runtime
+from sglrig.runtime.recipe import recipe_for
+from sglrig.runtime.system import system_needs
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def host_file(tmp_path):
+    """Writes a shipped host's file with some keys changed, and returns its path. None drops a key."""
+
+    def write(shipped, **changes):
+        document = yaml.safe_load((HOSTS / f"{shipped}.yml").read_text()) | changes
+        path = tmp_path / "host.yml"
+        path.write_text(yaml.safe_dump({key: value for key, value in document.items() if value is not None}))
+        return str(path)
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def runtime():
+    """The patched CPU runtime, which `make demo` uses too."""
+    install_packages(missing_packages(system_needs("cpu")))
+    return local_runtime(recipe_for("0.5.23", "cpu"))

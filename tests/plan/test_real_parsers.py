@@ -1,0 +1,65 @@
+"""The shipped plans and the guards, held against SGLang's and smg's own argument parsers."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from sglrig.paths import HOSTS, PROFILES
+from sglrig.plan import guards, make_plan
+from tests.support.plans import pair
+
+pytestmark = pytest.mark.slow
+
+WORKER_GUARDS = guards.WORKER_FLAGS | guards.REPLICA_FLAGS | guards.TEMPLATE_FLAGS
+GUARDS = [("sglang", WORKER_GUARDS), ("smg", guards.ROUTER_FLAGS)]
+RENAMED = "a flag that SGLang has renamed"
+
+
+def shipped_plans(folder):
+    """Each host, and each GPU profile as one worker and as a pair."""
+    yield from (make_plan(path.stem) for path in HOSTS.glob("*.yml"))
+    for profile in {path.stem for path in PROFILES.glob("*.yml")} - {"demo", "smollm2"}:
+        for shape, workers in {"one": [{"role": "both", "gpus": "0-1"}], "pair": pair("0-1", "2-3")}.items():
+            path = folder / f"{profile}-{shape}.yml"
+            path.write_text(
+                yaml.dump({"ssh": "a", "card": "rtx-pro-6000", "profile": profile, "workers": workers})
+            )
+            yield make_plan(str(path))
+
+
+@pytest.fixture(scope="module")
+def verdict(runtime, tmp_path_factory):
+    plans = shipped_plans(tmp_path_factory.mktemp("hosts"))
+    commands = {f"{plan.host} {service.name}": service.argv for plan in plans for service in plan.services}
+    commands[RENAMED] = [*commands["kpro5 worker-0"], "--cuda-graph-max-bs", "8"]
+    output = subprocess.check_output(
+        [runtime / "bin/python", "-I", Path(__file__).with_name("parse_for_real.py")],
+        input=json.dumps(commands),
+        env=os.environ | make_plan("demo").services[0].env,
+        text=True,
+    )
+    return json.loads(output.splitlines()[-1])
+
+
+def test_every_shipped_plan_parses(verdict):
+    complaints = {name: text for name, text in verdict["complaints"].items() if text}
+    assert "--cuda-graph-max-bs" in complaints.pop(RENAMED)
+    assert complaints == {}
+
+
+@pytest.mark.parametrize(("program", "guarded"), GUARDS, ids=["sglang", "smg"])
+def test_each_guard_covers_every_spelling_of_a_real_flag(verdict, program, guarded):
+    spellings = {name for names in verdict["flags"][program] if guarded.keys() & names for name in names}
+    assert guarded.keys() <= spellings
+    assert [name for name in spellings if not any(guards.names(name, flag) for flag in guarded)] == []
+
+
+@pytest.mark.parametrize(("program", "guarded"), GUARDS, ids=["sglang", "smg"])
+def test_no_other_real_flag_is_taken_for_a_guarded_one(verdict, program, guarded):
+    others = [name for names in verdict["flags"][program] if not guarded.keys() & names for name in names]
+    assert len(others) > 50
+    assert [name for name in others if any(guards.names(name, flag) for flag in guarded)] == []

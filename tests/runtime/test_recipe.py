@@ -1,0 +1,30 @@
+import shutil
+
+import pytest
+
+from sglrig.patching.series import load_series
+from sglrig.paths import ASSETS
+from sglrig.runtime import recipe
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "deploy/locks/0.5.23/cpu.txt",
+        "patches/0.5.23/thinking-by-default.patch",
+        "patches/modules/sglrig_chat/thinking.py",
+        "runtime/sglrig_scripted/script.py",
+    ],
+)
+def test_a_runtime_is_named_by_its_contents_and_not_their_place(tmp_path, monkeypatch, name):
+    shipped = recipe.recipe_for("0.5.23", "cpu").id
+    for folder in ("deploy/locks", "patches", "runtime"):
+        shutil.copytree(ASSETS / folder, tmp_path / folder)
+    monkeypatch.setattr(recipe, "ASSETS", tmp_path)
+    monkeypatch.setattr(recipe, "LOCKS", tmp_path / "deploy/locks")
+    monkeypatch.setattr(recipe, "load_series", lambda version: load_series(version, tmp_path / "patches"))
+    assert recipe.recipe_for("0.5.23", "cpu").id == shipped
+
+    with (tmp_path / name).open("a") as file:
+        file.write("\n")
+    assert recipe.recipe_for("0.5.23", "cpu").id != shipped

@@ -1,0 +1,24 @@
+import json
+
+from sglrig_scripted.markers import ASSISTANT, END_THINK, THINK, USER
+from sglrig_scripted.script import reply
+
+
+def test_it_thinks_only_when_the_prompt_opens_a_thought():
+    assert reply(f"{USER}Hi{ASSISTANT}{THINK}").endswith(f".{END_THINK}You said: Hi")
+    assert reply(f"{USER}Hi{ASSISTANT}{END_THINK}") == "You said: Hi"
+
+
+def test_it_calls_the_tool_that_fits_the_request():
+    schema = {"properties": {"city": {"type": "string"}, "days": {"type": "integer"}}}
+    tools = "\n".join(
+        json.dumps({"name": name, "parameters": schema}) for name in ("get_time", "get_weather")
+    )
+    written = reply(f"{tools}\n{USER}The weather in Oslo?{ASSISTANT}{END_THINK}")
+    assert 'invoke name="get_weather"' in written
+    assert 'name="city" string="true">Oslo<' in written
+    assert 'name="days" string="false">1<' in written
+
+
+def test_it_passes_a_tools_result_on():
+    assert reply(f"{USER}<tool_result>rain</tool_result>{ASSISTANT}{END_THINK}") == "The tool said: rain"
