@@ -8,7 +8,7 @@ import typer
 
 from sglrig.console import note, say
 from sglrig.errors import SglrigError
-from sglrig.processes import Interrupted, interrupt_on_signals
+from sglrig.processes import interrupt_on_signals
 
 if TYPE_CHECKING:
     from sglrig.plan import Plan
@@ -174,8 +174,6 @@ def main() -> None:
     except SglrigError as error:
         note(str(error))
         sys.exit(error.exit_code)
-    except Interrupted as interruption:
-        sys.exit(128 + interruption.signal_number)
     except OSError as error:
         note(f"error: {error}")
         sys.exit(1)

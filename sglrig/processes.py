@@ -20,16 +20,15 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, signal_number: int) -> None:
-        self.signal_number = signal_number
+class Interrupted(SystemExit):
+    """A stop signal came. The exit status is 128 plus its number, as a shell gives it."""
 
 
 def interrupt_on_signals() -> None:
-    """Makes SIGTERM and a closed terminal unwind the stack, as Ctrl-C does."""
+    """Makes Ctrl-C, SIGTERM and a closed terminal all unwind the stack."""
 
     def interrupt(number: int, _frame: FrameType | None) -> None:
-        raise Interrupted(number)
+        raise Interrupted(128 + number)
 
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup

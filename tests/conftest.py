@@ -8,6 +8,7 @@ from sglrig.paths import HOSTS
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import recipe_for
 from sglrig.runtime.system import system_needs
+from tests.support.install import install
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -31,3 +32,9 @@ def runtime():
     """The patched CPU runtime, which `make demo` uses too."""
     install_packages(missing_packages(system_needs("cpu")))
     return local_runtime(recipe_for("0.5.23", "cpu"))
+
+
+@pytest.fixture(scope="session", params=["wheel", "git"])
+def installed(request, tmp_path_factory):
+    """sglrig as a user has it who has no checkout."""
+    return install(request.param, tmp_path_factory.mktemp(request.param))

@@ -45,7 +45,7 @@ def stop_if_any_died(connection: Connection, plan: Plan, first: Facts, now: Fact
         run, unit = first.units[service.unit].invocation, now.units[service.unit]
         if not unit.running or unit.invocation != run:
             raise Failed(
-                f"{service.name} died on {connection.target}; this is the end of its journal",
-                f"for more: make logs host={plan.file} service={service.name}",
+                f"{service.name} died on {connection.target}",
+                f"for more of its journal: make logs host={plan.file} service={service.name}",
                 journal_tail(connection, service.unit, run),
             )

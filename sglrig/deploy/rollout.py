@@ -11,6 +11,7 @@ from sglrig.host.connection import Connection
 from sglrig.host.facts import Facts
 from sglrig.plan import Plan
 from sglrig.plan.model import LOOPBACK
+from sglrig.processes import Interrupted
 from sglrig.verify.gate import pass_gate
 
 
@@ -24,7 +25,7 @@ def roll_out(connection: Connection, release: Release, facts: Facts, restart_all
     try:
         switch(connection, change, "Switch the services")
         _verify(connection, release.plan)
-    except (Failed, KeyboardInterrupt) as error:
+    except (Failed, Interrupted, KeyboardInterrupt) as error:
         if before.release and before.release.id == release.id and not taken:
             raise  # there is nothing else to go back to
         if isinstance(error, Failed):

@@ -1,0 +1,12 @@
+import pytest
+
+from tests.support.cli import sglrig
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_demo_runs_outside_the_checkout(installed, tmp_path):
+    said = sglrig("run", "demo", "--once", program=installed, cwd=tmp_path)
+    assert said.count("PASS") == 2
+    assert 'get_weather({"city": "Paris"})' in said
+    assert "Only the weights are scripted" in said

@@ -1,0 +1,42 @@
+"""`sglrig run` in the background, and the processes that it has started."""
+
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from openai import DefaultHttpxClient, OpenAI
+
+from tests.support.cli import SGLRIG
+
+
+def client(url):
+    direct = DefaultHttpxClient(trust_env=False)
+    return OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=120, http_client=direct)
+
+
+@contextmanager
+def running(*words, until):
+    """Yields the process once it has printed `until`."""
+    with subprocess.Popen(
+        [SGLRIG, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as run:
+        try:
+            said = ""
+            while until not in said:
+                line = run.stdout.readline()
+                assert line, said
+                said += line
+            yield run
+        finally:
+            run.terminate()
+            run.stdout.read()
+
+
+def processes_in(folder):
+    """The services work in their runtime's folder, and so does all that they start."""
+    found = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "cwd").readlink() == folder:
+                found.add(int(process.name))
+    return found
