@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import yaml
 from hypothesis import settings
@@ -34,7 +36,13 @@ def runtime():
     return local_runtime(recipe_for("0.5.23", "cpu"))
 
 
-@pytest.fixture(scope="session", params=["wheel", "git"])
-def installed(request, tmp_path_factory):
+@pytest.fixture(scope="session")
+def installs(tmp_path_factory):
+    return functools.cache(lambda source: install(source, tmp_path_factory.mktemp(source)))
+
+
+# With a wider scope, pytest would regroup the tests by this parameter and start their stacks twice.
+@pytest.fixture(params=["wheel", "git"])
+def installed(request, installs):
     """sglrig as a user has it who has no checkout."""
-    return install(request.param, tmp_path_factory.mktemp(request.param))
+    return installs(request.param)

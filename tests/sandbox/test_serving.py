@@ -1,0 +1,113 @@
+"""The life of a deploy that works. One stack serves all of these, and the last test removes it."""
+
+import pytest
+import yaml
+
+from sglrig.paths import HOSTS
+from sglrig.plan import make_plan
+from sglrig.verify.checks import check_answer, check_tool_call
+from tests.support.cli import sglrig
+from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
+from tests.support.stack import client
+from tests.support.waiting import eventually
+
+pytestmark = [pytest.mark.slow, pytest.mark.sandbox_stack]
+
+PLAN = make_plan("sandbox")
+
+
+def runs():
+    return {service.name: shown(service.unit, "InvocationID") for service in PLAN.services}
+
+
+def restarted_since(before):
+    return [name for name, run in runs().items() if run != before[name]]
+
+
+def serves():
+    with client(PLAN.url) as router:
+        return all(check(router, PLAN.model).status == "pass" for check in (check_answer, check_tool_call))
+
+
+def edit(path, **changes):
+    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory, hand_made):
+    path = tmp_path_factory.mktemp("my hosts") / "box.yml"
+    path.write_text((HOSTS / "sandbox.yml").read_text())
+    edit(path, replaces=[hand_made])
+    return path
+
+
+@pytest.fixture(scope="module", autouse=True)
+def first_deploy(host):
+    yield sglrig("deploy", host)
+    sglrig("remove", host)
+
+
+def test_a_deploy_ends_with_reasoning_a_tool_call_and_the_url(first_deploy):
+    assert first_deploy.count("PASS") == 2
+    assert f"URL    {PLAN.url}/v1" in first_deploy
+    assert serves()
+
+
+def test_the_replaced_unit_is_stopped_and_disabled(hand_made):
+    assert (shown(hand_made, "ActiveState"), shown(hand_made, "UnitFileState")) == ("inactive", "disabled")
+
+
+def test_the_services_do_not_run_as_root():
+    pids = ",".join(shown(service.unit, "MainPID") for service in PLAN.services)
+    assert sh(f"ps -o user= -p {pids}").split() == ["sglrig"] * 3
+
+
+def test_status_and_logs_show_the_services(host):
+    assert sglrig("status", host).count(" ready ") == 3
+    assert "/v1/chat/completions" in sglrig("logs", host, "decode", "--lines", "1000")
+
+
+def test_a_second_deploy_changes_nothing_and_restarts_nothing(host):
+    look = "find /opt/sglrig /etc/systemd/system -maxdepth 2 -printf '%p %T@\\n' | sort"
+    files, before = sh(look), runs()
+    assert "Nothing changed" in sglrig("deploy", host)
+    assert (sh(look), restarted_since(before)) == (files, [])
+
+
+def test_service_returns_by_itself_after_decode_is_killed(host):
+    before = runs()
+    sh(f"kill -KILL {shown('sglrig-decode-0.service', 'MainPID')}")
+    eventually(lambda: restarted_since(before))
+    eventually(serves, seconds=600)
+    assert restarted_since(before) == ["decode-0"]
+
+
+def test_an_installed_sglrig_changes_one_flag_and_restarts_one_service(host, installed):
+    before = runs()
+    edit(host, router={"port": PLAN.router.port, "env": {"DEPLOYED_BY": str(installed)}})
+    assert "Deployed release" in sglrig("deploy", host.name, program=installed, cwd=host.parent)
+    assert restarted_since(before) == ["router"]
+
+
+def test_a_release_that_fails_gives_way_to_the_one_before(host, host_file):
+    before = runs()
+    broken = host_file("sandbox", router={"port": PLAN.router.port, "args": {"policy": "fastest"}})
+    said = sglrig("deploy", broken, expect=1)
+    assert "invalid choice: 'fastest'" in said
+    assert "is back (verified)" in said
+    assert restarted_since(before) == ["router"]
+    assert "another release" not in sglrig("status", host)
+
+
+def test_service_returns_after_a_power_cut(sandbox, hand_made):
+    sandbox.halt()
+    assert not serves()
+    sandbox.up()
+    eventually(serves, seconds=600)
+    assert shown(hand_made, "ActiveState") == "inactive"
+
+
+def test_remove_gives_the_replaced_unit_back(host):
+    sglrig("remove", host)
+    assert_hand_made_unit_serves()
+    assert sh("find /opt -maxdepth 1 -name sglrig; pgrep --uid sglrig || true") == ""

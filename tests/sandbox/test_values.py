@@ -1,0 +1,54 @@
+"""A user's text on its way through YAML, the plan, Ansible and systemd."""
+
+import pytest
+
+from sglrig.deploy.build import prepare_host
+from sglrig.deploy.change import change_to
+from sglrig.deploy.reach import reach
+from sglrig.deploy.state import Release
+from sglrig.deploy.switch import switch, switch_back
+from sglrig.host.facts import Facts
+from sglrig.plan import make_plan
+from tests.support.sandbox import sh, shown
+
+pytestmark = pytest.mark.slow
+
+VALUES = [
+    " two  words ",
+    "\"double\" 'single'",
+    "100% %n %%",
+    "$HOME ${HOME} $$ $(id) `id`",
+    "$PATH",
+    "back\\slash \\n \\",
+    "{{ 6 * 7 }} {% raw %} {# note #}",
+    "#jinja2: trim_blocks: False",
+    "one\n# two\n\tthree\n",
+    ";",
+    "",
+    "naïve ｜ 思考 \U0001f9e0 \u2028 \x85",
+]
+
+
+def test_each_value_reaches_the_process_unchanged(sandbox, host_file):
+    env = {f"ODD_{index}": value for index, value in enumerate(VALUES)}
+    name = " ".join(VALUES)  # it is in the unit's description too
+    args = {"served-model-name": name, "lora-paths": VALUES}
+    plan = make_plan(host_file("sandbox", workers=[{"role": "both"}], env=env, args=args))
+    # The same unit and arguments, for a program that leaves its own /proc entries as they are.
+    idle = ["/usr/bin/python3", "-c", "import signal; signal.pause()"]
+    worker = plan.services[0].model_copy(update={"argv": idle + plan.services[0].argv})
+    plan = plan.model_copy(update={"services": [worker], "runtime": "/"})
+
+    with reach(plan) as connection:
+        prepare_host(connection, Facts())
+        try:
+            switch(connection, change_to(Release.of(plan).units, Facts()), "Switch")
+            pid = shown(worker.unit, "MainPID")
+            argv, environ = (
+                sh(f"cat /proc/{pid}/{file}").split("\0")[:-1] for file in ("cmdline", "environ")
+            )
+        finally:
+            switch_back(connection, None, {})
+    assert argv == worker.argv
+    assert {name, *VALUES} <= set(argv)
+    assert dict(entry.split("=", 1) for entry in environ if entry.startswith("ODD_")) == env
