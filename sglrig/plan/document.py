@@ -32,7 +32,7 @@ def read_document(path: Path) -> dict[str, Any]:
         _check_size(path, content)
         root = yaml.compose(content, Loader=yaml.CSafeLoader)
     except yaml.YAMLError as error:
-        raise _broken(path, error) from None
+        raise _broken(path, content, error) from None
     document = None if root is None else _value(path, root)
     if not document:
         raise Refused(f"{path}: the file is empty", "a host file gives ssh, card, profile and workers")
@@ -114,11 +114,16 @@ def _line(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-def _broken(path: Path, error: yaml.YAMLError) -> Refused:
+def _broken(path: Path, content: bytes, error: yaml.YAMLError) -> Refused:
+    way_out = "indent with spaces, close each bracket and quote, and put single quotes around unusual values"
+    before, no_break_space, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+    if no_break_space:  # it comes with text from a web page, and cannot be seen
+        line = before.count(b"\n") + 1
+        way_out = f"line {line} has a no-break space: type a plain one. Also {way_out}"
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         start = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
         return Refused(
             f"{path}: line {error.problem_mark.line + 1}: broken YAML: {error.problem}{start}",
-            "indent with spaces, close each bracket and quote, and put single quotes around unusual values",
+            way_out,
         )
     return Refused(f"{path}: broken YAML: {str(error).splitlines()[0]}", "save the file as UTF-8 text")

@@ -89,6 +89,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
         pytest.param(CLEAN.replace("[4, 5]", "[4, 5"), "line 10: broken YAML", id="open bracket"),
         pytest.param(CLEAN.replace("    gpus", "\tgpus"), "line 7: broken YAML", id="tab"),
         pytest.param(CLEAN + "env: {A: {{ b }}}\n", "in quotes", id="bare braces"),
+        pytest.param(CLEAN.replace("card: ", "card:\xa0"), "line 2 has a no-break space", id="no-break"),
         pytest.param(b"ssh: caf\xe9\n", "UTF-8", id="latin-1"),
         pytest.param(CLEAN + "#" * 1_000_000, "over 1 MB", id="large"),
         pytest.param(BOMB, "aliases multiply", id="alias bomb"),
