@@ -52,7 +52,6 @@ class Unit(BaseModel):
     file_state: str = Field("", alias="UnitFileState")
     invocation: str = Field("", alias="InvocationID")
     restarts: int = Field(0, alias="NRestarts")
-    pid: int = Field(0, alias="MainPID")
     text: str = ""  # of sglrig's own units only
     links: dict[str, str] = {}  # the symbolic links that enable it, and where each points
     other_starters: list[str] = []  # units that start it without such a link

@@ -23,7 +23,7 @@ from typing import Any
 NOBODY = 65534
 LISTENING = "0A"
 IDLE_MIB = 2048  # a desktop's share of a card; more than this means that something computes on it
-UNIT_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRestarts,MainPID"
+UNIT_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRestarts"
 STARTED_BY = ("WantedBy", "RequiredBy", "BoundBy", "TriggeredBy")
 
 

@@ -13,13 +13,14 @@ START_SECONDS = 3 * 3600  # a first start may download 160 GB of weights
 REQUEST_SECONDS = 600  # a first request may compile kernels
 
 
+def router_client(url: str, timeout: float) -> OpenAI:
+    direct = DefaultHttpxClient(trust_env=False)  # the router is on loopback, never behind a proxy
+    return OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=timeout, http_client=direct)
+
+
 def pass_gate(url: str, model: Model, quiet: bool = False) -> None:
     """Shows what the model wrote, and raises unless every check passed or does not apply."""
-    direct = DefaultHttpxClient(trust_env=False)  # the router is on loopback, never behind a proxy
-    client = OpenAI(
-        base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=REQUEST_SECONDS, http_client=direct
-    )
-    with client, step("Ask through the router"):
+    with router_client(url, REQUEST_SECONDS) as client, step("Ask through the router"):
         results = [check(client, model) for check in (check_answer, check_tool_call)]
     if not quiet:
         say("\n" + "\n\n".join(map(_shown, results)) + "\n")

@@ -4,14 +4,12 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from openai import DefaultHttpxClient, OpenAI
-
+from sglrig.verify.gate import router_client
 from tests.support.cli import SGLRIG
 
 
 def client(url):
-    direct = DefaultHttpxClient(trust_env=False)
-    return OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=120, http_client=direct)
+    return router_client(url, timeout=120)
 
 
 @contextmanager
