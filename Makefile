@@ -2,10 +2,10 @@
 BIN := .venv/bin
 VENV := .venv/.installed
 # The recipes read these from the environment, so that the shell does not parse their values.
-export host ssh tree service
+export host ssh tree series service sglang
 TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
 
-.PHONY: help demo plan preflight deploy status logs remove patch test quick lint lock goals
+.PHONY: help demo plan preflight deploy status logs remove patch upgrade test quick lint lock goals
 
 help: ## list the targets
 	@sed -n 's/^\([a-z ]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -34,11 +34,14 @@ logs: $(VENV) ## host=H [service=S]: show the journal
 remove: $(VENV) ## host=H: take sglrig off the host, and give back the units that it replaced
 	@exec $(BIN)/sglrig remove $(TARGET)
 
-patch: $(VENV) ## tree=DIR: patch an SGLang that you installed yourself
-	@exec $(BIN)/sglrig patch apply "$${tree:?name a folder, as in tree=/opt/venv}"
+patch: $(VENV) ## tree=DIR [series=V]: patch an SGLang that you installed yourself
+	@exec $(BIN)/sglrig patch apply "$${tree:?name a folder, as in tree=/opt/venv}" $${series:+"--series=$$series"}
+
+upgrade: $(VENV) ## sglang=V: carry the patches to that release, and test them there
+	@exec $(BIN)/sglrig patch rebase --to="$${sglang:?name a release, as in sglang=0.5.24}"
 
 test: lint ## lint, types and the tests that need no GPU
-	$(BIN)/pytest -m 'not sandbox_stack'
+	$(BIN)/pytest
 
 quick: $(VENV) ## the tests that need neither SGLang nor the sandbox
 	$(BIN)/pytest -q -m 'not slow'

@@ -19,7 +19,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-patch_app = typer.Typer(help="Patch an SGLang that you installed yourself.", no_args_is_help=True)
+patch_app = typer.Typer(
+    help="Patch an SGLang of your own, or carry the patches to a release.", no_args_is_help=True
+)
 sandbox_app = typer.Typer(help="The throw-away systemd host on this machine.", no_args_is_help=True)
 app.add_typer(patch_app, name="patch")
 app.add_typer(sandbox_app, name="sandbox")
@@ -29,6 +31,13 @@ Ssh = Annotated[str | None, typer.Option(metavar="TARGET", help="Overrides the h
 Folder = Annotated[
     Path, typer.Argument(metavar="DIR", help="A venv, site-packages, unpacked wheel or checkout.")
 ]
+SeriesName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="VERSION", help="For a tree between releases. Or a folder that `rebase --out` wrote."
+    ),
+]
+WorkTree = Annotated[Path, typer.Argument(metavar="DIR", help="The series' git work tree.")]
 
 
 def _plan(host: str, ssh: str | None) -> "Plan":
@@ -107,35 +116,57 @@ def remove(host: Host, ssh: Ssh = None) -> None:
 
 
 @patch_app.command("apply")
-def patch_apply(folder: Folder) -> None:
+def patch_apply(folder: Folder, series: SeriesName = None) -> None:
     """Apply the release's series, all or nothing."""
-    from sglrig.patching.series import load_series
-    from sglrig.patching.tree import find_tree
+    from sglrig.patching import commands
 
-    tree = find_tree(folder)
-    changed = tree.apply(load_series(tree.version))
-    say(f"SGLang {tree.version} in {tree.root}: {'patched' if changed else 'already patched'}")
+    commands.apply(folder, series)
 
 
 @patch_app.command("check")
-def patch_check(folder: Folder) -> None:
+def patch_check(folder: Folder, series: SeriesName = None) -> None:
     """Say what state the tree is in. Exits 0 only when it is fully patched."""
-    from sglrig.patching.series import load_series
-    from sglrig.patching.tree import State, find_tree
+    from sglrig.patching import commands
 
-    tree = find_tree(folder)
-    state = tree.state(load_series(tree.version))
-    say(f"SGLang {tree.version} in {tree.root}: {state}")
-    raise typer.Exit(0 if state is State.PATCHED else 1)
+    raise typer.Exit(0 if commands.check(folder, series) else 1)
 
 
 @patch_app.command("revert")
-def patch_revert(folder: Folder) -> None:
-    """Restore every byte."""
-    from sglrig.patching.tree import find_tree
+def patch_revert(folder: Folder, series: SeriesName = None) -> None:
+    """Restore every byte. The tree's own record says how, so it needs no series."""
+    from sglrig.patching import commands
 
-    tree = find_tree(folder)
-    say(f"SGLang {tree.version} in {tree.root}: {'reverted' if tree.revert() else 'already pristine'}")
+    commands.revert(folder)
+
+
+@patch_app.command("rebase")
+def patch_rebase(
+    to: Annotated[str, typer.Option(metavar="VERSION", help="An SGLang release on PyPI.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write DIR/VERSION/.")] = None,
+    origin: Annotated[
+        str | None, typer.Option("--from", metavar="VERSION", help="The series to carry, if not the nearest.")
+    ] = None,
+) -> None:
+    """Carry a series to another release, run its cases there, and write it with its locks."""
+    from sglrig.upgrade.rebase import rebase
+
+    rebase(to, origin, out)
+
+
+@patch_app.command("edit")
+def patch_edit(version: str, folder: WorkTree) -> None:
+    """Open a series as git commits, in a new folder."""
+    from sglrig.upgrade.editing import edit
+
+    edit(version, folder)
+
+
+@patch_app.command("save")
+def patch_save(folder: WorkTree) -> None:
+    """Run the cases on the commits of `edit` or `rebase`, and write them as the series."""
+    from sglrig.upgrade.editing import save
+
+    save(folder)
 
 
 @sandbox_app.command("up")

@@ -4,7 +4,7 @@ evidence: >-
 model: scripted-weights  # a folder in the CPU runtime
 scripted: true
 own_encoder: true
-min_sglang: 0.5.23
+min_sglang: 0.5.22
 weights_gb: 0
 tensor_parallel: [1]
 args:

@@ -27,6 +27,7 @@ def write_checkpoint(folder: Path) -> None:
             "num_attention_heads": 1,
             "num_key_value_heads": 1,
             "max_position_embeddings": CONTEXT,
+            "dsv4_reasoning_effort_profile": "official",  # the effort prompts of V4-Flash-0731
             "vocab_size": 320,  # the grammar's mask comes in words of 32 tokens
             "bos_token_id": tokenizer.token_to_id(markers.BEGIN),
             "eos_token_id": tokenizer.token_to_id(markers.END),

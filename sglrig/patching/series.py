@@ -23,6 +23,7 @@ class Series:
     patches: tuple[Path, ...]
     modules: tuple[Path, ...]
     root: Path
+    modules_home: Path
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -53,7 +54,7 @@ class Series:
             for patch in self.patches:
                 _git_apply(patch, Path(scratch))
             patched = {name: Path(scratch, name).read_bytes() for name in originals}
-        home = self.root / "modules"
+        home = self.modules_home
         return patched | {
             f"{_MODULES_HOME}/{path.relative_to(home)}": path.read_bytes() for path in self.modules
         }
@@ -64,12 +65,14 @@ def versions(root: Path = PATCHES) -> list[str]:
 
 
 def load_series(version: str, root: Path = PATCHES) -> Series:
+    """A folder that `patch rebase --out` wrote has no modules, and uses the shipped ones."""
     if version not in versions(root):
         raise Refused(f"there is no patch series for SGLang {version}", f"use {' or '.join(versions(root))}")
     folder = root / version
     names = (line.partition("#")[0].strip() for line in (folder / "series").read_text("utf-8").splitlines())
     patches = tuple(Path(os.path.normpath(folder / name)) for name in names if name)
-    return Series(version, patches, tuple(sorted((root / "modules").rglob("*.py"))), root)
+    home = (root if (root / "modules").is_dir() else PATCHES) / "modules"
+    return Series(version, patches, tuple(sorted(home.rglob("*.py"))), root, home)
 
 
 def _git_apply(patch: Path, folder: Path) -> None:

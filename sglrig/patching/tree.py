@@ -11,7 +11,7 @@ import shutil
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from sglrig.errors import Failed, Refused
 from sglrig.patching.series import Series
@@ -36,7 +36,8 @@ class _Hashes(TypedDict):
 
 class _Record(TypedDict):
     format: int
-    sglang: str
+    sglang: str  # the series
+    tree_version: NotRequired[str]  # where it is not the series' own
     revision: str
     files: dict[str, _Hashes]
 
@@ -44,11 +45,23 @@ class _Record(TypedDict):
 @dataclass(frozen=True)
 class Tree:
     root: Path  # holds sglang/
-    version: str
+    version: str  # "" in a checkout that was never installed
+
+    @property
+    def applied_series(self) -> str | None:
+        record = self._record()
+        return record["sglang"] if record and not self._replaced(record) else None
+
+    def takes(self, series: Series) -> bool:
+        try:
+            series.applied_to(self._originals(series))
+        except Failed:
+            return False
+        return True
 
     def state(self, series: Series) -> State:
         record = self._record()
-        if record is None:
+        if record is None or self._replaced(record):
             return State.PRISTINE
         if self._edited(record):
             return State.EDITED
@@ -60,14 +73,16 @@ class Tree:
         """Brings the tree to `series`, all or nothing. False if it was there already."""
         if self.state(series) is State.PATCHED:
             return False
-        originals = {name: self._original(name) for name in series.targets}
+        originals = self._originals(series)
         patched = series.applied_to(originals)
         self.revert()
+        _replace(self._store / ".gitignore", b"*\n")
         for name, content in originals.items():
             _replace(self._store / "originals" / name, content)
         record = _Record(
             format=RECORD_FORMAT,
             sglang=series.version,
+            tree_version=self.version,
             revision=series.revision,
             files={name: _Hashes(before=self._hash(name), after=_hash(new)) for name, new in patched.items()},
         )
@@ -80,15 +95,17 @@ class Tree:
         """Restores every byte. False if there was nothing to undo."""
         record = self._record()
         if record is not None:
-            if edited := self._edited(record):
+            replaced = self._replaced(record)
+            if not replaced and (edited := self._edited(record)):
                 raise Failed(
                     f"{', '.join(edited)} changed after patching, so nothing was touched",
                     f"undo the edit; or reinstall SGLang and delete {self._store}",
                 )
             for name, hashes in record["files"].items():
+                _beside(self.root / name).unlink(missing_ok=True)
                 if hashes["before"] is None:
                     _delete_module(self.root / name)
-                else:
+                elif not replaced:
                     _replace(self.root / name, self._original(name))
             (self._store / "record.json").unlink()
         if self._store.exists():
@@ -111,9 +128,20 @@ class Tree:
     def _edited(self, record: _Record) -> list[str]:
         return [name for name, hashes in record["files"].items() if self._hash(name) not in hashes.values()]
 
+    def _replaced(self, record: _Record) -> bool:
+        """Whether another SGLang was installed over the patched one. An installer leaves our files."""
+        upstream = {name: hashes["after"] for name, hashes in record["files"].items() if hashes["before"]}
+        same_version = record.get("tree_version", record["sglang"]) == self.version
+        return not same_version and all(self._hash(name) != after for name, after in upstream.items())
+
+    def _originals(self, series: Series) -> dict[str, bytes]:
+        if missing := [name for name in series.targets if not (self.root / name).exists()]:
+            raise Failed(f"{self.root} lacks {missing[0]}, which the series for {series.version} patches")
+        return {name: self._original(name) for name in series.targets}
+
     def _original(self, name: str) -> bytes:
         record = self._record()
-        saved = record is not None and name in record["files"]
+        saved = record is not None and name in record["files"] and not self._replaced(record)
         return ((self._store / "originals" if saved else self.root) / name).read_bytes()
 
     def _hash(self, name: str) -> str | None:
@@ -127,11 +155,7 @@ def find_tree(folder: Path) -> Tree:
         for package in sorted(folder.glob(f"{layout}/sglang/srt")):
             version_file = package.parent / "_version.py"
             found = _VERSION.search(version_file.read_text("utf-8")) if version_file.exists() else None
-            if not found:
-                raise Refused(
-                    f"{version_file} does not give SGLang's version", "install the tree; that writes it"
-                )
-            return Tree(package.parent.parent, found[1])
+            return Tree(package.parent.parent, found[1] if found else "")
     raise Refused(
         f"{folder} holds no sglang package", "name a venv, a site-packages, an unpacked wheel or a checkout"
     )
@@ -144,11 +168,15 @@ def _hash(content: bytes) -> str:
 def _replace(path: Path, content: bytes) -> None:
     """Swaps in a new file, because the old one may be a hard link into uv's cache."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    new = path.with_name(f".{path.name}.sglrig-new")
+    new = _beside(path)
     new.write_bytes(content)
     if path.exists():
         shutil.copymode(path, new)
     new.replace(path)
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sglrig-new")
 
 
 def _delete_module(path: Path) -> None:

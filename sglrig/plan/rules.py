@@ -26,8 +26,10 @@ def _release(sources: Sources) -> Iterator[tuple[str, str]]:
             f"sglang {asked} is older than {oldest}, which the profile {sources.host.profile} needs",
             way_out,
         )
+    elif asked not in versions():
+        yield f"sglang {asked} has no patch series", f"{way_out}, or run `make upgrade sglang={asked}`"
     elif asked not in usable:
-        yield f"sglang {asked} has no patch series", way_out
+        yield f"sglang {asked} has a patch series, but no lock of its dependencies to deploy from", way_out
 
 
 def _roles(sources: Sources) -> Iterator[tuple[str, str]]:

@@ -17,9 +17,7 @@ def test_the_released_wheel_is_patched_once_and_restored_to_the_byte(tmp_path):
     assert sglrig("patch", "check", tmp_path, expect=1).endswith(": pristine\n")
 
     assert sglrig("patch", "apply", tmp_path).endswith(": patched\n")
-    assert (
-        "sglrig_thinking.settle" in (tmp_path / "sglang/srt/entrypoints/openai/serving_chat.py").read_text()
-    )
+    assert "thinking.settle" in (tmp_path / "sglang/srt/entrypoints/openai/serving_chat.py").read_text()
     assert sglrig("patch", "apply", tmp_path).endswith(": already patched\n")
     sglrig("patch", "check", tmp_path)
 

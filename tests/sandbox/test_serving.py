@@ -11,7 +11,7 @@ from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
 from tests.support.stack import client
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.sandbox_stack]
+pytestmark = pytest.mark.slow
 
 PLAN = make_plan("sandbox")
 

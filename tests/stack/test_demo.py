@@ -7,13 +7,15 @@ import openai
 import pytest
 
 from sglrig.plan import make_plan
+from sglrig.upgrade.cases import body_for
+from sglrig.verify.replies import APIS, read_events, read_reply
 from tests.support.cli import sglrig
 from tests.support.stack import client, processes_in, running
 
 pytestmark = pytest.mark.slow
 
 QUESTION = [{"role": "user", "content": "Is it cold in Oslo?"}]
-ANSWER = "You said: Is it cold in Oslo?"
+ANSWER = "You said: hi"
 
 
 @pytest.fixture(scope="module")
@@ -22,45 +24,70 @@ def demo(runtime):
     with running("run", "demo", until="Serving demo at http://127.0.0.1:30000/v1") as run:
         assert len(processes_in(runtime) - before) > 3  # the workers have children
         with client(make_plan("demo").url) as router:
-            yield router.chat.completions
+            yield router
         run.send_signal(signal.SIGTERM)
         assert run.wait(60) == 0
     assert processes_in(runtime) <= before
 
 
-def ask(demo, stream, **body):
-    reply = demo.create(model="demo", messages=QUESTION, max_tokens=200, stream=stream, extra_body=body)
-    parts = (
-        [chunk.choices[0].delta for chunk in reply if chunk.choices] if stream else [reply.choices[0].message]
-    )
+def ask(demo, stream, api="chat", **fields):
+    body = body_for(api, fields, tools=False, stream=stream) | {"model": "demo"}
+    path = "/chat/completions" if api == "chat" else f"/{api}"
+    sent = demo.post(path, body=body, cast_to=object, stream=stream, stream_cls=openai.Stream[object])
+    return read_events(api, sent) if stream else read_reply(api, sent)
+
+
+def spellings(thinks):
+    effort = "high" if thinks else "none"
     return [
-        "".join(getattr(part, key, None) or "" for part in parts) for key in ("reasoning_content", "content")
+        {"thinking": {"type": "enabled" if thinks else "disabled"}},
+        {"reasoning": {"enabled": thinks}},
+        {"chat_template_kwargs": {"thinking": thinks}},
+        {"chat_template_kwargs": {"enable_thinking": str(thinks).lower()}},
+        {"chat_template_kwargs": {"thinking": int(thinks)}},
+        {"reasoning_effort": effort},
+        {"reasoning": {"effort": effort}},
+        {"output_config": {"effort": effort}},
+        {"chat_template_kwargs": {"reasoning_effort": effort}},
     ]
 
 
+@pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(
-    ("body", "thinks"),
-    [
-        ({}, True),
-        ({"reasoning_effort": "high"}, True),
-        ({"reasoning_effort": "none"}, False),
-        ({"thinking": {"type": "disabled"}}, False),
-        ({"reasoning": {"enabled": False}}, False),
-        ({"chat_template_kwargs": {"thinking": False}}, False),
-        ({"chat_template_kwargs": {"enable_thinking": False}}, False),
-    ],
-    ids=str,
-)
-def test_the_prompt_and_the_parser_agree_on_thinking(demo, body, thinks, stream):
-    reasoning, content = ask(demo, stream, **body)
-    assert (bool(reasoning), content) == (thinks, ANSWER)
+def test_a_silent_request_thinks(demo, api, stream):
+    reply = ask(demo, stream, api)
+    assert (bool(reply.reasoning), reply.content) == (True, ANSWER)
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("fields", spellings(thinks=False), ids=str)
+def test_each_spelling_of_off_survives_the_router(demo, api, fields):
+    for stream in (False, True):
+        reply = ask(demo, stream, api, **fields)
+        assert (reply.reasoning, reply.content) == ("", ANSWER)
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("fields", [*spellings(thinks=True), {"thinking": {"type": "adaptive"}}], ids=str)
+def test_each_spelling_of_on_survives_the_router(demo, api, fields):
+    """On is the default, so each one has to outrank the last spelling of off."""
+    kwargs = {"reasoning_effort": "none"} | fields.get("chat_template_kwargs", {})
+    assert ask(demo, False, api, **fields | {"chat_template_kwargs": kwargs}).reasoning
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("field", ["reasoning", "output_config"])
+def test_each_tier_reaches_the_prompt(demo, api, field):
+    tiers = ("minimal", "low", "medium", "high", "xhigh", "max")
+    minimal, low, medium, high, xhigh, most = (
+        ask(demo, False, api, **{field: {"effort": tier}}).prompt_tokens for tier in tiers
+    )
+    assert minimal == low < medium == high == xhigh < most
 
 
 def test_a_grammar_waits_for_the_end_of_the_thought(demo):
     """The script writes its whole thought only if the gate holds the grammar back."""
-    reasoning, content = ask(demo, stream=False, regex=r"You said: [A-Za-z ?]*")
-    assert (reasoning, content) == (ask(demo, stream=False)[0], ANSWER)
+    assert ask(demo, stream=False, regex=r"You said: [A-Za-z ?]*") == ask(demo, stream=False)
 
 
 def test_switches_that_disagree_are_a_client_error(demo):
@@ -71,12 +98,16 @@ def test_switches_that_disagree_are_a_client_error(demo):
 def test_a_tool_is_called_and_its_result_comes_back(demo):
     schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     tools = [{"type": "function", "function": {"name": "weather", "parameters": schema}}]
-    message = demo.create(model="demo", messages=QUESTION, tools=tools, max_tokens=400).choices[0].message
+    message = (
+        demo.chat.completions.create(model="demo", messages=QUESTION, tools=tools, max_tokens=400)
+        .choices[0]
+        .message
+    )
     (call,) = message.tool_calls
     assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Oslo"})
 
     history = [*QUESTION, message, {"role": "tool", "tool_call_id": call.id, "content": "snow"}]
-    reply = demo.create(model="demo", messages=history, tools=tools, max_tokens=400)
+    reply = demo.chat.completions.create(model="demo", messages=history, tools=tools, max_tokens=400)
     assert reply.choices[0].message.content == "The tool said: snow"
 
 

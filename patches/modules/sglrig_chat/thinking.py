@@ -4,66 +4,72 @@ The decision is stored in `chat_template_kwargs`, under the names that DeepSeek 
 is where the prompt, the reasoning parser and the grammar gate all look.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
-TEMPLATE_SWITCHES = ("thinking", "enable_thinking")
-_THINKING_TYPES = {"enabled": True, "adaptive": True, "disabled": False}
-_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+from .switches import TEMPLATE_SWITCHES, Effort, Wish, wish_of
 
-Kwargs = Mapping[str, Any] | None
+DEEPSEEK_V4 = "dsv4"
 
 
-def record_switch(body: dict[str, Any]) -> None:
-    """Copies a raw request's switch, however it is spelled, into its `chat_template_kwargs`.
-
-    This runs before SGLang turns an effort into the same keys, so that a switch outranks an effort.
-    """
-    kwargs = body.get("chat_template_kwargs")
-    if not isinstance(kwargs, dict | None):
-        return  # validation will reject it
-    switches = {
-        "thinking.type": _THINKING_TYPES.get(str(_member(body, "thinking", "type"))),
-        "reasoning.enabled": _truth(_member(body, "reasoning", "enabled")),
-        **{f"chat_template_kwargs.{key}": _truth((kwargs or {}).get(key)) for key in TEMPLATE_SWITCHES},
-    }
-    on = [name for name, value in switches.items() if value is True]
-    off = [name for name, value in switches.items() if value is False]
-    if on and off:
-        raise ValueError(f"{on[0]} turns thinking on, and {off[0]} turns it off")
-    if on or off:
-        body["chat_template_kwargs"] = _with_decision(kwargs, bool(on))
-
-
-def settle(kwargs: Kwargs, effort: object, server_kwargs: Kwargs, server_default: bool) -> dict[str, Any]:
-    """The request's `chat_template_kwargs`, with the decision in them."""
-    votes = (
-        _switch(kwargs),
-        _effort_thinks(effort),
-        _effort_thinks((kwargs or {}).get("reasoning_effort")),
-        _switch(server_kwargs),
-        _effort_thinks((server_kwargs or {}).get("reasoning_effort")),
+def can_think(server: Any) -> bool:
+    """`server` is SGLang's chat handler. Without a reasoning parser it could not tell thought from answer."""
+    if not server.reasoning_parser:
+        return False
+    return (
+        server.chat_encoding_spec == DEEPSEEK_V4 or server._get_reasoning_toggle_param() in TEMPLATE_SWITCHES
     )
-    return _with_decision(kwargs, next((vote for vote in votes if vote is not None), server_default))
 
 
-def _with_decision(kwargs: Kwargs, thinks: bool) -> dict[str, Any]:
-    return {**(kwargs or {}), **dict.fromkeys(TEMPLATE_SWITCHES, thinks)}
+def judged(server: Any, request: Any) -> tuple[bool | None, Effort | None]:
+    """The request's switch and effort. A ValueError says why it must get a 400."""
+    wish = wish_of(request)
+    if not can_think(server):
+        if wish.stock_refusal:
+            raise ValueError(wish.stock_refusal)
+        return None, None
+    effort = wish.effort()
+    if isinstance(effort, float) and server.chat_encoding_spec == DEEPSEEK_V4:
+        raise ValueError(f"DeepSeek-V4 takes a named reasoning effort, such as low or high, and not {effort}")
+    return wish.switch(), effort
 
 
-def _switch(kwargs: Kwargs) -> bool | None:
-    values = (_truth((kwargs or {}).get(key)) for key in TEMPLATE_SWITCHES)
-    return next((value for value in values if value is not None), None)
+def settle(server: Any, request: Any, envs: Any) -> None:
+    switch, effort = judged(server, request)
+    if not can_think(server):
+        return
+    flags = Wish.of({"chat_template_kwargs": getattr(server, "default_chat_template_kwargs", None)})
+    default_effort = flags.effort()
+    votes = (
+        switch,
+        _thinks_at(effort),
+        False if _prompt_ends_elsewhere(server, request) else None,
+        flags.switch(),
+        _thinks_at(default_effort),
+        envs.SGLANG_DEFAULT_THINKING.get() or not envs.SGLANG_DEFAULT_THINKING.is_set(),
+    )
+    thinks = next(vote for vote in votes if vote is not None)
+
+    efforts = [effort, default_effort]
+    if server.chat_encoding_spec == DEEPSEEK_V4:
+        tier = {"SGLANG_DSV4_REASONING_EFFORT": envs.SGLANG_DSV4_REASONING_EFFORT.get().strip()}
+        efforts.append(Wish({}, tier).effort() if any(tier.values()) else None)
+    request.reasoning_effort = next((one for one in efforts if _thinks_at(one) is thinks), None)
+    kwargs = {**(request.chat_template_kwargs or {}), **dict.fromkeys(TEMPLATE_SWITCHES, thinks)}
+    kwargs.pop("reasoning_effort", None)
+    request.chat_template_kwargs = kwargs
 
 
-def _effort_thinks(effort: object) -> bool | None:
+def _thinks_at(effort: Effort | None) -> bool | None:
     return None if effort is None else effort != "none"
 
 
-def _truth(value: object) -> bool | None:
-    return _TRUTH.get(str(value).strip().lower())
-
-
-def _member(body: Mapping[str, Any], field: str, key: str) -> object:
-    value = body.get(field)
-    return value.get(key) if isinstance(value, dict) else None
+def _prompt_ends_elsewhere(server: Any, request: Any) -> bool:
+    """A quick task, or an answer that the client has begun, leaves no place for a thought."""
+    if server.chat_encoding_spec == DEEPSEEK_V4 and request.task:
+        return True
+    if not (request.continue_final_message and request.messages):
+        return False
+    last = request.messages[-1]
+    if last.role != "assistant" or last.reasoning_content or not isinstance(last.content, str):
+        return False
+    return bool(last.content) and "think>" not in last.content

@@ -1,0 +1,1 @@
+probes: [cpu_prefill]

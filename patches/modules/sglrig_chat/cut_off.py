@@ -1,0 +1,66 @@
+"""Output that ends inside a call says so, on each API, and is never closed into a call that could run."""
+
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from .call_formats import CallFormat
+from .calls import CallReader
+from .history import is_json_object
+from .thinking import can_think
+from .tool_detector import format_of
+
+Outputs = AsyncGenerator[Any, None]
+
+
+def watches(server: Any) -> bool:
+    return format_of(server) is not None and can_think(server)
+
+
+def generate(server: Any, engine_request: Any, raw_request: Any, settings: Any) -> Outputs:
+    """The engine's outputs. One that stops inside a call gets the finish reason `length`."""
+    outputs: Outputs = server.tokenizer_manager.generate_request(engine_request, raw_request)
+    form = format_of(server)
+    # SGLang keeps the special tokens exactly when it will look for calls.
+    if (
+        form is None
+        or engine_request.sampling_params.get("skip_special_tokens", True)
+        or not can_think(server)
+    ):
+        return outputs
+    increments = engine_request.stream and settings.incremental_streaming_output
+    return _watched(outputs, form, engine_request.require_reasoning, increments)
+
+
+def whole_calls(server: Any, states: Mapping[int, Mapping[str, Any]]) -> list[int]:
+    """Of the calls in a /v1/responses stream, those that may be reported as done."""
+    return [
+        index for index, state in states.items() if is_json_object(state["arguments"]) or not watches(server)
+    ]
+
+
+def whole_items(server: Any, calls: list[Any]) -> list[Any]:
+    return [call for call in calls if is_json_object(call.parameters) or not watches(server)]
+
+
+async def _watched(outputs: Outputs, form: CallFormat, thinking: bool, increments: bool) -> Outputs:
+    earlier: dict[int, list[str]] = {}
+    async with aclosing(outputs):
+        async for output in outputs:
+            for choice in output if isinstance(output, list) else (output,):
+                if increments:
+                    earlier.setdefault(choice.get("index", 0), []).append(choice["text"])
+                reason = choice["meta_info"].get("finish_reason")
+                if reason and reason["type"] == "stop":
+                    text = "".join(earlier[choice.get("index", 0)]) if increments else choice["text"]
+                    if _ends_inside_a_call(text, form, thinking):
+                        # `matched` stays, because the recipe trims the stop by it.
+                        choice["meta_info"]["finish_reason"] = {**reason, "type": "length"}
+            yield output
+
+
+def _ends_inside_a_call(text: str, form: CallFormat, thinking: bool) -> bool:
+    _, closed, answer = text.partition("</think>")
+    reader = CallReader(form)
+    reader.feed(answer if thinking and closed else text, last=True)
+    return reader.cut_off

@@ -1,0 +1,38 @@
+"""Earlier assistant turns, as clients really send them back."""
+
+import json
+from typing import Any
+
+from .thinking import can_think
+
+
+def adopt_reasoning(body: Any) -> Any:
+    """Clients written for vLLM or OpenRouter name it `reasoning`."""
+    messages = body.get("messages") if isinstance(body, dict) else None
+    for message in messages if isinstance(messages, list) else ():
+        if isinstance(message, dict) and isinstance(message.get("reasoning"), str):
+            message["reasoning_content"] = message.get("reasoning_content") or message["reasoning"]
+    return body
+
+
+def accept_any_arguments(server: Any, request: Any) -> None:
+    """A call that was cut off comes back with the conversation, and must not end it with a 400.
+
+    DeepSeek's own encoder shows such text to the model as one parameter named `arguments`.
+    """
+    if not can_think(server):
+        return
+    for message in request.messages:
+        for call in message.tool_calls or () if message.role == "assistant" else ():
+            text = call.function.arguments
+            if not text:
+                call.function.arguments = "{}"
+            elif isinstance(text, str) and not is_json_object(text):
+                call.function.arguments = json.dumps({"arguments": text})
+
+
+def is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -1,0 +1,89 @@
+"""Serves the conversations that `deepseek-recipe` can encode, and only its validation refuses."""
+
+import json
+from types import ModuleType
+from typing import Any
+
+Body = dict[str, Any]
+
+
+def conversation(recipe: ModuleType, body: Body, options: Any) -> Any:
+    """`body` is a chat request, as SGLang hands it to the recipe."""
+    try:
+        return recipe.ChatCompletionRequest(body).convert(options).conversation
+    except (recipe.ConversionError, ValueError) as refusal:
+        try:
+            return _unvalidated(recipe, body)
+        except (KeyError, TypeError, ValueError):
+            raise refusal from None
+
+
+def is_container(schema: object) -> bool:
+    """The recipe reads a JSON answer from its first brace or bracket, and drops an answer without one."""
+    return isinstance(schema, dict) and schema.get("type") in ("object", "array")
+
+
+def reads_as_json(response_format: Any) -> bool:
+    """Takes chat's `response_format`, or the `text.format` of /v1/responses."""
+    if response_format is None or response_format.type != "json_schema":
+        return response_format is not None and response_format.type == "json_object"
+    return is_container(getattr(response_format, "json_schema", response_format).schema_)
+
+
+def _unvalidated(recipe: ModuleType, body: Body) -> Any:
+    wanted = body.get("response_format") or {}
+    tier = body.get("reasoning_effort")
+    return recipe.Conversation(
+        [_message(recipe, message) for message in _results_in_call_order(body["messages"])],
+        thinking_mode=body["thinking"]["type"] == "enabled",
+        tools=[
+            recipe.ToolDefinition(
+                function["name"], function.get("description"), function.get("parameters") or {}
+            )
+            for function in (tool["function"] for tool in body.get("tools", ()))
+        ],
+        reasoning_effort={"minimal": "low", "medium": "high"}.get(str(tier), tier),
+        response_format="json_object" if wanted.get("type") == "json_object" else "text",
+        response_schema=wanted["json_schema"]["schema"] if wanted.get("type") == "json_schema" else None,
+    )
+
+
+def _message(recipe: ModuleType, message: Body) -> Any:
+    role, content = message["role"], message.get("content") or ""
+    thoughts = []
+    if isinstance(content, list):
+        thoughts = [part["thinking"] for part in content if part["type"] == "thinking"]
+        content = "\n\n".join(part["text"] for part in content if part["type"] != "thinking")
+    if role == "assistant":
+        calls = [
+            recipe.ToolCall(call.get("id") or "", call["function"]["name"], _arguments(call["function"]))
+            for call in message.get("tool_calls") or ()
+        ]
+        reasoning = message.get("reasoning_content") or "\n\n".join(thoughts)
+        return recipe.AssistantMessage(content, reasoning, calls or None, bool(message.get("prefix")))
+    if role == "tool":
+        return recipe.ToolMessage(content, message.get("tool_call_id"))
+    kinds = {
+        "system": recipe.SystemMessage,
+        "user": recipe.UserMessage,
+        "latest_reminder": recipe.LatestReminderMessage,
+    }
+    return kinds[role](content)
+
+
+def _arguments(function: Body) -> str:
+    arguments = function.get("arguments") or {}
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _results_in_call_order(messages: list[Body]) -> list[Body]:
+    """A result carries no id in the prompt, so its place says which call it answers."""
+    ordered = list(messages)
+    turns = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    for turn, end in zip(turns, [*turns[1:], len(messages)], strict=False):
+        rank = {call.get("id"): place for place, call in enumerate(messages[turn].get("tool_calls") or ())}
+        places = [index for index in range(turn, end) if messages[index]["role"] == "tool"]
+        results = sorted(places, key=lambda index: rank.get(messages[index].get("tool_call_id"), len(rank)))
+        for place, result in zip(places, results, strict=True):
+            ordered[place] = messages[result]
+    return ordered

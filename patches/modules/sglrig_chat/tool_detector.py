@@ -1,0 +1,74 @@
+"""Puts our call reader into SGLang's registry of tool parsers. The grammar stays SGLang's."""
+
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from .call_formats import BY_TOOL_PARSER, CallFormat
+from .calls import CallReader
+from .thinking import can_think
+
+_PREFIX = "sglrig-"
+
+
+def take_over(server: Any, registry: dict[str, type], types: ModuleType) -> None:
+    """`types` is the module that holds SGLang's result types."""
+    name = server.tool_call_parser
+    if name in BY_TOOL_PARSER and can_think(server):
+        server.tool_call_parser = _PREFIX + name
+        registry[server.tool_call_parser] = _detector(registry[name], BY_TOOL_PARSER[name], types)
+
+
+def format_of(server: Any) -> CallFormat | None:
+    return BY_TOOL_PARSER.get(str(server.tool_call_parser).removeprefix(_PREFIX))
+
+
+def flush(parser: Any, prose: str, calls: list[Any]) -> tuple[str, list[Any]]:
+    """For a release that never tells its detectors that a stream has ended."""
+    if not isinstance(parser.detector, _Reading):
+        return prose, calls
+    rest = parser.detector.finish(parser.tools)
+    return prose + rest.normal_text, calls + rest.calls
+
+
+@cache
+def _detector(stock: type, form: CallFormat, types: ModuleType) -> type:
+    return type(stock.__name__, (_Reading, stock), {"_form": form, "_types": types})
+
+
+class _Reading:
+    drops_markup = True  # even where it finds no call
+    _form: CallFormat
+    _types: Any
+    _reader: CallReader | None = None
+
+    def has_tool_call(self, text: str) -> bool:
+        if self._form.marker not in text and self._form.block not in text:
+            return False
+        reader = CallReader(self._form)
+        return bool(reader.feed(text, last=True)[1]) or reader.cut_off
+
+    def detect_and_parse(self, text: str, tools: list[Any]) -> Any:
+        self._reader = None
+        return self._feed(text, tools, last=True)
+
+    def parse_streaming_increment(self, text: str, tools: list[Any]) -> Any:
+        return self._feed(text, tools)
+
+    def parse_streaming_segments(self, text: str, tools: list[Any]) -> list[Any]:
+        return [self._feed(text, tools)]
+
+    def finish(self, tools: list[Any]) -> Any:
+        return self._feed("", tools, last=True)
+
+    def _feed(self, text: str, tools: list[Any], last: bool = False) -> Any:
+        if self._reader is None:
+            self._reader = CallReader(
+                self._form, {tool.function.name: tool.function.parameters for tool in tools}
+            )
+        prose, pieces = self._reader.feed(text, last)
+        item = self._types.ToolCallItem
+        calls = [
+            item(tool_index=piece.index, name=piece.name, parameters=piece.arguments) for piece in pieces
+        ]
+        return self._types.StreamingParseResult(normal_text=prose, calls=calls)

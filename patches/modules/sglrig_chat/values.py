@@ -1,0 +1,82 @@
+"""Turns an argument's text into JSON. What does not parse stays the string that the model wrote."""
+
+import ast
+import json
+from collections.abc import Iterator
+from typing import Any
+
+Schema = dict[str, Any]
+
+quoted = json.JSONEncoder(ensure_ascii=False).encode
+_JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    list: "array",
+    dict: "object",
+}
+_UNPARSABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+
+
+def declared_types(parameters: object) -> dict[str, set[str]]:
+    """The JSON types that a tool's schema allows for each of its parameters."""
+    types: dict[str, set[str]] = {}
+    for variant in _variants(parameters, parameters, set()):
+        for name, schema in variant.get("properties", {}).items():
+            for option in _variants(schema, parameters, set()):
+                types.setdefault(name, set()).update(_types(option))
+    return types
+
+
+def as_json(text: str) -> str:
+    """JSON goes through as written, since a round trip would round a long number."""
+    try:
+        json.loads(text, parse_constant=_refuse)
+    except _UNPARSABLE:
+        return quoted(text)
+    return text.strip()
+
+
+def as_declared(text: str, types: set[str]) -> str:
+    """For a format that leaves the type to the schema. Qwen also writes Python's literals."""
+    word = text.strip()
+    written = as_json(word.lower() if word.lower() in ("true", "false", "null") else text)
+    if written.startswith('"') and "string" not in types:
+        try:
+            literal = ast.literal_eval(word)
+            if literal is None or isinstance(literal, list | dict):
+                return json.dumps(literal, ensure_ascii=False, allow_nan=False)
+        except _UNPARSABLE:
+            pass
+    if "string" not in types:
+        return written
+    kind = _JSON_TYPES.get(type(json.loads(written)))
+    return written if kind in types or (kind == "integer" and "number" in types) else quoted(text)
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(constant)
+
+
+def _variants(schema: object, root: object, seen: set[int]) -> Iterator[Schema]:
+    if not isinstance(schema, dict) or id(schema) in seen:
+        return
+    seen.add(id(schema))
+    yield schema
+    for key in ("anyOf", "oneOf", "allOf"):
+        for option in schema.get(key, ()):
+            yield from _variants(option, root, seen)
+    if str(schema.get("$ref")).startswith("#"):
+        target = root
+        for key in schema["$ref"].split("/")[1:]:
+            target = target.get(key) if isinstance(target, dict) else None
+        yield from _variants(target, root, seen)
+
+
+def _types(schema: Schema) -> set[str]:
+    if named := schema.get("type"):
+        return {named} if isinstance(named, str) else set(named)
+    examples = [schema["const"]] if "const" in schema else schema.get("enum", ())
+    shapes = {kind for key, kind in (("properties", "object"), ("items", "array")) if key in schema}
+    return shapes | {_JSON_TYPES.get(type(example), "string") for example in examples}

@@ -1,0 +1,89 @@
+"""Writes a series to its folder. A patch that serves several releases stands once."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from sglrig.patching.series import load_series, versions
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    header: str  # DEP-3
+    diff: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Patch":
+        header, _, diff = path.read_text("utf-8").partition("\n---\n")
+        return cls(path.stem, header, diff)
+
+    @property
+    def text(self) -> str:
+        return f"{self.header}\n---\n{self.diff}"
+
+    def field(self, name: str) -> list[str]:
+        """The words of a header field, such as `Cases` or `Requires`."""
+        found = re.search(rf"(?m)^{name}:(.*(?:\n .*)*)", self.header)
+        return found[1].replace(",", " ").split() if found else []
+
+
+def nearest(version: str, among: Iterable[str]) -> str:
+    def number(text: str) -> int:
+        parsed = Version(text)
+        return (parsed.major * 1000 + parsed.minor) * 1000 + parsed.micro
+
+    return min(among, key=lambda one: (one != version, abs(number(one) - number(version)), -number(one)))
+
+
+def write_series(
+    root: Path,
+    version: str,
+    patches: list[Patch],
+    same: Callable[[Patch, Patch], bool],
+    extras: dict[str, str],
+) -> Path:
+    """`same` tells whether a stored patch makes this one's change. `extras` are more files for the folder."""
+    folder = root / version
+    root.mkdir(parents=True, exist_ok=True)
+    files, lines = dict(extras), []
+    for patch in patches:
+        stored = sorted(root.glob(f"*/{patch.name}.patch"), key=lambda path: (path.parent != folder, path))
+        twin = next((path for path in stored if same(Patch.read(path), patch)), None)
+        if twin is None or twin.parent == folder:
+            files[f"{patch.name}.patch"] = (Patch.read(twin) if twin else patch).text
+        lines.append(os.path.relpath(twin, folder) if twin else f"{patch.name}.patch")
+    files["series"] = "".join(f"{line}\n" for line in lines)
+
+    for old in folder.glob("*.patch"):
+        if files.get(old.name) != old.read_text("utf-8"):
+            _hand_over(old, root)
+    with tempfile.TemporaryDirectory(dir=root, prefix=".") as scratch:
+        new = Path(scratch, "new")
+        if folder.exists():
+            shutil.copytree(folder, new, ignore=shutil.ignore_patterns("*.patch"))
+        new.mkdir(exist_ok=True)
+        for name, text in files.items():
+            (new / name).write_text(text, "utf-8")
+        if folder.exists():
+            folder.rename(Path(scratch, "old"))
+        new.rename(folder)
+    return folder
+
+
+def _hand_over(patch: Path, root: Path) -> None:
+    """The other series that use this file keep it as it is."""
+    others = [root / one for one in versions(root) if one != patch.parent.name]
+    users = [other for other in others if patch in load_series(other.name, root).patches]
+    if users:
+        moved = shutil.copyfile(patch, users[0] / patch.name)
+        for user in users:
+            order = (user / "series").read_text("utf-8")
+            order = order.replace(os.path.relpath(patch, user), os.path.relpath(moved, user))
+            (user / "series").write_text(order, "utf-8")

@@ -1,0 +1,130 @@
+"""A reply in one form, whichever of the three APIs sent it, and streamed or not."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+APIS = ("chat", "responses", "messages")
+_STOP_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "tool_use": "tool_calls",
+}
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Call:
+    name: str
+    arguments: str  # as the server wrote them, JSON or not
+    id: str = field(default="", compare=False)
+
+
+@dataclass
+class Reply:
+    reasoning: str = ""
+    content: str = ""
+    calls: list[Call] = field(default_factory=list)
+    finish: str | None = None  # in chat's words
+    prompt_tokens: int | None = field(default=None, compare=False)
+    output_tokens: int | None = field(default=None, compare=False)
+
+
+def read_reply(api: str, body: Json) -> Reply:
+    if api == "chat":
+        choice = body["choices"][0]
+        calls = [
+            call | {"index": index} for index, call in enumerate(choice["message"].get("tool_calls") or ())
+        ]
+        return _chat([body | {"choices": [choice | {"delta": choice["message"] | {"tool_calls": calls}}]}])
+    return _response(body) if api == "responses" else _message(body)
+
+
+def read_events(api: str, events: Iterable[Json]) -> Reply:
+    return {"chat": _chat, "responses": _response_events, "messages": _message_events}[api](events)
+
+
+def _chat(chunks: Iterable[Json]) -> Reply:
+    reply = Reply()
+    calls: dict[int, Call] = {}
+    for chunk in chunks:
+        _count(reply, chunk.get("usage"))
+        for choice in chunk.get("choices") or ():
+            delta = choice.get("delta") or {}
+            reply.reasoning += delta.get("reasoning_content") or delta.get("reasoning") or ""
+            reply.content += delta.get("content") or ""
+            reply.finish = choice.get("finish_reason") or reply.finish
+            for piece in delta.get("tool_calls") or ():
+                call, function = calls.setdefault(piece["index"], Call("", "")), piece.get("function") or {}
+                call.id = piece.get("id") or call.id
+                call.name += function.get("name") or ""
+                call.arguments += function.get("arguments") or ""
+    reply.calls = list(calls.values())
+    return reply
+
+
+def _response(body: Json) -> Reply:
+    reply = Reply()
+    for item in body["output"]:
+        text = "".join(part.get("text", "") for part in item.get("content") or item.get("summary") or ())
+        if item["type"] == "reasoning":
+            reply.reasoning += text
+        elif item["type"] == "message":
+            reply.content += text
+        elif item["type"] in ("function_call", "custom_tool_call"):
+            reply.calls.append(Call(item["name"], item.get("arguments", item.get("input")), item["call_id"]))
+    finishes = {"completed": "tool_calls" if reply.calls else "stop", "incomplete": "length"}
+    reply.finish = finishes.get(str(body.get("status")), body.get("status"))
+    _count(reply, body.get("usage"))
+    return reply
+
+
+def _response_events(events: Iterable[Json]) -> Reply:
+    """From the items as they are done, which is when a client acts on them."""
+    items, last = [], {}
+    for event in events:
+        if event["type"] == "response.output_item.done":
+            items.append(event["item"])
+        elif event["type"] in ("response.completed", "response.incomplete", "response.failed"):
+            last = event["response"]
+    return _response(last | {"output": items})
+
+
+def _message(body: Json) -> Reply:
+    reply = Reply(finish=_STOP_REASONS.get(str(body.get("stop_reason")), body.get("stop_reason")))
+    for block in body["content"]:
+        reply.reasoning += block.get("thinking", "")
+        reply.content += block.get("text", "")
+        if block["type"] == "tool_use":
+            arguments = block.get("partial_json") or json.dumps(block["input"], ensure_ascii=False)
+            reply.calls.append(Call(block["name"], arguments, block["id"]))
+    _count(reply, body.get("usage"))
+    return reply
+
+
+def _message_events(events: Iterable[Json]) -> Reply:
+    blocks: dict[int, Json] = {}
+    message: Json = {"usage": {}}
+    for event in events:
+        if event["type"] == "content_block_start":
+            blocks[event["index"]] = dict(event["content_block"])
+        elif event["type"] == "content_block_delta":
+            block = blocks[event["index"]]
+            for key in event["delta"].keys() & {"thinking", "text", "partial_json"}:
+                block[key] = block.get(key, "") + event["delta"][key]
+        elif event["type"] == "message_start":
+            message["usage"] |= event["message"].get("usage") or {}
+        elif event["type"] == "message_delta":
+            message["usage"] |= event.get("usage") or {}
+            message["stop_reason"] = event["delta"].get("stop_reason")
+    return _message(message | {"content": list(blocks.values())})
+
+
+def _count(reply: Reply, usage: Json | None) -> None:
+    if usage:
+        uncached = usage.get("prompt_tokens", usage.get("input_tokens"))
+        reply.prompt_tokens = uncached and uncached + (usage.get("cache_read_input_tokens") or 0)
+        reply.output_tokens = usage.get("completion_tokens", usage.get("output_tokens"))

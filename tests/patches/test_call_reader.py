@@ -1,0 +1,85 @@
+"""The call reader alone. It is quick, so it gets many more examples than the releases do."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sglrig.upgrade.cases import BASH_SCHEMA
+from sglrig_chat.call_formats import DSML, QWEN
+from sglrig_chat.calls import CallReader
+from sglrig_chat.history import is_json_object
+from sglrig_chat.values import as_declared, declared_types
+from tests.support.outputs import D, arguments, outputs, written
+
+FORMS = {"0731": DSML, "qwen": QWEN}
+each_model = pytest.mark.parametrize("model", FORMS)
+
+
+def read(model, text, size=None):
+    reader, size = CallReader(FORMS[model], {"bash": BASH_SCHEMA}), size or len(text) or 1
+    steps = [reader.feed(text[at : at + size]) for at in range(0, len(text), size)] + [reader.feed("", True)]
+    calls = {}
+    for piece in (piece for _, pieces in steps for piece in pieces):
+        calls[piece.index] = calls.get(piece.index, "") + piece.arguments
+    return "".join(prose for prose, _ in steps), list(calls.values()), reader.cut_off
+
+
+@each_model
+@settings(max_examples=300)
+@given(st.data(), st.integers(1, 9))
+def test_the_size_of_the_pieces_changes_nothing(model, data, size):
+    text = data.draw(outputs(model))
+    assert read(model, text, size) == read(model, text)
+
+
+@each_model
+@given(arguments)
+def test_a_call_cut_at_any_point_is_whole_or_does_not_parse(model, call):
+    text = written(model, [call])
+    for length in range(len(text) + 1):
+        _, calls, cut_off = read(model, text[:length])
+        for found in calls:
+            assert is_json_object(found) != cut_off
+            assert cut_off or json.loads(found) == call
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        (f'<{D}invoke name="bash"/>', "{}"),
+        (f'<{D}invoke name="bash">\n{{"timeout": 5}}\n</{D}invoke>', '{"timeout": 5}'),
+        (
+            f'<{D}invoke name="bash"><{D}parameter name="timeout">5</{D}parameter></{D}invoke>',
+            '{"timeout": 5}',
+        ),
+    ],
+)
+def test_v4s_other_ways_to_write_a_call(body, wanted):
+    assert read("0731", f"<{D}tool_calls>\n{body}\n</{D}tool_calls>") == ("", [wanted], False)
+
+
+@pytest.mark.parametrize("text", ["a <tool_call> b", "<tool_call><function=bash> is how", "1 < 2 <\n"])
+def test_a_tag_that_opens_no_call_is_prose(text):
+    assert read("qwen", text, 1) == (text, [], False)
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "wanted"),
+    [
+        ({"type": "boolean"}, "True", True),
+        ({"type": "boolean"}, "maybe", "maybe"),
+        ({"type": "integer"}, "12345678901234567890123", 12345678901234567890123),
+        ({"type": "number"}, "NaN", "NaN"),
+        ({"type": ["string", "null"]}, "null", None),
+        ({"type": ["string", "null"]}, "12", "12"),
+        ({"anyOf": [{"type": "string"}, {"type": "number"}]}, "12", 12),
+        ({"$ref": "#/$defs/point"}, "{'x': 1}", {"x": 1}),
+        ({"enum": [1, 2]}, "2", 2),
+        ({"type": "array"}, "[1, 2", "[1, 2"),
+    ],
+)
+def test_the_schema_types_a_value(schema, text, wanted):
+    types = declared_types({"properties": {"p": schema}, "$defs": {"point": {"type": "object"}}})
+    assert json.loads(as_declared(text, types["p"])) == wanted

@@ -1,0 +1,38 @@
+"""patches/cases.yaml, on each release's real code."""
+
+from dataclasses import replace
+
+import pytest
+
+from sglrig.upgrade.cases import body_for, first_fault, load_cases
+from sglrig.upgrade.harness import Exchange
+from sglrig.upgrade.store import Patch
+
+pytestmark = pytest.mark.slow
+
+
+def faults(release, overlay, names):
+    cases = load_cases(release.scope)
+    for name in names:
+        if fault := first_fault(release.harness, overlay, cases[name], release.scope):
+            yield f"{name}: {fault}"
+
+
+def test_every_case_passes(release):
+    assert list(faults(release, release.patched, load_cases(release.scope))) == []
+
+
+def test_stock_fails_a_case_of_each_patch(release):
+    """Otherwise an upgrade would drop the patch as no longer needed."""
+    for patch in map(Patch.read, release.series.patches):
+        assert any(faults(release, release.harness.stock, patch.field("Cases"))), patch.name
+
+
+def test_without_a_patch_one_of_its_cases_fails(release):
+    patches = {path: Patch.read(path) for path in release.series.patches}
+    for path, patch in patches.items():
+        others = [one for one in patches if one != path and patch.name not in patches[one].field("Requires")]
+        overlay = release.harness.overlay(replace(release.series, patches=tuple(others)))
+        assert any(faults(release, overlay, patch.field("Cases"))), patch.name
+        plain = Exchange(body_for("chat", {}, tools=True, stream=True), model=release.scope.checkpoint)
+        assert release.harness.send(overlay, plain).reply.content == "ANSWER", f"{patch.name} is not separate"

@@ -1,0 +1,136 @@
+"""What holds for any input, on each release's real code."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from sglrig.upgrade.cases import BASH_SCHEMA, body_for, load_cases, parsed_calls
+from sglrig.upgrade.harness import Exchange
+from tests.support.outputs import D, arguments, outputs, prose, written
+
+pytestmark = pytest.mark.slow
+examples = settings(max_examples=50, suppress_health_check=list(HealthCheck))
+
+chunkings = st.fixed_dictionaries(
+    {"chunks": st.lists(st.integers(1, 12), min_size=1, max_size=4), "splits_tokens": st.booleans()}
+)
+contents = prose | st.lists(
+    prose.filter(bool).map(lambda text: {"type": "text", "text": text}), min_size=1, max_size=2
+)
+
+
+def models(release):
+    return st.sampled_from([release.scope.checkpoint, "qwen"])
+
+
+@st.composite
+def conversations(draw):
+    """Ordinary ones: docs/patches.md lists what is not."""
+    tool = {
+        "type": "function",
+        "function": {"name": "bash", "description": draw(prose), "parameters": BASH_SCHEMA},
+    }
+    system = st.fixed_dictionaries({"role": st.just("system"), "content": contents})
+    messages = draw(st.lists(system, max_size=2))
+    for turn in range(draw(st.integers(0, 3))):
+        messages += [{"role": "user", "content": draw(contents)} for _ in range(draw(st.integers(0, 2)))]
+        calls = [
+            {
+                "id": f"{turn}-{index}",
+                "type": "function",
+                "function": {"name": "bash", "arguments": json.dumps(one)},
+            }
+            for index, one in enumerate(
+                draw(
+                    st.lists(
+                        st.fixed_dictionaries({}, optional={"command": prose, "timeout": st.integers(0, 99)}),
+                        max_size=2,
+                    )
+                )
+            )
+        ]
+        said = {"role": "assistant", "content": draw(prose), "reasoning_content": draw(prose)}
+        messages.append(said | ({"tool_calls": calls} if calls else {}))
+        messages += [
+            {"role": "tool", "tool_call_id": call["id"], "content": draw(contents)}
+            for call in draw(st.permutations(calls))
+        ]
+    if not messages or messages[-1]["role"] != "tool" or draw(st.booleans()):
+        messages.append({"role": "user", "content": draw(contents)})
+    efforts = st.sampled_from(["none", "minimal", "low", "medium", "high", "xhigh", "max"])
+    optional = {"tools": st.just([tool]), "reasoning_effort": efforts}
+    return draw(st.fixed_dictionaries({"messages": st.just(messages)}, optional=optional))
+
+
+@examples
+@given(conversations())
+def test_the_prompt_is_that_of_deepseeks_encoder(release, body):
+    theirs = body
+    if release.scope.checkpoint == "original" and body.get("reasoning_effort") != "none":
+        theirs = body | {"reasoning_effort": "high" if body.get("reasoning_effort") == "max" else "low"}
+    ours = release.send(Exchange(body, model=release.scope.checkpoint))
+    assert ours.tokens == release.harness.job(do="oracle", body=theirs)["tokens"], ours.prompt or ours.error
+
+
+@settings(examples, max_examples=150)
+@given(st.data(), st.sampled_from(["eos", "length", "stop-string"]), chunkings, st.booleans())
+def test_streamed_output_equals_unstreamed(release, data, finish, chunking, increments):
+    model, api = data.draw(models(release)), data.draw(st.sampled_from(release.scope.apis))
+    script = {"output": data.draw(outputs(model)), "finish": finish, **chunking}
+    stop = {"stop": ["HALT"], "stop_sequences": ["HALT"]} if finish == "stop-string" else {}
+    flags = {"incremental_streaming_output": True} if increments else {}
+    whole, streamed = (
+        release.send(Exchange(body_for(api, stop, True, stream), api, model, script, flags=flags))
+        for stream in (False, True)
+    )
+    assert (whole.status, streamed.status) == (200, 200), whole.error or streamed.error
+    calls = parsed_calls(streamed.reply)
+    if any(parsed is None for _, parsed in calls):
+        assert streamed.reply.finish == "length"
+    if api == "messages":  # unstreamed, it has no form for half a call
+        calls = [call for call in calls if call[1] is not None]
+    assert (replace(streamed.reply, calls=[]), calls) == (
+        replace(whole.reply, calls=[]),
+        parsed_calls(whole.reply),
+    )
+
+
+@examples
+@given(st.data(), st.lists(arguments, min_size=1, max_size=3), chunkings, st.booleans())
+def test_an_argument_of_any_text_survives(release, data, calls, chunking, stream):
+    model, api = data.draw(models(release)), data.draw(st.sampled_from(release.scope.apis))
+    script = {"output": f"R</think>So.{written(model, calls)}", **chunking}
+    reply = release.send(Exchange(body_for(api, {}, True, stream), api, model, script)).reply
+    assert (reply.reasoning, reply.content, reply.finish) == ("R", "So.", "tool_calls")
+    assert parsed_calls(reply) == [("bash", call) for call in calls]
+
+
+def test_a_model_that_does_not_think_is_untouched(release):
+    for case in load_cases(release.scope).values():
+        for api in case.apis(release.scope) if not (case.probe or case.env or case.flags) else ():
+            script = {"output": case.output if case.model == "qwen" else "hello"}
+            exchange = Exchange(body_for(api, case.request, case.tools, False), api, "plain", script)
+            stock, patched = release.harness.send(release.harness.stock, exchange), release.send(exchange)
+            assert replace(patched, error="") == replace(stock, error=""), (case.id, api)
+
+
+def test_each_of_several_choices_ends_by_its_own_text(release):
+    for stream in (False, True):
+        body = body_for("chat", {"n": 2}, True, stream)
+        raw = release.send(Exchange(body, model=release.scope.checkpoint, script={"output": "Hello"})).raw
+        choices = [choice for chunk in (raw if stream else [raw]) for choice in chunk["choices"]]
+        said = [(one["index"], (one.get("delta") or one["message"]).get("content")) for one in choices]
+        assert [one for one in said if one[1]] == [(0, "Hello"), (1, "Hello")]
+
+
+def test_markers_that_are_spelled_out_stay_text_where_stock_reads_tokens(release):
+    if not any(path.stem == "recipe-tool-calls" for path in release.series.patches):
+        pytest.skip("this release parses text")
+    spelled = f"</{D[:2]}¦{D[2:]}parameter>"
+    output = f"on </¦think> tags</think>{written('0731', [{'command': spelled}])}"
+    reply = release.send(Exchange(body_for("chat", {}, True, True), script={"output": output})).reply
+    assert reply.reasoning == "on </think> tags"
+    assert parsed_calls(reply) == [("bash", {"command": f"</{D}parameter>"})]
