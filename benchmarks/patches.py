@@ -69,7 +69,7 @@ def report(harness: Harness, patched: Path, model: str) -> str:
 
         return least(large) / least(small)
 
-    costs = (cost(20, False, 200), cost(20, True, 200), cost(1000, False, 20))
+    costs = (cost(0, False, 200), cost(20, False, 200), cost(20, True, 60), cost(1000, False, 10))
     growths = (
         growth(exchange(model, 1000, 1000, False), exchange(model, 100, 1000, False)),
         growth(exchange(model, 1, 1_000_000, True), exchange(model, 1, 100_000, True)),
@@ -90,7 +90,9 @@ if __name__ == "__main__":
     parser.add_argument("releases", nargs="*", default=versions())
     parser.add_argument("--cases", action="store_true", help="count the cases that pass, and time nothing")
     options = parser.parse_args()
-    costs = "model | 20 turns | 20 turns, streamed | 1,000 turns | 100 to 1,000 turns | 0.1 to 1 MB"
+    costs = (
+        "model | first turn | 20 turns | 20 turns, streamed | 1,000 turns | 100 to 1,000 turns | 0.1 to 1 MB"
+    )
     print(f"| release | {'cases | stock | patched' if options.cases else costs} |")
     for version in options.releases:
         with trial_of(version, Scope.of(PATCHES / version)) as trial:

@@ -48,6 +48,13 @@
   content: " morning"
   reasoning: ""
   prompt_has: [</think>Good]
+- id: a-begun-answer-stays-an-answer-when-asked-to-think
+  request:
+    reasoning_effort: high
+    continue_final_message: true
+    messages: [{role: user, content: hi}, {role: assistant, content: Good}]
+  output: " morning"
+  content: " morning"
 
 # The effort's prefix
 - {id: effort-minimal, request: {reasoning_effort: minimal}, thinking: true, prefix: none}

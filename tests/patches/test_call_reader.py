@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sglrig.upgrade.cases import BASH_SCHEMA
 from sglrig_chat.call_formats import DSML, QWEN
 from sglrig_chat.calls import CallReader
+from sglrig_chat.cut_off import _ends_inside_a_call
 from sglrig_chat.history import is_json_object
 from sglrig_chat.values import as_declared, declared_types
 from tests.support.outputs import D, arguments, outputs, written
@@ -40,6 +41,7 @@ def test_a_call_cut_at_any_point_is_whole_or_does_not_parse(model, call):
     text = written(model, [call])
     for length in range(len(text) + 1):
         _, calls, cut_off = read(model, text[:length])
+        assert _ends_inside_a_call(text[:length], FORMS[model], thinking=False) == cut_off
         for found in calls:
             assert is_json_object(found) != cut_off
             assert cut_off or json.loads(found) == call
@@ -58,6 +60,13 @@ def test_a_call_cut_at_any_point_is_whole_or_does_not_parse(model, call):
 )
 def test_v4s_other_ways_to_write_a_call(body, wanted):
     assert read("0731", f"<{D}tool_calls>\n{body}\n</{D}tool_calls>") == ("", [wanted], False)
+
+
+@each_model
+def test_a_long_argument_is_sent_while_it_is_written(model):
+    reader, text = CallReader(FORMS[model]), written(model, [{"command": "x" * 1000}])
+    sent = [piece.arguments for character in text[:900] for piece in reader.feed(character)[1]]
+    assert "".join(sent).count("x") > 500
 
 
 @pytest.mark.parametrize("text", ["a <tool_call> b", "<tool_call><function=bash> is how", "1 < 2 <\n"])

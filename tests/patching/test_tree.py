@@ -1,5 +1,7 @@
 """The patcher, with a small series of its own. `test_real_tree.py` has the real one."""
 
+import json
+
 import pytest
 
 from sglrig.errors import Failed, Refused
@@ -77,7 +79,36 @@ def test_a_newer_series_replaces_an_older_one(tree, series):
     assert (tree.root / "sglang/srt/a.py").read_text() == "better\n"
 
 
-@pytest.mark.parametrize("writes", range(6))
+def test_a_record_from_before_tree_version_still_opens(tree, series):
+    before = contents(tree.root)
+    tree.apply(series)
+    path = tree.root / "sglang/.sglrig/record.json"
+    record = json.loads(path.read_text())
+    del record["tree_version"]
+    path.write_text(json.dumps(record))
+    assert tree.state(series) is State.PATCHED
+    tree.revert()
+    assert contents(tree.root) == before
+
+
+def test_a_release_installed_over_a_patched_one_is_pristine_and_never_gets_the_old_files(tree, series):
+    tree.apply(series)
+    newer = {"_version.py": "__version__ = '10'\n", "srt/a.py": "newer\n", "srt/b.py": "stock\n"}
+    write_files(tree.root / "sglang", newer)
+    upgraded = find_tree(tree.root)
+    assert (upgraded.state(series), upgraded.applied_series) == (State.PRISTINE, None)
+    upgraded.revert()
+    assert {
+        str(path): text.decode() for path, text in contents(tree.root / "sglang").items() if text
+    } == newer
+
+
+def test_a_checkout_that_was_never_installed_can_be_patched(tree, series):
+    (tree.root / "sglang/_version.py").unlink()
+    assert find_tree(tree.root).apply(series)
+
+
+@pytest.mark.parametrize("writes", range(7))
 def test_an_apply_that_was_cut_short_can_be_finished_and_undone(tree, series, monkeypatch, writes):
     before, replace, allowed = contents(tree.root), tree_module._replace, iter(range(writes))
 

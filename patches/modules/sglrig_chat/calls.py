@@ -12,6 +12,7 @@ from .history import is_json_object
 from .scanner import Scanner, Step, Tags
 
 _HEADING_ENDS = Tags(">", "<", "\n")
+_BATCH = 200  # characters of arguments in one piece: an event for each token costs more than the reading
 
 
 @dataclass(slots=True)
@@ -42,17 +43,30 @@ class CallReader:
         self._prose: list[str] = []
         self._pieces: list[Piece] = []
         self._calls = 0
+        self._in_a_call = self._in_a_string = False
         self._steps = self._read()
 
     def feed(self, text: str, last: bool = False) -> tuple[str, list[Piece]]:
+        # Most tokens lie in the middle of prose or of a string, and need no scan.
         if not (last or self.undecided or self._calls or "<" in text or text[-1:].isspace()):
             return text, []
-        self._scanner.add(text)
-        self._scanner.ended = last
-        next(self._steps, None)
+        if self._in_a_string and not (last or self._scanner.unread or "<" in text or "\n" in text):
+            self._scanner.received += len(text)
+            self._extend_string(text)
+        else:
+            self._scanner.add(text)
+            self._scanner.ended, self._in_a_string = last, False
+            next(self._steps, None)
         self.undecided = self._scanner.received - self._prose_end
-        prose, pieces = "".join(self._prose), self._pieces
-        self._prose, self._pieces = [], []
+        prose, self._prose = "".join(self._prose), []
+        pieces = self._pieces
+        if (
+            len(pieces) == 1
+            and self._in_a_call
+            and not (last or pieces[0].name or len(pieces[0].arguments) > _BATCH)
+        ):
+            return prose, []
+        self._pieces = []
         return prose, pieces
 
     def _read(self) -> Step[None]:
@@ -128,10 +142,12 @@ class CallReader:
     def _parameters(self, name: str) -> Step[None]:
         scanner, form = self._scanner, self._form
         self._begin(name, "{")
+        self._in_a_call = True
         unseen = values.declared_types((self._tools or {}).get(name))
         declared, comma = dict(unseen), ""
         while tag := scanner.take((yield from scanner.until(form.inside_a_call, _ignore))):
             if tag != form.parameter:
+                self._in_a_call = False
                 return self._extend("}")
             heading, closed = yield from self._heading()
             found = form.parameter_heading.fullmatch(heading) if closed else None
@@ -199,9 +215,10 @@ class CallReader:
 
     def _extend_string(self, text: str) -> None:
         self._extend(values.quoted(text)[1:-1])
+        self._in_a_string = not self._scanner.unread
 
     def _cut(self) -> None:
-        self.cut_off, self.ends_in_a_call = True, False
+        self.cut_off, self.ends_in_a_call, self._in_a_call = True, False, False
 
 
 def _ignore(stray_text: str) -> None:

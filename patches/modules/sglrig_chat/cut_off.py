@@ -61,6 +61,18 @@ async def _watched(outputs: Outputs, form: CallFormat, thinking: bool, increment
 
 def _ends_inside_a_call(text: str, form: CallFormat, thinking: bool) -> bool:
     _, closed, answer = text.partition("</think>")
+    text = answer if thinking and closed else text
+    # The usual case needs no second reading.
+    if text.endswith(form.block_end) and _values_are_closed(text, form):
+        return False
     reader = CallReader(form)
-    reader.feed(answer if thinking and closed else text, last=True)
+    reader.feed(text, last=True)
     return reader.cut_off
+
+
+def _values_are_closed(text: str, form: CallFormat) -> bool:
+    values = (part.partition(">") for part in text.split(form.parameter)[1:])
+    return text.count(form.call) == text.count(form.call_end) and all(
+        "<" not in heading and form.parameter_heading.fullmatch(heading) and form.parameter_end in rest
+        for heading, _, rest in values
+    )

@@ -4,7 +4,9 @@ The recipe tells a marker's token from the same letters spelled out. To keep tha
 carries a seal through the recipe, and only a sealed marker counts as markup.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from .call_formats import DSML_MARKER, dsml
@@ -22,29 +24,28 @@ class RecipeOutput:
 
     def __init__(self, recipe: Any, stage: Any, reads_calls: bool, separates_reasoning: bool) -> None:
         is_v4 = recipe.model == "DeepSeek-V4-Pro"  # V4.1 has other tags, and is left to the recipe
-        tokenizer, thinking = recipe.hf_tokenizer, is_v4 and stage is not None and stage.starts_in_reasoning
+        tokenizer, thinking = recipe.hf_tokenizer, is_v4 and stage is not None and stage.starts_in_reasoning()
         self.reads_calls = is_v4 and reads_calls
         self._tokenizer, self._separates = tokenizer, separates_reasoning
         self._marker, self._think_end = tokenizer.token_to_id(DSML_MARKER), tokenizer.token_to_id(_THINK_END)
         self._thought = Thought(_SEALED) if thinking else None
         self._closed = not thinking
         self._reader = CallReader(_SEALED)
-        self._sealed = False
         self._ending: Ending | None = None
 
     def seal(self, tokens: list[int]) -> list[int]:
         if self._marker not in tokens and self._think_end not in tokens:
             return tokens
-        sealed = []
-        for token in tokens:
-            if token == self._marker and self.reads_calls:
-                sealed += [token, *self._spelled(_SEAL)]
-            elif token == self._think_end and self._closed and self.reads_calls:
-                sealed += self._spelled(_LATER_THINK_END)
-            else:
-                self._closed |= token == self._think_end
-                sealed.append(token)
-        return sealed
+        sealed: list[int] = []
+        done = 0
+        for at in sorted([*_places(tokens, self._marker), *_places(tokens, self._think_end)]):
+            if tokens[at] == self._think_end and not self._closed:
+                self._closed = True
+            elif self.reads_calls:
+                text = _SEALED.marker if tokens[at] == self._marker else _LATER_THINK_END
+                sealed += tokens[done:at] + _tokens_of(self._tokenizer, text)
+                done = at + 1
+        return sealed + tokens[done:]
 
     def note_end(self, finish_reason: Mapping[str, Any]) -> None:
         stops = [finish_reason.get("matched") or -1]
@@ -63,16 +64,22 @@ class RecipeOutput:
         pieces: list[Piece] = []
         if self.reads_calls and (content or last):
             content, pieces = self._reader.feed(content, last)
-        if self._sealed:
-            reasoning, content = _unsealed(reasoning, ""), _unsealed(content, "")
-            for piece in pieces:
-                piece.arguments = _unsealed(piece.arguments, _THINK_END)
-        return reasoning, content, pieces
+        for piece in pieces:
+            piece.arguments = _unsealed(piece.arguments, _THINK_END)
+        return reasoning and _unsealed(reasoning, ""), content and _unsealed(content, ""), pieces
 
-    def _spelled(self, text: str) -> list[int]:
-        self._sealed = True
-        tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
-        return tokens
+
+def _places(tokens: list[int], token: int) -> Iterator[int]:
+    at = -1
+    with suppress(ValueError):
+        while True:
+            at = tokens.index(token, at + 1)
+            yield at
+
+
+@cache
+def _tokens_of(tokenizer: Any, text: str) -> list[int]:
+    return list(tokenizer.encode(text, add_special_tokens=False).ids)
 
 
 def _unsealed(text: str, think_end: str) -> str:

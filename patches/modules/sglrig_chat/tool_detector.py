@@ -43,10 +43,7 @@ class _Reading:
     _reader: CallReader | None = None
 
     def has_tool_call(self, text: str) -> bool:
-        if self._form.marker not in text and self._form.block not in text:
-            return False
-        reader = CallReader(self._form)
-        return bool(reader.feed(text, last=True)[1]) or reader.cut_off
+        return self._form.marker in text or self._form.block in text
 
     def detect_and_parse(self, text: str, tools: list[Any]) -> Any:
         self._reader = None

@@ -2,12 +2,12 @@
 
 import ast
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Schema = dict[str, Any]
 
-quoted = json.JSONEncoder(ensure_ascii=False).encode
+quoted: Callable[[str], str] = json.encoder.encode_basestring
 _JSON_TYPES = {
     type(None): "null",
     bool: "boolean",
