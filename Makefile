@@ -5,7 +5,7 @@ VENV := .venv/.installed
 export host ssh tree series service sglang
 TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
 
-.PHONY: help demo plan preflight deploy status logs remove patch upgrade test quick lint lock goals
+.PHONY: help demo plan preflight deploy status logs tune remove patch upgrade test quick lint lock goals
 
 help: ## list the targets
 	@sed -n 's/^\([a-z ]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -30,6 +30,9 @@ status: $(VENV) ## host=H: show the release and each service
 
 logs: $(VENV) ## host=H [service=S]: show the journal
 	@exec $(BIN)/sglrig logs $(TARGET) $${service:+"$$service"}
+
+tune: $(VENV) ## host=H: check and time the kernels on its card, with the services stopped
+	@exec $(BIN)/sglrig tune $(TARGET)
 
 remove: $(VENV) ## host=H: take sglrig off the host, and give back the units that it replaced
 	@exec $(BIN)/sglrig remove $(TARGET)

@@ -108,6 +108,14 @@ def logs(
 
 
 @app.command()
+def tune(host: Host, ssh: Ssh = None) -> None:
+    """Check and time the kernels on the host's card. The services stop for up to 5 minutes."""
+    from sglrig.deploy import commands
+
+    commands.tune(_plan(host, ssh))
+
+
+@app.command()
 def remove(host: Host, ssh: Ssh = None) -> None:
     """Take sglrig off the host, and give back the units that it replaced. Weights stay."""
     from sglrig.deploy import commands

@@ -1,6 +1,7 @@
 """`sglrig run`: a plan's services in the foreground on this machine, without systemd."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,11 +9,12 @@ from pathlib import Path
 
 from sglrig.apt import install_packages
 from sglrig.console import note, say, step
+from sglrig.deploy.kernels import prove_live
 from sglrig.errors import Failed, refuse_any
 from sglrig.host.connection import Connection
 from sglrig.host.facts import survey
 from sglrig.host.preflight import run_problems
-from sglrig.host.probe import answering
+from sglrig.host.probe import answering, kernel_reports
 from sglrig.paths import cache_dir
 from sglrig.plan import Plan, Service
 from sglrig.plan.model import LOOPBACK
@@ -33,6 +35,10 @@ def run(plan: Plan, once: bool) -> None:
         except Failed:
             _stop_if_any_died(stack)
             raise
+        if plan.kernels != "stock":
+            folders = {worker.name: str(_reports(plan, worker)) for worker in plan.workers}
+            found = kernel_reports(list(folders.values()))
+            note(f"Kernels: {prove_live(plan, {name: found[folder] for name, folder in folders.items()})}")
         if not once:
             say(f"Serving {plan.model.name} at {plan.url}/v1. Ctrl-C stops it.")
             _watch(stack)
@@ -46,13 +52,16 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
     refuse_any(run_problems(plan, facts))
     install_packages(facts.missing_packages)
     runtime = local_runtime(recipe_for(plan.sglang, plan.card.device))
-    logs = cache_dir() / "logs" / f"{plan.host}-{plan.router.port}"
+    logs = _logs(plan)
+    for service in plan.services:
+        shutil.rmtree(_reports(plan, service), ignore_errors=True)
+        _reports(plan, service).mkdir(parents=True)
     with Children() as children:
         stack = {
             service.name: children.start(
                 launch.command(service, runtime),
                 logs / f"{service.name}.log",
-                _environment(service, runtime),
+                _environment(service, runtime) | {"SGLRIG_KERNELS_REPORTS": str(_reports(plan, service))},
                 runtime,
             )
             for service in plan.services
@@ -61,6 +70,14 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
         for service in plan.services:
             _wait_until_ready(service, stack)
         yield stack
+
+
+def _logs(plan: Plan) -> Path:
+    return cache_dir().absolute() / "logs" / f"{plan.host}-{plan.router.port}"
+
+
+def _reports(plan: Plan, service: Service) -> Path:
+    return _logs(plan) / f"{service.name}-reports"
 
 
 def _environment(service: Service, runtime: Path) -> dict[str, str]:

@@ -3,6 +3,7 @@ evidence: >-
   cookbook marks as verified on 2 x RTX PRO 6000, as one worker.
 model: deepseek-ai/DeepSeek-V4-Flash
 own_encoder: true
+sparse_mla: true
 min_sglang: 0.5.14
 min_sm: 90
 weights_gb: 160

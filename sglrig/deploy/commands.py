@@ -1,15 +1,17 @@
-"""`preflight`, `deploy` and `remove`."""
+"""`preflight`, `deploy`, `tune` and `remove`."""
 
 import shlex
 
 from sglrig.console import note, say, step
 from sglrig.deploy.ansible import play
 from sglrig.deploy.build import build_runtime, completion_mark, prepare_host
+from sglrig.deploy.change import Change
+from sglrig.deploy.kernels import tuning
 from sglrig.deploy.reach import reach
-from sglrig.deploy.rollout import roll_out
+from sglrig.deploy.rollout import roll_out, verify_serving
 from sglrig.deploy.state import Release, stored_state
-from sglrig.deploy.switch import pruning, switch_back
-from sglrig.errors import refuse_any
+from sglrig.deploy.switch import pruning, switch, switch_back
+from sglrig.errors import Failed, Refused, refuse_any
 from sglrig.host import layout
 from sglrig.host.connection import Connection
 from sglrig.host.facts import Facts, ask, survey, units_question
@@ -44,6 +46,28 @@ def deploy(plan: Plan) -> None:
     if plan.ssh not in (LOCAL, SANDBOX):
         port = plan.router.port
         say(f"From another machine: ssh -N -L {port}:{LOOPBACK}:{port} {shlex.quote(plan.ssh)}")
+
+
+def tune(plan: Plan) -> None:
+    """Tunes for the release that the host has, which may be older than the host file."""
+    with reach(plan) as connection:
+        release = stored_state(ask(connection, files=[[layout.STATE]])).release
+        if release is None:
+            raise Refused(f"no deploy has finished on {plan.ssh}", f"make deploy host={plan.file}")
+        units = [service.unit for service in release.plan.services]
+        tuner = tuning(release.plan, units, again=True)
+        if tuner is None:
+            raise Refused(
+                f"the release on {plan.ssh} has kernels: {release.plan.kernels}, and reads no table",
+                "only `kernels: auto` does, for DeepSeek-V4 on sm_120",
+            )
+        restart = Change(stop=units[::-1], delete=[], write={}, link={}, start=units, give_back=[])
+        switch(connection, restart, "Stop the services, tune the kernels, and start them again", tuner)
+        verify_serving(connection, release.plan)
+        if not tuner.finished(connection):
+            raise Failed(
+                "the tuning did not finish", f"for its journal, on the host: journalctl -u {tuner.unit}"
+            )
 
 
 def remove(plan: Plan) -> None:

@@ -4,6 +4,7 @@ import subprocess
 
 from sglrig.console import say
 from sglrig.deploy.change import change_to
+from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.deploy.reach import reach
 from sglrig.deploy.readiness import look
 from sglrig.deploy.state import Release, stored_state
@@ -21,7 +22,7 @@ def status(plan: Plan) -> None:
         if state.release is None:
             raise Failed(f"no deploy has finished on {plan.ssh}", f"make deploy host={plan.file}")
         live = state.release.plan
-        facts = look(connection, live)
+        facts, reports = look(connection, live), reports_on(connection, live)
     say(f"release   {state.release.id}" + (f", after {state.previous.id}" if state.previous else ""))
     say(f"model     {live.model.name}, profile {live.profile}")
     say(f"runtime   {live.runtime}")
@@ -41,6 +42,7 @@ def status(plan: Plan) -> None:
         )
     if late := [name for name, condition in conditions.items() if condition != "ready"]:
         raise Failed(f"not ready: {', '.join(late)}", f"make logs host={plan.file} service={late[0]}")
+    say(f"\nkernels   {prove_live(live, reports)}")
 
 
 def _condition(service: Service, facts: Facts) -> str:

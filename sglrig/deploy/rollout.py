@@ -2,6 +2,7 @@
 
 from sglrig.console import note
 from sglrig.deploy.change import change_to, taken_over
+from sglrig.deploy.kernels import prove_live, reports_on, tuning
 from sglrig.deploy.readiness import look, stop_if_any_died, wait_until_ready
 from sglrig.deploy.state import Release, Replaced, State, stored_state
 from sglrig.deploy.switch import record, switch, switch_back
@@ -23,8 +24,8 @@ def roll_out(connection: Connection, release: Release, facts: Facts, restart_all
     if during != before:
         record(connection, during, f"Note how to give back {', '.join(taken)}")
     try:
-        switch(connection, change, "Switch the services")
-        _verify(connection, release.plan)
+        switch(connection, change, "Switch the services", tuning(release.plan, change.start))
+        verify_serving(connection, release.plan)
     except (Failed, Interrupted, KeyboardInterrupt) as error:
         if before.release and before.release.id == release.id and not taken:
             raise  # there is nothing else to go back to
@@ -41,7 +42,7 @@ def roll_out(connection: Connection, release: Release, facts: Facts, restart_all
     return bool(change) or after != before
 
 
-def _verify(connection: Connection, plan: Plan, quiet: bool = False) -> None:
+def verify_serving(connection: Connection, plan: Plan, quiet: bool = False) -> None:
     first = wait_until_ready(connection, plan)
     with connection.forward(plan.router.port) as port:
         try:
@@ -49,6 +50,8 @@ def _verify(connection: Connection, plan: Plan, quiet: bool = False) -> None:
         except Failed:
             stop_if_any_died(connection, plan, first, look(connection, plan))
             raise
+    if plan.kernels != "stock":
+        note(f"Kernels: {prove_live(plan, reports_on(connection, plan))}")
 
 
 def _go_back(
@@ -67,7 +70,7 @@ def _go_back(
         if after != during:
             record(connection, after, "Record that")
         if old and start and verify:
-            _verify(connection, old.plan, quiet=True)
+            verify_serving(connection, old.plan, quiet=True)
     except Failed as error:
         return [Problem("the deploy failed, and so did going back"), *error.problems]
     if old is None:

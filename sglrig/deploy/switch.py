@@ -6,6 +6,7 @@ from sglrig.console import note
 from sglrig.deploy.ansible import TaskFailed, play
 from sglrig.deploy.change import Change, change_to
 from sglrig.deploy.journal import journal_tail
+from sglrig.deploy.kernels import Tuning
 from sglrig.deploy.state import Release, Replaced, State
 from sglrig.errors import Failed
 from sglrig.host import layout
@@ -14,17 +15,20 @@ from sglrig.host.facts import ask, units_question
 from sglrig.runtime.build import COMPLETE
 
 
-def switch(connection: Connection, change: Change, title: str) -> None:
+def switch(connection: Connection, change: Change, title: str, tuning: Tuning | None = None) -> None:
     if not change:
         return
+    variables = {f"services_{name}": value for name, value in vars(change).items()}
     try:
-        play(connection, "switch", title, {f"services_{name}": value for name, value in vars(change).items()})
+        play(connection, "switch", title, variables | {"services_tune": tuning.argv if tuning else []})
     except TaskFailed as error:
         if error.item not in (*change.stop, *change.start):
             raise
         (problem,) = error.problems
         evidence = journal_tail(connection, str(error.item)) or problem.evidence
         raise Failed(f"{problem.message} ({error.item})", evidence=evidence) from None
+    if tuning:
+        tuning.report(connection)
 
 
 def switch_back(

@@ -78,6 +78,7 @@ class Facts(BaseModel):
     answering: list[str] = []
     files: dict[str, str] = {}
     existing: list[str] = []
+    kernel_reports: dict[str, list[str]] = {}
 
     @property
     def installed(self) -> dict[str, Unit]:

@@ -192,6 +192,10 @@ def files(paths: list[str]) -> dict[str, str]:
     return {path: Path(path).read_text(encoding="utf-8") for path in paths if Path(path).exists()}
 
 
+def kernel_reports(folders: list[str]) -> dict[str, list[str]]:
+    return {folder: [path.read_text() for path in Path(folder).glob("kernels-*.json")] for folder in folders}
+
+
 def existing(paths: list[str]) -> list[str]:
     return [path for path in paths if Path(path).exists()]
 

@@ -40,6 +40,7 @@ WORKER_VARIABLES = {
     **_each("PYTHONPATH PYTHONHOME", ("can load another SGLang than the patched one", "remove it")),
     **_each("CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER", _FROM_GPUS),
     **_each("SGLANG_HOST_IP MC_MIN_RPC_PORT MC_MAX_RPC_PORT", _ADDRESS),
+    "SGLRIG_KERNELS": ("is set by the key kernels", "write `kernels: ...` at the top of the host file"),
 }
 ROUTER_FLAGS = {
     **_each("worker-urls prefill decode encode pd-disaggregation epd-disaggregation", _FROM_ROLE),

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 WorkerRole = Literal["prefill", "decode", "both"]
+Kernels = Literal["auto", "cuda", "triton", "stock"]
 LOOPBACK = "127.0.0.1"
 LOCAL = "local"  # the `ssh` that means this machine
 SANDBOX = "sandbox"  # the `ssh` that means the throw-away host
@@ -65,6 +66,11 @@ class Plan(Frozen):
     services: list[Service]  # the workers, then the router
     weights: list[str]  # folders on the host that the services must be able to read
     replaces: list[str]
+    kernels: Kernels = "stock"
+
+    @property
+    def workers(self) -> list[Service]:
+        return self.services[:-1]
 
     @property
     def router(self) -> Service:

@@ -8,12 +8,18 @@ from sglrig.errors import Problem
 from sglrig.patching.series import versions
 from sglrig.paths import LOCKS, PROFILES
 from sglrig.plan.files import Sources
+from sglrig.plan.services import kernels_can_serve
 
 USABLE_MEMORY = 0.9  # the rest is the least that CUDA, activations and a KV cache need
 
 
 def host_problems(sources: Sources) -> list[Problem]:
-    found = [*_release(sources), *_roles(sources), *(list(_card(sources)) or _gpus(sources))]
+    found = [
+        *_release(sources),
+        *_kernels(sources),
+        *_roles(sources),
+        *(list(_card(sources)) or _gpus(sources)),
+    ]
     return [Problem(f"{sources.host_path}: {message}", help) for message, help in found]
 
 
@@ -30,6 +36,15 @@ def _release(sources: Sources) -> Iterator[tuple[str, str]]:
         yield f"sglang {asked} has no patch series", f"{way_out}, or run `make upgrade sglang={asked}`"
     elif asked not in usable:
         yield f"sglang {asked} has a patch series, but no lock of its dependencies to deploy from", way_out
+
+
+def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:
+    """The CPU may ask for them, as a rehearsal of the hooks."""
+    if sources.host.kernels in ("cuda", "triton") and sources.card.sm and not kernels_can_serve(sources):
+        yield (
+            f"kernels is {sources.host.kernels}, but SGLang would never call them for this model and card",
+            "remove it: they serve DeepSeek-V4 on sm_120",
+        )
 
 
 def _roles(sources: Sources) -> Iterator[tuple[str, str]]:

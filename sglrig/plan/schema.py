@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from sglrig.errors import Problem, refuse_any
 from sglrig.plan import values
-from sglrig.plan.model import WorkerRole
+from sglrig.plan.model import Kernels, WorkerRole
 
 DEFAULT_SGLANG = "0.5.23"
 MAX_PROBLEMS = 10
@@ -53,6 +53,7 @@ class HostFile(Section):
     workers: Annotated[list[Worker], Field(min_length=1)]
     router: Router = Field(default_factory=Router)
     base_port: Port = 20000
+    kernels: Annotated[Kernels, BeforeValidator(values.kernels)] = "auto"
     replaces: Annotated[list[str], BeforeValidator(values.units)] = []
 
 
@@ -66,6 +67,7 @@ class Profile(Section):
     thinks: bool = True
     calls_tools: bool = True
     own_encoder: bool = False
+    sparse_mla: bool = False
     scripted: bool = False
 
 

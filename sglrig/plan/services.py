@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from sglrig.errors import Refused
 from sglrig.plan.files import Sources
-from sglrig.plan.model import LOOPBACK, Service
+from sglrig.plan.model import LOOPBACK, Kernels, Service
 from sglrig.plan.ports import Block, router_metrics_port, worker_block
 from sglrig.plan.schema import Worker
 from sglrig.plan.values import FlagValue
@@ -56,6 +56,16 @@ def model_source(sources: Sources) -> str:
     return sources.host.model or sources.profile.model
 
 
+def kernels_can_serve(sources: Sources) -> bool:
+    """SGLang calls the functions that they hook for DeepSeek-V4 on sm_120 only."""
+    return sources.profile.sparse_mla and sources.card.sm == 120
+
+
+def kernels(sources: Sources) -> Kernels:
+    asked = sources.host.kernels
+    return "stock" if asked == "auto" and not kernels_can_serve(sources) else asked
+
+
 def worker_flags(sources: Sources, worker: Worker) -> Flags:
     """The flags that the user may change. Later layers win."""
     on_cpu = not sources.card.sm
@@ -101,7 +111,7 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
         "port": str(block.http),
         "nccl-port": str(block.nccl),
     }
-    env, other_ports = dict(_WORKER_ENV), [block.nccl]
+    env, other_ports = _WORKER_ENV | {"SGLRIG_KERNELS": kernels(sources)}, [block.nccl]
     if worker.gpus:
         fixed["tp-size"] = str(len(worker.gpus))
         env |= _CUDA_ENV | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, worker.gpus))}

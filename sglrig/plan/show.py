@@ -12,6 +12,7 @@ def describe(plan: Plan) -> str:
         f"profile   {plan.profile}",
         f"evidence  {plan.evidence}",
         f"runtime   SGLang {plan.sglang}, patched ({plan.runtime})",
+        f"kernels   {plan.kernels}",
         f"url       {plan.url}/v1",
     ]
     if plan.replaces:

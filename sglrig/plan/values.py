@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from sglrig.plan.cards import CARDS
 from sglrig.plan.document import Unquoted
-from sglrig.plan.model import WorkerRole
+from sglrig.plan.model import Kernels, WorkerRole
 
 MAX_TEXT = 32_000  # in UTF-8 this stays under Linux's 128 KiB for one argument
 MAX_GPU = 255
@@ -63,6 +63,10 @@ def card(value: object) -> str:
 
 def role(value: object) -> str:
     return _one_of(value, get_args(WorkerRole), "role")
+
+
+def kernels(value: object) -> str:
+    return _one_of(value, get_args(Kernels), "choice of kernels")
 
 
 def version(value: object) -> str:

@@ -1,11 +1,13 @@
 """Builds a runtime from the bundle that this module runs in. Standard library only."""
 
+import configparser
 import fcntl
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -32,12 +34,28 @@ def build(inputs: Path, uv: str, folder: Path) -> None:
     print("Applying the patch series", flush=True)
     tree = find_tree(folder)
     tree.apply(load_series(tree.version, inputs / "patches"))
+    _install_kernels(inputs / "kernels", tree.root)
     if (inputs / "runtime").exists():
         shutil.copytree(inputs / "runtime", tree.root, dirs_exist_ok=True)
         _run(python, "-m", "sglrig_scripted.checkpoint", folder / SCRIPTED_WEIGHTS)
-    _run(python, "-m", "compileall", "-q", tree.root / "sglang" / "srt")
+    _run(python, "-m", "compileall", "-q", tree.root / "sglang" / "srt", tree.root / "sglrig_kernels")
     os.sync()  # a power cut must not leave the mark without the files
     (folder / COMPLETE).touch()
+
+
+def _install_kernels(source: Path, site: Path) -> None:
+    """By hand, because building its wheel would fetch a build backend that no lock pins."""
+    project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
+    shutil.copytree(source / "sglrig_kernels", site / "sglrig_kernels")
+    info = site / f"sglrig_kernels-{project['version']}.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(
+        f"Metadata-Version: 2.1\nName: {project['name']}\nVersion: {project['version']}\n"
+    )
+    entry_points = configparser.ConfigParser()
+    entry_points.read_dict(project["entry-points"])
+    with (info / "entry_points.txt").open("w") as file:
+        entry_points.write(file)
 
 
 def _run(*argv: str | Path) -> None:

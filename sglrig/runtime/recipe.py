@@ -40,6 +40,10 @@ class Recipe:
 
 def recipe_for(sglang: str, device: str) -> Recipe:
     files = list(load_series(sglang).files)
+    files += [ASSETS / "kernels/pyproject.toml"]
+    files += [
+        path for kind in ("py", "h", "cu") for path in (ASSETS / "kernels/sglrig_kernels").rglob(f"*.{kind}")
+    ]
     if device == "cpu":
         files += sorted((ASSETS / "runtime").rglob("*.py"))
     inputs = {path.relative_to(ASSETS).as_posix(): path.read_bytes() for path in files}

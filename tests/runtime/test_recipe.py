@@ -11,6 +11,7 @@ from sglrig.runtime import recipe
     "name",
     [
         "deploy/locks/0.5.23/cpu.txt",
+        "kernels/sglrig_kernels/cuda/gather.h",
         "patches/0.5.23/thinking-by-default.patch",
         "patches/modules/sglrig_chat/thinking.py",
         "runtime/sglrig_scripted/script.py",
@@ -18,7 +19,7 @@ from sglrig.runtime import recipe
 )
 def test_a_runtime_is_named_by_its_contents_and_not_their_place(tmp_path, monkeypatch, name):
     shipped = recipe.recipe_for("0.5.23", "cpu").id
-    for folder in ("deploy/locks", "patches", "runtime"):
+    for folder in ("deploy/locks", "kernels", "patches", "runtime"):
         shutil.copytree(ASSETS / folder, tmp_path / folder)
     monkeypatch.setattr(recipe, "ASSETS", tmp_path)
     monkeypatch.setattr(recipe, "LOCKS", tmp_path / "deploy/locks")

@@ -3,6 +3,10 @@
 import pytest
 import yaml
 
+from sglrig.deploy.change import Change
+from sglrig.deploy.kernels import tuning
+from sglrig.deploy.reach import reach
+from sglrig.deploy.switch import switch
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
 from sglrig.verify.checks import check_answer, check_tool_call
@@ -37,7 +41,7 @@ def edit(path, **changes):
 def host(tmp_path_factory, hand_made):
     path = tmp_path_factory.mktemp("my hosts") / "box.yml"
     path.write_text((HOSTS / "sandbox.yml").read_text())
-    edit(path, replaces=[hand_made])
+    edit(path, replaces=[hand_made], kernels="triton")
     return path
 
 
@@ -51,6 +55,22 @@ def test_a_deploy_ends_with_reasoning_a_tool_call_and_the_url(first_deploy):
     assert first_deploy.count("PASS") == 2
     assert f"URL    {PLAN.url}/v1" in first_deploy
     assert serves()
+
+
+def test_the_kernels_hooks_are_live_in_the_workers(first_deploy, host):
+    assert "Kernels: triton, hooks live" in first_deploy
+    assert "kernels   triton, hooks live" in sglrig("status", host)
+    assert "reads no table" in sglrig("tune", host, expect=2)
+
+
+def test_a_tuning_that_fails_is_reported_and_stops_nothing(capsys):
+    units = [worker.unit for worker in PLAN.workers]
+    change = Change(stop=[], delete=[], write={}, link={}, start=units, give_back=[])
+    with reach(PLAN) as connection:
+        switch(connection, change, "Tune", tuning(PLAN.model_copy(update={"kernels": "auto"}), units))
+    said = capsys.readouterr().err
+    assert "the tuning did not finish" in said
+    assert "needs a CUDA card" in said
 
 
 def test_the_replaced_unit_is_stopped_and_disabled(hand_made):
@@ -91,7 +111,9 @@ def test_an_installed_sglrig_changes_one_flag_and_restarts_one_service(host, ins
 
 def test_a_release_that_fails_gives_way_to_the_one_before(host, host_file):
     before = runs()
-    broken = host_file("sandbox", router={"port": PLAN.router.port, "args": {"policy": "fastest"}})
+    broken = host_file(
+        "sandbox", kernels="triton", router={"port": PLAN.router.port, "args": {"policy": "fastest"}}
+    )
     said = sglrig("deploy", broken, expect=1)
     assert "invalid choice: 'fastest'" in said
     assert "is back (verified)" in said

@@ -38,6 +38,14 @@
   ansible.builtin.systemd_service:
     daemon_reload: true
 
+- name: Tune the kernels while the cards are free
+  ansible.builtin.command:
+    argv: "{{ services_tune }}"
+    expand_argument_vars: false
+  when: services_tune | length > 0
+  changed_when: true
+  failed_when: false  # without a table, stock serves
+
 - name: Start the services
   ansible.builtin.systemd_service:
     name: "{{ item }}"

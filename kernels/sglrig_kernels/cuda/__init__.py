@@ -1,0 +1,1 @@
+"""The CUDA attention kernel: its source, its build, and its call through ctypes."""

@@ -1,0 +1,47 @@
+// What Python passes (launch.py mirrors these structs), and the cache's layout (as in layout.py).
+#pragma once
+#include <math.h>
+#include <ptx.h>
+
+constexpr int kDim = 512;
+constexpr int kFp8Dims = 448;
+constexpr int kRowBytes = 576;
+constexpr int kScaleBytes = 8;
+constexpr int kTileRows = 32;
+constexpr int kLanes = 32;
+
+constexpr float kLog2E = 1.4426950408889634f;
+constexpr float kNoScore = -1e30f;  // finite, so that a tile of dead rows gives no inf - inf
+
+struct Source {
+  const uint8_t* cache;
+  const int32_t* indices;
+  const int32_t* lengths;  // null: the whole width
+  int64_t page_stride, index_stride;
+  int32_t page_size, slots, width;
+};
+
+struct Arguments {
+  const uint16_t* q;
+  int64_t q_row_stride, q_head_stride;
+  Source first, second;
+  const float* sink;  // or null
+  uint16_t* out;
+  float* lse;
+  float* sums;     // [rows, heads, splits, kDim]
+  float* weights;  // [rows, heads, splits] of Weight
+  float scale;     // for scores in base 2
+  int32_t rows, heads, splits;
+};
+
+template <class T, int N>
+struct alignas(sizeof(T) * N) Pack {
+  T at[N];
+};
+using Chunk = Pack<uint32_t, 4>;
+using Floats = Pack<float, 4>;
+
+// A head's largest score, and the total of exp2(score - most).
+struct alignas(8) Weight {
+  float most, total;
+};

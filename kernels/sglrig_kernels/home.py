@@ -1,0 +1,19 @@
+"""Where built libraries and dispatch tables are kept, and what makes one out of date."""
+
+import hashlib
+import os
+from functools import cache
+from pathlib import Path
+
+_KERNEL_SOURCES = ("layout.py", "splits.py", "triton_*.py", "cuda/*.py", "cuda/*.h", "cuda/*.cu")
+
+
+def home() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("SGLRIG_KERNELS_HOME") or caches / "sglrig-kernels")
+
+
+@cache
+def source_hash() -> str:
+    files = sorted(path for pattern in _KERNEL_SOURCES for path in Path(__file__).parent.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]

@@ -1,0 +1,74 @@
+"""SGLang's entry point. SGLang only logs a hook that fails, so each process also reports on its own."""
+
+import json
+import logging
+import os
+import pkgutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from sglrig_kernels import stock
+from sglrig_kernels.dispatch import MODES, Dispatcher
+from sglrig_kernels.table import STOCK
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Report:
+    """Kept as kernels-PID.json in the folder that SGLRIG_KERNELS_REPORTS names, or in systemd's."""
+
+    mode: str
+    hooks: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    served: dict[str, list[str]] = field(default_factory=dict)
+
+    def note(self, what: str, backend: str) -> None:
+        if backend not in self.served.setdefault(what, []):
+            self.served[what].append(backend)
+            self.write()
+
+    def write(self) -> None:
+        text = json.dumps(asdict(self))
+        logger.log(logging.ERROR if self.problems else logging.INFO, "sglrig_kernels: %s", text)
+        if folder := os.environ.get("SGLRIG_KERNELS_REPORTS") or os.environ.get("RUNTIME_DIRECTORY"):
+            new = Path(folder, f".kernels-{os.getpid()}")
+            new.write_text(text)
+            new.replace(Path(folder, f"kernels-{os.getpid()}.json"))
+
+
+def register() -> None:
+    report = Report(os.environ.get("SGLRIG_KERNELS", "auto"))
+    if report.mode not in MODES:
+        report.problems.append(f"SGLRIG_KERNELS is {report.mode!r}: use {', '.join(MODES)}")
+    elif report.mode != STOCK:
+        _hook(Dispatcher(report.mode, report.note), report)
+    report.write()
+
+
+def _hook(dispatcher: Dispatcher, report: Report) -> None:
+    from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+
+    hooks = {
+        "attention": dispatcher.attention,
+        "indexer": dispatcher.indexer,
+        "torch indexer": dispatcher.indexer,
+        "heads": dispatcher.heads,
+    }
+    for role, hook in hooks.items():
+        place = stock.place_of(role)
+        # Older releases lack two of the four. And fewer heads are safe only behind our attention.
+        if place is None or (role == "heads" and "attention" not in report.hooks):
+            continue
+        try:
+            before = pkgutil.resolve_name(place)
+            HookRegistry.register(place.replace(":", "."), hook, HookType.AROUND)
+            HookRegistry.apply_hooks()
+            if pkgutil.resolve_name(place) is before:
+                raise RuntimeError("SGLang did not apply the hook")
+            report.hooks.append(role)
+        except Exception as error:  # importing a kernel's module can raise anything
+            report.problems.append(f"{role}: {type(error).__name__}: {error}")
+    for roles in (("attention",), ("indexer", "torch indexer")):
+        if not any(map(stock.place_of, roles)):
+            report.problems.append(f"{roles[0]}: this SGLang has no function that we know")

@@ -1,0 +1,96 @@
+"""Ours serves only what it has won."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from inputs import make
+from sglrig_kernels import accuracy, sparse_mla_decode, tune, workloads
+from sglrig_kernels.dispatch import Dispatcher
+from sglrig_kernels.table import Table, key_for
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path, monkeypatch, device):
+    monkeypatch.setenv("SGLRIG_KERNELS_HOME", str(tmp_path))
+    return Table(key_for(torch.device(device)))
+
+
+def served_by(mode, keywords):
+    seen = {}
+    Dispatcher(mode, seen.__setitem__).attention(lambda **_: None, **keywords)
+    return seen["attention"]
+
+
+def test_only_a_valid_table_sends_a_shape_to_ours(table, device):
+    keywords = make(device)
+    assert served_by("auto", keywords) == "stock"
+    table.winners = {"c4 8": {"2": "triton"}}
+    table.save()
+    assert served_by("auto", keywords) == "triton"
+    for other in ({"heads": 16}, {"extra": None}, {"widths": (192, 512)}, {"window": (1,), "extra": (1,)}):
+        assert served_by("auto", make(device, **other)) == "stock"
+
+    text = table.path.read_text()
+    for spoilt in (
+        text[:50],
+        "[]",
+        text.replace(table.key["kernels"], "older"),
+        text.replace('"format": 1', '"format": 2'),
+    ):
+        table.path.write_text(spoilt)
+        assert served_by("auto", keywords) == "stock"
+
+
+@pytest.mark.parametrize(
+    ("rows", "wanted"), [(8, "cuda"), (9, "triton"), (17, "stock"), (33, "stock"), (9000, "cuda")]
+)
+def test_between_two_tuned_sizes_ours_must_have_won_both(table, rows, wanted):
+    table.winners = {"swa 8": {"8": "cuda", "16": "triton", "32": "stock", "64": "cuda", "2048": "cuda"}}
+    assert table.backend("swa 8", rows) == wanted
+
+
+def test_a_layout_that_we_do_not_know_goes_to_the_original(device):
+    keywords = make(device)
+    assert served_by("triton", keywords | {"k_cache": keywords["k_cache"][..., :528]}) == "stock"
+    assert served_by("triton", keywords | {"a_new_keyword": 1}) == "stock"
+
+
+def test_heads_are_unpadded_for_ours_and_padded_again_for_the_original(device):
+    layer, keywords = SimpleNamespace(n_local_heads=8), make(device)
+    assert Dispatcher("auto", print).heads(lambda *_: 64, layer, 2) == 64
+    dispatcher = Dispatcher("triton", print)
+    assert dispatcher.heads(lambda *_: 64, layer, 2) == 8
+
+    def original(a_new_keyword, **padded):
+        assert padded["q"].shape[2] == 64
+        return sparse_mla_decode(**padded, backend="reference")
+
+    out, _ = dispatcher.attention(original, **keywords, a_new_keyword=1)
+    assert accuracy.out_fault(out, sparse_mla_decode(**keywords, backend="reference")[0]) is None
+
+
+@pytest.mark.parametrize(
+    ("rounds", "wanted"),
+    [
+        ([{"cuda": 5.0, "triton": 8.0, "stock": 10.0}], "cuda"),
+        ([{"cuda": "3 values of out are off", "triton": 8.0, "stock": 10.0}], "triton"),
+        ([{"cuda": 9.9, "stock": 10.0}], "stock"),
+        ([{"cuda": 1.0, "stock": 10.0}, {"cuda": 11.0, "stock": 10.0}], "stock"),
+        ([{"cuda": 1.0, "stock": "it cannot run"}], "stock"),
+    ],
+)
+def test_a_winner_is_right_and_clearly_faster_at_every_length(rounds, wanted):
+    assert tune.winner(rounds) == wanted
+
+
+def test_the_tuner_rules_out_a_backend_that_is_wrong(monkeypatch, device):
+    def spoilt(**keywords):
+        out, lse = sparse_mla_decode(**keywords)
+        return out * (1.05 if keywords["backend"] == "triton" else 1), lse
+
+    shapes = workloads.Workloads(torch.device(device))
+    assert isinstance(tune.attention_round(shapes, workloads.SWA, 1, 8)["triton"], float)
+    monkeypatch.setattr(tune, "sparse_mla_decode", spoilt)
+    assert "are off" in tune.attention_round(shapes, workloads.SWA, 1, 8)["triton"]

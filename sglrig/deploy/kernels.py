@@ -1,0 +1,87 @@
+"""The kernels' part in a deploy: tuning while the cards are free, and proof that the hooks are live."""
+
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sglrig.console import note
+from sglrig.deploy.journal import journal_tail
+from sglrig.errors import Failed
+from sglrig.host import layout
+from sglrig.host.connection import Connection
+from sglrig.host.facts import ask
+from sglrig.plan import Plan, Service
+from sglrig.runtime import launch
+
+TUNE_SECONDS = 300
+_HEADS = 64
+_WAY_OUT = "`kernels: stock` in the host file serves without them"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    unit: str
+    argv: list[str]
+
+    def finished(self, connection: Connection) -> bool:
+        return "Table complete: " in journal_tail(connection, self.unit)
+
+    def report(self, connection: Connection) -> None:
+        if not self.finished(connection):
+            said = journal_tail(connection, self.unit, lines=6).splitlines()
+            note("warning: the tuning did not finish, so stock serves the shapes that it did not reach")
+            note("\n".join(f"  | {line}" for line in said))
+
+
+def tuning(plan: Plan, starting: Sequence[str], again: bool = False) -> Tuning | None:
+    """On the first card of a worker that is about to start, since that card is free."""
+    worker = next((one for one in plan.workers if one.unit in starting), None)
+    if plan.kernels != "auto" or worker is None:
+        return None
+    runtime, unit = layout.RUNTIMES / plan.runtime, f"sglrig-tune-{uuid.uuid4().hex[:8]}.service"
+    argv = ["systemd-run", "--quiet", "--wait", "--collect", f"--unit={unit}", f"--uid={layout.USER}"]
+    argv += [f"--property=RuntimeMaxSec={TUNE_SECONDS}", "--property=KillSignal=SIGKILL"]
+    argv += [f"--setenv={name}={value}" for name, value in launch.environment(worker, runtime).items()]
+    argv += [
+        str(runtime / "bin/python"),
+        "-m",
+        "sglrig_kernels",
+        "tune",
+        *([] if again else ["--if-missing"]),
+    ]
+    return Tuning(unit, [*argv, "--heads", *map(str, sorted({_heads(one) for one in plan.workers}))])
+
+
+def reports_on(connection: Connection, plan: Plan) -> dict[str, list[str]]:
+    folders = {worker.name: f"/run/{worker.unit.removesuffix('.service')}" for worker in plan.workers}
+    found = ask(connection, kernel_reports=[list(folders.values())]).kernel_reports
+    return {name: found[folder] for name, folder in folders.items()}
+
+
+def prove_live(plan: Plan, reports: Mapping[str, Sequence[str]]) -> str:
+    """`reports` holds those of each worker's processes, once it has served. Returns what serves."""
+    if plan.kernels == "stock":
+        return "stock"
+    served: dict[str, set[str]] = {}
+    for worker in plan.workers:
+        own = [json.loads(text) for text in reports[worker.name]]
+        if problems := sorted({problem for report in own for problem in report["problems"]}):
+            raise Failed(f"the kernels' hooks failed in {worker.name}", _WAY_OUT, "\n".join(problems))
+        if sum("attention" in report["hooks"] for report in own) < max(1, len(worker.gpus)):
+            raise Failed(
+                f"{worker.name} did not load the kernels' plugin",
+                f"if SGLANG_PLUGINS is set, add sglrig_kernels to it. {_WAY_OUT}",
+            )
+        used = {backend for report in own for backend in report["served"].get("attention", ())}
+        if worker.gpus and plan.kernels != "auto" and plan.kernels not in used:
+            raise Failed(f"no attention call of {worker.name} reached the {plan.kernels} kernel", _WAY_OUT)
+        for report in own:
+            for what, backends in report["served"].items():
+                served.setdefault(what, set()).update(backends)
+    calls = "; ".join(f"{what}: {', '.join(sorted(backends))}" for what, backends in sorted(served.items()))
+    return f"{plan.kernels}, hooks live ({calls or 'no call has reached them'})"
+
+
+def _heads(worker: Service) -> int:
+    return _HEADS if "--enable-dp-attention" in worker.argv else _HEADS // max(1, len(worker.gpus))
