@@ -27,7 +27,7 @@ class Trial:
 
     scope: Scope
     harness: Harness | None
-    new_locks: dict[str, str]
+    lock_files: dict[str, str]
     obstacle: Problem | None = None
 
 
@@ -58,19 +58,16 @@ def carried_scope(origin: str) -> Scope:
 
 @contextmanager
 def trial_of(version: str, scope: Scope) -> Iterator[Trial]:
-    home, new_locks = scope.environment or version, {}
+    home = scope.environment or version
     try:
         with step(f"Install the dependencies of SGLang {home}"):
-            if home not in locks.locked_versions():
-                new_locks = {
-                    name: text for kind in locks.DEVICES for name, text in locks.lock(home, kind).items()
-                }
-            python = environment(home, new_locks.get("cpu.txt") or (LOCKS / home / "cpu.txt").read_text())
+            files = locks.files_for(home)
+            python = environment(home, files["cpu.txt"])
     except Failed as error:
         yield Trial(scope, None, {}, error.problems[0])
         return
     with running(version, python, scope.borrowed) as harness:
-        yield Trial(scope, harness, new_locks)
+        yield Trial(scope, harness, files if home == version else {})
 
 
 def test_and_write(bench: Workbench, trial: Trial) -> None:
@@ -94,9 +91,9 @@ def test_and_write(bench: Workbench, trial: Trial) -> None:
             "it has no lock, so it cannot be deployed. docs/upgrading.md says how to test it on other pins",
             trial.obstacle.evidence,
         )
-    if trial.new_locks:
+    if trial.lock_files:
         lock_folder = folder if bench.out else LOCKS / bench.version
-        locks.write(lock_folder, trial.new_locks)
+        locks.write(lock_folder, trial.lock_files)
         say(f"Wrote the locks in {lock_folder}")
 
 
