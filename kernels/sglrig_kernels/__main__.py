@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from sglrig_kernels import bench, bench_report, stock, timing, tune
-from sglrig_kernels.table import ROWS, Table, key_for
+from sglrig_kernels.table import Table, key_for
 from sglrig_kernels.workloads import Workloads
 
 RESULTS_FORMAT = 1
@@ -26,7 +26,7 @@ def run_tune(options: argparse.Namespace, device: torch.device) -> int:
     if not stock.place_of("attention"):
         sys.exit("error: tuning compares with SGLang's own kernels, and no SGLang with them is installed")
     _need_a_free_card(device)
-    contests = tune.contests(Workloads(device), heads, ROWS[:1] if options.rehearse else ROWS)
+    contests = tune.contests(Workloads(device), heads)
     if options.if_missing:  # it goes on where an earlier run's time ran out
         contests = (one for one in contests if str(one.rows) not in table.winners.get(one.shape, {}))
     finished = tune.tune(table, contests, options.seconds)

@@ -57,22 +57,19 @@ def tune(table: Table, contests: Iterator[Contest], seconds: float) -> bool:
     return True
 
 
-def contests(
-    workloads: Workloads, head_counts: Sequence[int], rows: Sequence[int] = ROWS
-) -> Iterator[Contest]:
-    """The small sizes first, since decoding spends its time there."""
-    for size in rows:
+def contests(workloads: Workloads, head_counts: Sequence[int]) -> Iterator[Contest]:
+    """The small sizes first, since decoding spends its time there. The CPU gets only the smallest."""
+    on_card = workloads.device.type == "cuda"
+    for rows in ROWS if on_card else ROWS[:1]:
+        lengths = 1 if not on_card else 2 if rows > _PREFILL_ROWS else None  # a prefill at 1M moves 10 GB
         for heads in head_counts:
             for kind, layers in _KINDS.items():
-                layers = layers[:2] if size > _PREFILL_ROWS else layers  # one such call at 1M moves 10 GB
-                rounds = {
-                    layer.name: partial(attention_round, workloads, layer, size, heads) for layer in layers
-                }
-                yield Contest(f"{kind} {heads}", size, dict(rounds))
-        contexts = {
-            f"{context} tokens": partial(indexer_round, workloads, size, context) for context in _CONTEXTS
-        }
-        yield Contest("indexer", size, dict(contexts))
+                play = partial(attention_round, workloads, rows=rows, heads=heads)
+                yield Contest(
+                    f"{kind} {heads}", rows, {one.name: partial(play, one) for one in layers[:lengths]}
+                )
+        play = partial(indexer_round, workloads, rows)
+        yield Contest("indexer", rows, {f"{one} tokens": partial(play, one) for one in _CONTEXTS[:lengths]})
 
 
 def attention_round(workloads: Workloads, layer: Layer, rows: int, heads: int) -> Times:

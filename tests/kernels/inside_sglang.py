@@ -39,7 +39,7 @@ for name in (
 
 words = samples.indexing(samples.indexer_cache(16, "cpu"), [513, 64, 1], 1024)
 wanted = their_indexer(*words).masked_fill(indexer_logits(*words, backend="reference").isinf(), -torch.inf)
-for role in ("indexer", "torch indexer"):
+for role in filter(stock.place_of, ("indexer", "torch indexer")):
     faults[role] = accuracy.logits_fault(stock.function(role)(*words), wanted, 1e-2)  # theirs rounds to bf16
 
 print(json.dumps(faults))
