@@ -40,7 +40,7 @@ def ask(demo, stream, api="chat", **fields):
 def spellings(thinks):
     effort = "high" if thinks else "none"
     return [
-        {"thinking": {"type": "enabled" if thinks else "disabled"}},
+        {"thinking": {"type": "enabled", "budget_tokens": 1024} if thinks else {"type": "disabled"}},
         {"reasoning": {"enabled": thinks}},
         {"chat_template_kwargs": {"thinking": thinks}},
         {"chat_template_kwargs": {"enable_thinking": str(thinks).lower()}},
@@ -59,7 +59,7 @@ def test_a_silent_request_thinks(demo, api, stream):
     assert (bool(reply.reasoning), reply.content) == (True, ANSWER)
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", ["chat", "messages"])
 @pytest.mark.parametrize("fields", spellings(thinks=False), ids=str)
 def test_each_spelling_of_off_survives_the_router(demo, api, fields):
     for stream in (False, True):
@@ -67,7 +67,7 @@ def test_each_spelling_of_off_survives_the_router(demo, api, fields):
         assert (reply.reasoning, reply.content) == ("", ANSWER)
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", ["chat", "messages"])
 @pytest.mark.parametrize("fields", [*spellings(thinks=True), {"thinking": {"type": "adaptive"}}], ids=str)
 def test_each_spelling_of_on_survives_the_router(demo, api, fields):
     """On is the default, so each one has to outrank the last spelling of off."""
@@ -75,8 +75,21 @@ def test_each_spelling_of_on_survives_the_router(demo, api, fields):
     assert ask(demo, False, api, **fields | {"chat_template_kwargs": kwargs}).reasoning
 
 
-@pytest.mark.parametrize("api", APIS)
-@pytest.mark.parametrize("field", ["reasoning", "output_config"])
+@pytest.mark.parametrize("fields", spellings(thinks=False), ids=str)
+def test_on_responses_the_router_passes_only_openais_own_spelling(demo, fields):
+    """docs/patches.md states this limit of smg. A worker takes them all, as the cases show."""
+    if "reasoning" not in fields:
+        with pytest.raises(openai.BadRequestError, match=f"unknown field `{next(iter(fields))}`"):
+            ask(demo, False, "responses", **fields)
+        return
+    for stream in (False, True):
+        reply = ask(demo, stream, "responses", **fields)
+        assert (bool(reply.reasoning), reply.content) == ("enabled" in fields["reasoning"], ANSWER)
+
+
+@pytest.mark.parametrize(
+    ("api", "field"), [("chat", "reasoning"), ("responses", "reasoning"), ("messages", "output_config")]
+)
 def test_each_tier_reaches_the_prompt(demo, api, field):
     tiers = ("minimal", "low", "medium", "high", "xhigh", "max")
     minimal, low, medium, high, xhigh, most = (
