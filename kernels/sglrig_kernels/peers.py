@@ -29,8 +29,10 @@ def flash_mla(keywords: Keywords) -> Call:
     """It takes 64 or 128 heads. SGLang pads outside the call, and so does this."""
     import flash_mla
 
-    fixed = {"block_table": None, "cache_seqlens": None, "is_fp8_kvcache": True}
-    schedule = flash_mla.get_mla_metadata()[0]
+    # In SGLang's build, the kernels for sm_90 are the legacy ones.
+    legacy = {"use_legacy": True} if hasattr(flash_mla, "has_legacy") else {}
+    fixed = {"block_table": None, "cache_seqlens": None, "is_fp8_kvcache": True, **legacy}
+    schedule = flash_mla.get_mla_metadata(**legacy)[0]
     padded = stock.with_padded_heads(keywords)
     return partial(flash_mla.flash_mla_with_kvcache, **padded, **fixed, tile_scheduler_metadata=schedule)
 

@@ -30,7 +30,7 @@ def rebase(to: str, origin: str | None, out: Path | None) -> None:
         stock_tree(version)
 
     with trial_of(version, carried_scope(series.version)) as trial:
-        unneeded = _unneeded(patches, trial)
+        unneeded = no_longer_needed(patches, trial)
         (cache_dir() / "upgrades").mkdir(exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{version}-", dir=cache_dir() / "upgrades"))
         bench = Workbench.create(folder, version, series.version, out)
@@ -82,7 +82,7 @@ def _pick(bench: Workbench, patch: Patch, commit: str) -> tuple[str, str]:
     return CONFLICT if files else UNNEEDED, ", ".join(Path(name).name for name in files)
 
 
-def _unneeded(patches: list[Patch], trial: Trial) -> set[str]:
+def no_longer_needed(patches: list[Patch], trial: Trial) -> set[str]:
     """Those whose cases all pass on the stock release, and that no needed patch builds on."""
     harness, cases = trial.harness, load_cases(trial.scope)
     if harness is None:

@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 
 from sglrig.upgrade.cases import body_for, first_fault, load_cases
+from sglrig.upgrade.editing import Trial
 from sglrig.upgrade.harness import Exchange
+from sglrig.upgrade.rebase import no_longer_needed
 from sglrig.upgrade.store import Patch
 
 pytestmark = pytest.mark.slow
@@ -26,6 +28,15 @@ def test_stock_fails_a_case_of_each_patch(release):
     """Otherwise an upgrade would drop the patch as no longer needed."""
     for patch in map(Patch.read, release.series.patches):
         assert any(faults(release, release.harness.stock, patch.field("Cases"))), patch.name
+
+
+def test_a_patch_whose_cases_stock_passes_is_dropped_unless_another_needs_it(release):
+    patches = [
+        Patch("mended-upstream", "Cases: kwargs-off", ""),
+        Patch("foundation", "Cases: kwargs-off", ""),
+        Patch("half-mended", "Cases: kwargs-off, default\nRequires: foundation", ""),
+    ]
+    assert no_longer_needed(patches, Trial(release.scope, release.harness, {})) == {"mended-upstream"}
 
 
 def test_without_a_patch_one_of_its_cases_fails(release):
