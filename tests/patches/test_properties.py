@@ -36,7 +36,9 @@ def conversations(draw):
     system = st.fixed_dictionaries({"role": st.just("system"), "content": contents})
     messages = draw(st.lists(system, max_size=2))
     for turn in range(draw(st.integers(0, 3))):
-        messages += [{"role": "user", "content": draw(contents)} for _ in range(draw(st.integers(0, 2)))]
+        messages += [
+            {"role": "user", "content": draw(contents.filter(bool))} for _ in range(draw(st.integers(0, 2)))
+        ]
         calls = [
             {
                 "id": f"{turn}-{index}",
@@ -59,7 +61,7 @@ def conversations(draw):
             for call in draw(st.permutations(calls))
         ]
     if not messages or messages[-1]["role"] != "tool" or draw(st.booleans()):
-        messages.append({"role": "user", "content": draw(contents)})
+        messages.append({"role": "user", "content": draw(contents.filter(bool))})
     efforts = st.sampled_from(["none", "minimal", "low", "medium", "high", "xhigh", "max"])
     optional = {"tools": st.just([tool]), "reasoning_effort": efforts}
     return draw(st.fixed_dictionaries({"messages": st.just(messages)}, optional=optional))

@@ -54,6 +54,7 @@ def main(root: Path, data: Path) -> None:
     results = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # SGLang prints
     write_checkpoints(root, data)
+    sys.path.append(str(data))  # for the oracle, on a release that does not depend on it
     with asyncio.Runner() as runner:
         for line in sys.stdin:
             try:
