@@ -5,7 +5,7 @@ VENV := .venv/.installed
 export host ssh tree series service sglang
 TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
 
-.PHONY: help demo plan preflight deploy status logs tune remove patch upgrade test quick lint lock goals
+.PHONY: help demo plan preflight deploy status logs verify gpu-test bench tune remove patch upgrade test quick lint lock goals
 
 help: ## list the targets
 	@sed -n 's/^\([a-z ]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -30,6 +30,15 @@ status: $(VENV) ## host=H: show the release and each service
 
 logs: $(VENV) ## host=H [service=S]: show the journal
 	@exec $(BIN)/sglrig logs $(TARGET) $${service:+"$$service"}
+
+verify: $(VENV) ## host=H or host=URL: check reasoning and tool calling, and name the cause of a failure
+	@exec $(BIN)/sglrig verify $(TARGET)
+
+gpu-test: $(VENV) ## host=H: the kernels' tests on its card, with the services stopped, then each check
+	@exec $(BIN)/pytest -v --tb=short tests/gpu --host=$(TARGET)
+
+bench: $(VENV) ## host=H or host=URL: measure latency and throughput
+	@exec $(BIN)/sglrig bench $(TARGET)
 
 tune: $(VENV) ## host=H: check and time the kernels on its card, with the services stopped
 	@exec $(BIN)/sglrig tune $(TARGET)

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -37,6 +37,11 @@ SeriesName = Annotated[
         metavar="VERSION", help="For a tree between releases. Or a folder that `rebase --out` wrote."
     ),
 ]
+HostOrUrl = Annotated[
+    str, typer.Argument(metavar="HOST|URL", help="A host, or the URL of any OpenAI-compatible server.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ModelName = Annotated[str | None, typer.Option(help="The model's name, if not the first that is listed.")]
 WorkTree = Annotated[Path, typer.Argument(metavar="DIR", help="The series' git work tree.")]
 
 
@@ -47,9 +52,7 @@ def _plan(host: str, ssh: str | None) -> "Plan":
 
 
 @app.command()
-def plan(
-    host: Host, ssh: Ssh = None, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
-) -> None:
+def plan(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
     """Show what would run. Contacts nothing."""
     import json
 
@@ -121,6 +124,93 @@ def remove(host: Host, ssh: Ssh = None) -> None:
     from sglrig.deploy import commands
 
     commands.remove(_plan(host, ssh))
+
+
+@app.command()
+def verify(
+    target: HostOrUrl,
+    ssh: Ssh = None,
+    as_json: AsJson = False,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    model: ModelName = None,
+    thinking: Annotated[bool | None, typer.Option(help="Whether the model should think.")] = None,
+    tools: Annotated[bool | None, typer.Option(help="Whether it should call tools.")] = None,
+    efforts: Annotated[str | None, typer.Option(metavar="A,B", help="Tiers whose prompts differ.")] = None,
+    concurrency: Annotated[int | None, typer.Option(min=1, max=64, help="Requests at once: 4.")] = None,
+    prompt_tokens: Annotated[
+        int | None, typer.Option(min=100, max=1_000_000, help="An agent's prompt: 24,000.")
+    ] = None,
+    output_tokens: Annotated[int | None, typer.Option(min=1, help="Its output budget: 32,000.")] = None,
+    worker: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="A worker behind the router. Repeat it for each.")
+    ] = None,
+    samples: Annotated[int, typer.Option(min=1, max=100, help="For each rate, streamed and not.")] = 3,
+    timeout: Annotated[int, typer.Option(min=1, help="Seconds for the whole run.")] = 600,
+    request_timeout: Annotated[int, typer.Option(min=1, help="Seconds for one request.")] = 120,
+) -> None:
+    """Check that a server reasons and calls tools, and say why if not. SGLRIG_API_KEY holds its key."""
+    from sglrig.verify import commands
+    from sglrig.verify.suite import Limits
+
+    expected = {
+        "model": model,
+        "thinks": thinking,
+        "calls_tools": tools,
+        "efforts": commands.tiers(efforts),
+        "concurrency": concurrency,
+        "prompt_tokens": prompt_tokens,
+        "output_tokens": output_tokens,
+    }
+    limits = Limits(timeout, request_timeout, samples)
+    raise typer.Exit(0 if commands.run(target, ssh, expected, worker or [], limits, as_json, junit) else 1)
+
+
+@app.command()
+def client(
+    host: Host,
+    program: Literal["opencode", "codex", "claude", "openai"],
+    url: Annotated[str | None, typer.Option(help="Where the client reaches the router.")] = None,
+    context: Annotated[
+        int | None, typer.Option(min=4096, help="Tokens that it may fill, as `verify` reports them.")
+    ] = None,
+) -> None:
+    """Print a client's configuration for a host. Contacts nothing."""
+    from sglrig.clients import configure
+
+    configure(_plan(host, None), program, url, context)
+
+
+@app.command()
+def bench(
+    target: HostOrUrl,
+    ssh: Ssh = None,
+    model: ModelName = None,
+    concurrency: Annotated[str, typer.Option(metavar="N,N", help="Requests at once.")] = "1,4,16",
+    prompt_tokens: Annotated[str, typer.Option(metavar="N,N", help="Prompt lengths.")] = "256,8192,32768",
+    output_tokens: Annotated[int, typer.Option(min=2, max=32_768, help="For each request.")] = 256,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the runs are kept.")] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An earlier run, if not this target's last.")
+    ] = None,
+    timeout: Annotated[int, typer.Option(min=1, help="Seconds for each point.")] = 900,
+) -> None:
+    """Measure latency and throughput with SGLang's bench_serving, and compare with an earlier run."""
+    from sglrig.bench import commands
+
+    grid = commands.grid(concurrency, prompt_tokens, output_tokens, timeout)
+    commands.bench(target, ssh, model, grid, out, against)
+
+
+@app.command()
+def compare(
+    earlier: Path,
+    later: Path,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw both: .svg, .png or .pdf.")] = None,
+) -> None:
+    """Compare two runs that `bench` saved."""
+    from sglrig.bench import commands
+
+    commands.compare(earlier, later, plot)
 
 
 @patch_app.command("apply")

@@ -13,6 +13,11 @@ LOCKS = ASSETS / "deploy" / "locks"
 PATCHES = ASSETS / "patches"
 
 
+def data_dir() -> Path:
+    """Holds what cannot be made again: benchmark results."""
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "sglrig"
+
+
 def cache_dir() -> Path:
     """Holds the runtimes and logs of `sglrig run`, and the sandbox host."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sglrig"

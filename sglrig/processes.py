@@ -1,6 +1,7 @@
 """Child processes that leave nothing behind, however sglrig ends."""
 
 import ctypes
+import math
 import os
 import signal
 import subprocess
@@ -97,11 +98,19 @@ class Children:
         self._libc.prctl(_PR_SET_CHILD_SUBREAPER, 0)
 
 
-def run_step(title: str, argv: Sequence[str], log: Path) -> None:
+def run_step(
+    title: str,
+    argv: Sequence[str],
+    log: Path,
+    env: Mapping[str, str] | None = None,
+    seconds: float = math.inf,
+) -> None:
     """Runs a long command, with its latest line as the progress."""
     with step(title) as progress, Children() as children:
-        child = children.start(argv, log)
+        child, deadline = children.start(argv, log, env), time.monotonic() + seconds
         while child.process.poll() is None:
+            if time.monotonic() > deadline:
+                raise Failed(f"this step took over {seconds:.0f} s: {title}", f"its log is {log}")
             progress.detail = child.output(1)
             time.sleep(0.2)
         if child.process.returncode:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from sglrig.apt import install_packages
 from sglrig.console import note, say, step
-from sglrig.deploy.kernels import prove_live
+from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.errors import Failed, refuse_any
 from sglrig.host.connection import Connection
 from sglrig.host.facts import survey
 from sglrig.host.preflight import run_problems
-from sglrig.host.probe import answering, kernel_reports
+from sglrig.host.probe import answering
 from sglrig.paths import cache_dir
 from sglrig.plan import Plan, Service
 from sglrig.plan.model import LOOPBACK
@@ -23,22 +23,22 @@ from sglrig.runtime import launch
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import recipe_for
 from sglrig.verify.gate import START_SECONDS, pass_gate
+from sglrig.verify.target import plans_target
 
 # The shell's own SGLang settings would make `run` differ from the plan, and from a deploy.
 _NOT_INHERITED = ("SGLANG_", "SGL_", "PYTHON", "VIRTUAL_ENV")
 
 
 def run(plan: Plan, once: bool) -> None:
-    with started(plan) as stack:
+    with started(plan) as stack, plans_target(plan, Connection()) as target:
         try:
-            pass_gate(plan.url, plan.model)
+            pass_gate(target)
         except Failed:
             _stop_if_any_died(stack)
             raise
         if plan.kernels != "stock":
-            folders = {worker.name: str(_reports(plan, worker)) for worker in plan.workers}
-            found = kernel_reports(list(folders.values()))
-            note(f"Kernels: {prove_live(plan, {name: found[folder] for name, folder in folders.items()})}")
+            reports = reports_on(Connection(), plan, lambda worker: _reports(plan, worker))
+            note(f"Kernels: {prove_live(plan, reports)}")
         if not once:
             say(f"Serving {plan.model.name} at {plan.url}/v1. Ctrl-C stops it.")
             _watch(stack)

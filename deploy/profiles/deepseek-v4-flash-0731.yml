@@ -3,6 +3,7 @@ evidence: >-
   Not run on a GPU. The flags pass SGLang's parser on the CPU. They add to the cookbook's line those
   of a public report from 2 x RTX PRO 6000, which used DSpark on a patched image, as one worker.
 model: deepseek-ai/DeepSeek-V4-Flash-0731
+efforts: [low, high, max]
 min_sglang: 0.5.22  # tells this checkpoint's effort prompts from the original's
 args:
   speculative-algorithm: DSPARK

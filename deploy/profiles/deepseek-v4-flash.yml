@@ -2,6 +2,8 @@ evidence: >-
   Not run on a GPU. The flags pass SGLang's parser on the CPU. They are the line that SGLang's
   cookbook marks as verified on 2 x RTX PRO 6000, as one worker.
 model: deepseek-ai/DeepSeek-V4-Flash
+efforts: [high, max]  # only max has a prompt of its own
+context: 1048576
 own_encoder: true
 sparse_mla: true
 min_sglang: 0.5.14

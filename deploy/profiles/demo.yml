@@ -3,6 +3,8 @@ evidence: >-
   the KV transfer and the router are real.
 model: scripted-weights  # a folder in the CPU runtime
 scripted: true
+efforts: [low, high, max]
+context: 65536
 own_encoder: true
 min_sglang: 0.5.22
 weights_gb: 0

@@ -3,6 +3,7 @@ evidence: >-
   reports from 2 x RTX A6000; the memory fraction and the mamba strategy are from SGLang's cookbook;
   the limit of 16 requests is a cautious guess.
 model: Qwen/Qwen3.6-27B
+context: 262144
 min_sglang: 0.5.11  # older ones start well, then answer with an empty think block and two tokens
 min_sm: 80
 weights_gb: 52

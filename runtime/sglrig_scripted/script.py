@@ -3,28 +3,40 @@
 import json
 import re
 from contextlib import suppress
-from typing import Any
 
-from sglrig_scripted.markers import ASSISTANT, DSML, END_THINK, THINK, USER
+from sglrig_scripted.calls import Tool, calls_for
+from sglrig_scripted.markers import ASSISTANT, END_THINK, THINK, USER
 
+LONGEST_ECHO = 20  # lines
 _TOOL_RESULT = re.compile(r"<tool_result>(.*?)</tool_result>", re.DOTALL)
-_PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
-
-Tool = dict[str, Any]
 
 
 def reply(prompt: str) -> str:
+    return replies(prompt)[0]
+
+
+def replies(prompt: str) -> list[str]:
+    """The one that it prefers, then those that it falls back on when a grammar forbids that one."""
     turn = prompt.rpartition(USER)[2].partition(ASSISTANT)[0]
-    if results := _TOOL_RESULT.findall(turn):
-        thought, answer = "The tool has answered, so I will pass that on.", f"The tool said: {results[-1]}"
-    elif tools := _offered_tools(prompt):
-        tool = max(
-            tools, key=lambda tool: len(_words(turn) & _words(f"{tool['name']} {tool.get('description')}"))
-        )
-        thought, answer = f"This calls for the tool {tool['name']}.", _call(tool, turn)
+    results = _TOOL_RESULT.findall(turn)
+    request = results[-1] if results else turn
+    tools = sorted(_offered_tools(prompt), key=lambda tool: -_fit(request, tool))
+    calls = [calls_for(tool, request) for tool in tools]
+
+    if tools and _fit(request, tools[0]) and (not results or _points_on(request, prompt)):
+        thought, answers = f"This calls for the tool {tools[0]['name']}.", calls
+    elif results:
+        thought, answers = "The tool has answered, so I will pass that on.", [f"The tool said: {request}"]
+    elif turn.count("\n") > LONGEST_ECHO:
+        *text, question = turn.strip().splitlines()
+        asked = _words(question)
+        best = max(text, key=lambda line: len(_words(line) & asked), default="")
+        thought, answers = "I will quote the line that fits the question.", [f"The text says: {best}"]
     else:
-        thought, answer = "My weights are a script, so I will repeat what reached me.", f"You said: {turn}"
-    return f"{thought}{END_THINK}{answer}" if prompt.endswith(THINK) else answer
+        thought = "My weights are a script, so I will repeat what reached me."
+        answers = [f"You said: {turn}"]
+    opening = f"{thought}{END_THINK}" if prompt.endswith(THINK) else ""
+    return [opening + answer for answer in dict.fromkeys(answers + calls)]
 
 
 def _offered_tools(prompt: str) -> list[Tool]:
@@ -37,24 +49,17 @@ def _offered_tools(prompt: str) -> list[Tool]:
     return tools
 
 
+def _fit(request: str, tool: Tool) -> int:
+    """The words that they share. The tool's name counts for more than a long description."""
+    words = _words(request.partition("```")[0])
+    return 5 * len(words & _words(tool["name"])) + len(words & _words(tool.get("description") or ""))
+
+
+def _points_on(result: str, prompt: str) -> bool:
+    """A result that names something new in backticks is followed up."""
+    named = re.search(r"`([^`\n]+)`", result)
+    return named is not None and prompt.count(named[1]) == 1
+
+
 def _words(text: str) -> set[str]:
     return set(re.findall(r"[a-z]{4,}", text.lower()))
-
-
-def _call(tool: Tool, turn: str) -> str:
-    """Fills in each required argument. A string gets the request's last capitalised word."""
-    subject = [turn, *re.findall(r"(?<= )[A-Z]\w+", turn)][-1]
-    schema = tool.get("parameters") or {}
-    properties = schema.get("properties", {})
-    lines = [f"\n\n<{DSML}tool_calls>", f'<{DSML}invoke name="{tool["name"]}">']
-    for name in schema.get("required", properties):
-        wanted = properties.get(name, {})
-        value = (
-            wanted["enum"][0] if wanted.get("enum") else _PLACEHOLDERS.get(str(wanted.get("type")), subject)
-        )
-        is_text = isinstance(value, str)
-        written = value if is_text else json.dumps(value)
-        lines.append(
-            f'<{DSML}parameter name="{name}" string="{json.dumps(is_text)}">{written}</{DSML}parameter>'
-        )
-    return "\n".join([*lines, f"</{DSML}invoke>", f"</{DSML}tool_calls>"])

@@ -1,7 +1,6 @@
 """`preflight`, `deploy`, `tune` and `remove`."""
 
-import shlex
-
+from sglrig.clients import tunnel
 from sglrig.console import note, say, step
 from sglrig.deploy.ansible import play
 from sglrig.deploy.build import build_runtime, completion_mark, prepare_host
@@ -17,7 +16,7 @@ from sglrig.host.connection import Connection
 from sglrig.host.facts import Facts, ask, survey, units_question
 from sglrig.host.preflight import deploy_problems, deploy_warnings
 from sglrig.plan import Plan
-from sglrig.plan.model import LOCAL, LOOPBACK, SANDBOX
+from sglrig.plan.model import LOCAL, SANDBOX
 
 
 def preflight(plan: Plan) -> None:
@@ -44,8 +43,7 @@ def deploy(plan: Plan) -> None:
     say(f"URL    {plan.url}/v1{'' if plan.ssh in (LOCAL, SANDBOX) else f' on {plan.ssh}'}")
     say(f"model  {plan.model.name}")
     if plan.ssh not in (LOCAL, SANDBOX):
-        port = plan.router.port
-        say(f"From another machine: ssh -N -L {port}:{LOOPBACK}:{port} {shlex.quote(plan.ssh)}")
+        say(f"From another machine: {tunnel(plan)}")
 
 
 def tune(plan: Plan) -> None:

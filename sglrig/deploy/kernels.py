@@ -2,8 +2,9 @@
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from sglrig.console import note
 from sglrig.deploy.journal import journal_tail
@@ -53,8 +54,16 @@ def tuning(plan: Plan, starting: Sequence[str], again: bool = False) -> Tuning |
     return Tuning(unit, [*argv, "--heads", *map(str, sorted({_heads(one) for one in plan.workers}))])
 
 
-def reports_on(connection: Connection, plan: Plan) -> dict[str, list[str]]:
-    folders = {worker.name: f"/run/{worker.unit.removesuffix('.service')}" for worker in plan.workers}
+def _runtime_directory(worker: Service) -> Path:
+    return Path("/run", worker.unit.removesuffix(".service"))
+
+
+def reports_on(
+    connection: Connection, plan: Plan, folder_of: Callable[[Service], Path] = _runtime_directory
+) -> dict[str, list[str]]:
+    if plan.kernels == "stock":
+        return {}
+    folders = {worker.name: str(folder_of(worker)) for worker in plan.workers}
     found = ask(connection, kernel_reports=[list(folders.values())]).kernel_reports
     return {name: found[folder] for name, folder in folders.items()}
 

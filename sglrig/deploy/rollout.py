@@ -11,9 +11,9 @@ from sglrig.host import layout
 from sglrig.host.connection import Connection
 from sglrig.host.facts import Facts
 from sglrig.plan import Plan
-from sglrig.plan.model import LOOPBACK
 from sglrig.processes import Interrupted
 from sglrig.verify.gate import pass_gate
+from sglrig.verify.target import plans_target
 
 
 def roll_out(connection: Connection, release: Release, facts: Facts, restart_all: bool) -> bool:
@@ -44,9 +44,9 @@ def roll_out(connection: Connection, release: Release, facts: Facts, restart_all
 
 def verify_serving(connection: Connection, plan: Plan, quiet: bool = False) -> None:
     first = wait_until_ready(connection, plan)
-    with connection.forward(plan.router.port) as port:
+    with plans_target(plan, connection) as target:
         try:
-            pass_gate(f"http://{LOOPBACK}:{port}", plan.model, quiet)
+            pass_gate(target, quiet)
         except Failed:
             stop_if_any_died(connection, plan, first, look(connection, plan))
             raise

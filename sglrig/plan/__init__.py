@@ -1,7 +1,7 @@
 """Host file + profile -> Plan. Every decision is made here, and nothing is contacted."""
 
 from sglrig.errors import Refused, refuse_any
-from sglrig.plan.files import Sources, read_sources
+from sglrig.plan.files import Sources, read_sources, shipped_profiles
 from sglrig.plan.guards import setting_problems
 from sglrig.plan.model import Model, Plan, Service
 from sglrig.plan.rules import host_problems
@@ -9,7 +9,7 @@ from sglrig.plan.schema import MAX_PROBLEMS
 from sglrig.plan.services import kernels, model_source, plan_services, shared_flag, worker_flags
 from sglrig.runtime.recipe import recipe_for
 
-__all__ = ["Plan", "Service", "make_plan"]
+__all__ = ["Plan", "Service", "make_plan", "shipped_efforts"]
 
 _WEIGHT_FLAGS = ("tokenizer-path", "speculative-draft-model-path", "speculative-draft-model")
 
@@ -47,7 +47,27 @@ def _model(sources: Sources) -> Model:
         thinks=profile.thinks,
         calls_tools=profile.calls_tools,
         scripted=profile.scripted,
+        efforts=profile.efforts,
+        context=_context(sources),
     )
+
+
+def _context(sources: Sources) -> int | None:
+    limits = [
+        worker_flags(sources, worker).get(flag)
+        for worker in sources.host.workers
+        for flag in ("context-length", "max-total-tokens")
+    ]
+    numbers = [str(limit) for limit in (sources.profile.context, *limits)]
+    return min((int(number) for number in numbers if number.isdecimal()), default=None)
+
+
+def shipped_efforts(model: str) -> list[str]:
+    """The tiers of the shipped profile that serves a model of this name, if there is one."""
+    for profile in shipped_profiles():
+        if model.lower() in (profile.model.lower(), profile.args.get("served-model-name")):
+            return profile.efforts
+    return []
 
 
 def _weight_folders(sources: Sources) -> list[str]:

@@ -46,6 +46,12 @@ def read_sources(host: str, ssh: str | None) -> Sources:
     )
 
 
+def shipped_profiles() -> list[Profile]:
+    """A profile comes before those that extend it."""
+    paths = sorted(PROFILES.glob("*.yml"), key=lambda path: path.stem)
+    return [validate(Profile, _extended(path), path) for path in paths]
+
+
 def _locate(name: str, shipped: Path, beside: Path, missing: str) -> Path:
     """A shipped file by its name, or the user's own by its path."""
     known = {path.stem: path for path in sorted(shipped.glob("*.yml"))}

@@ -32,6 +32,8 @@ class Model(Frozen):
     thinks: bool
     calls_tools: bool
     scripted: bool
+    efforts: list[str] = []  # tiers whose prompts differ, weakest first
+    context: int | None = None  # tokens, at most: the KV cache may hold fewer
 
 
 class Service(Frozen):

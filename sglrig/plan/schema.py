@@ -66,6 +66,8 @@ class Profile(Section):
     min_sm: int = 0
     thinks: bool = True
     calls_tools: bool = True
+    efforts: list[Text] = []
+    context: Annotated[int, Field(gt=0)] | None = None
     own_encoder: bool = False
     sparse_mla: bool = False
     scripted: bool = False

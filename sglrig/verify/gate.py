@@ -1,40 +1,47 @@
-"""The gate that ends each deploy and each run: reasoning and a tool call, through the router."""
+"""The gate that ends each deploy and each run: the checks that a sound server cannot fail by chance."""
 
 import textwrap
 
-from openai import DefaultHttpxClient, OpenAI
-
 from sglrig.console import say, step
-from sglrig.errors import Failed
-from sglrig.plan.model import Model
-from sglrig.verify.checks import Result, check_answer, check_tool_call
+from sglrig.errors import Failed, Problem
+from sglrig.verify.checks import GATE
+from sglrig.verify.checks.base import Result
+from sglrig.verify.suite import Limits, verify
+from sglrig.verify.target import Target
 
 START_SECONDS = 3 * 3600  # a first start may download 160 GB of weights
-REQUEST_SECONDS = 600  # a first request may compile kernels
+_LIMITS = Limits(seconds=1800, request_seconds=600)  # a first request may compile kernels
+_IN_FULL = ("answer", "tool call")
 
 
-def router_client(url: str, timeout: float) -> OpenAI:
-    direct = DefaultHttpxClient(trust_env=False)  # the router is on loopback, never behind a proxy
-    return OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=timeout, http_client=direct)
-
-
-def pass_gate(url: str, model: Model, quiet: bool = False) -> None:
-    """Shows what the model wrote, and raises unless every check passed or does not apply."""
-    with router_client(url, REQUEST_SECONDS) as client, step("Ask through the router"):
-        results = [check(client, model) for check in (check_answer, check_tool_call)]
+def pass_gate(target: Target, quiet: bool = False) -> None:
+    """Shows what the model wrote, and raises with the diagnosis if a check fails."""
+    with step("Ask through the router"):
+        report = verify(target, _LIMITS, GATE)
     if not quiet:
-        say("\n" + "\n\n".join(map(_shown, results)) + "\n")
-    if model.scripted and not quiet:
+        whole = [_shown(result) for result in report.results if result.name in _IN_FULL]
+        rest = [result for result in report.results[1:] if result.name not in _IN_FULL]
+        say("\n" + "\n\n".join([*whole, "\n".join(map(_heading, rest))]) + "\n")
+    if target.plan and target.plan.model.scripted and not quiet:
         say("Only the weights are scripted. SGLang, its patches, any KV transfer and the router are real.")
-    if failed := [f"{result.name}: {result.detail}" for result in results if result.status == "fail"]:
-        raise Failed("the services run, but fail the gate", evidence="\n".join(failed))
+    if not report.ok:
+        failed = [f"{result.name}: {result.detail}" for result in report.results if result.status == "fail"]
+        causes = [
+            Problem(finding.summary, f"{finding.fix}\n{finding.curl}", "\n".join(finding.evidence))
+            for finding in report.findings
+        ]
+        raise Failed("the services run, but fail the gate", evidence="\n".join(failed), more=causes)
+
+
+def _heading(result: Result) -> str:
+    return f"{result.status.upper()}  {result.name}" + (f": {result.detail}" if result.detail else "")
 
 
 def _shown(result: Result) -> str:
-    reply = result.reply
-    rows = [("asked", result.question), ("reasoning", reply.reasoning), ("answer", reply.content)]
-    rows += [("call", f"{name}({arguments})") for name, arguments in reply.calls]
-    heading = f"{result.status.upper()}  {result.name}" + (f": {result.detail}" if result.detail else "")
-    return "\n".join(
-        [heading, *(f"  {key:<10} {textwrap.shorten(text, 400)}" for key, text in rows if text.strip())]
-    )
+    rows = []
+    if result.status == "pass" and result.exchange and result.exchange.body:
+        reply, question = result.exchange.reply, result.exchange.body["messages"][0]["content"]
+        rows = [("asked", question), ("reasoning", reply.reasoning), ("answer", reply.content)]
+        rows += [("call", f"{call.name}({call.arguments})") for call in reply.calls]
+    lines = [f"  {key:<10} {textwrap.shorten(text, 400)}" for key, text in rows if text.strip()]
+    return "\n".join([_heading(result), *lines])

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 APIS = ("chat", "responses", "messages")
@@ -49,20 +49,23 @@ def read_events(api: str, events: Iterable[Json]) -> Reply:
 
 def _chat(chunks: Iterable[Json]) -> Reply:
     reply = Reply()
+    reasoning, content = [], []
     calls: dict[int, Call] = {}
+    arguments: dict[int, list[str]] = {}
     for chunk in chunks:
         _count(reply, chunk.get("usage"))
         for choice in chunk.get("choices") or ():
             delta = choice.get("delta") or {}
-            reply.reasoning += delta.get("reasoning_content") or delta.get("reasoning") or ""
-            reply.content += delta.get("content") or ""
+            reasoning.append(delta.get("reasoning_content") or delta.get("reasoning") or "")
+            content.append(delta.get("content") or "")
             reply.finish = choice.get("finish_reason") or reply.finish
             for piece in delta.get("tool_calls") or ():
                 call, function = calls.setdefault(piece["index"], Call("", "")), piece.get("function") or {}
                 call.id = piece.get("id") or call.id
                 call.name += function.get("name") or ""
-                call.arguments += function.get("arguments") or ""
-    reply.calls = list(calls.values())
+                arguments.setdefault(piece["index"], []).append(function.get("arguments") or "")
+    reply.reasoning, reply.content = "".join(reasoning), "".join(content)
+    reply.calls = [replace(call, arguments="".join(arguments[index])) for index, call in calls.items()]
     return reply
 
 

@@ -4,12 +4,14 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sglrig.verify.gate import router_client
+import openai
+
 from tests.support.cli import SGLRIG
 
 
 def client(url):
-    return router_client(url, timeout=120)
+    direct = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=120, http_client=direct)
 
 
 @contextmanager

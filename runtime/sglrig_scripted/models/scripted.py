@@ -16,10 +16,13 @@ from tokenizers import Tokenizer
 
 from sglrig_scripted.checkpoint import WIDTH
 from sglrig_scripted.markers import ASSISTANT
-from sglrig_scripted.script import reply
+from sglrig_scripted.script import replies
 
 BASE = 256  # an id is stored as two digits, each of which bfloat16 holds exactly
 RULED_OUT = -1e4
+RANK_GAP = 40  # between the logits of one choice and the next: sampling never crosses it
+# Where a grammar forbids every reply, these finish a JSON value soonest.
+CLOSERS = '"}],:0{['
 
 
 class ScriptedForCausalLM(torch.nn.Module):  # type: ignore[misc]
@@ -29,6 +32,7 @@ class ScriptedForCausalLM(torch.nn.Module):  # type: ignore[misc]
         self.tokenizer = Tokenizer.from_file(str(Path(config.name_or_path, "tokenizer.json")))
         # Never called: SGLang sizes the KV cache by the attention layers that it finds.
         self.attention = RadixAttention(num_heads=1, head_dim=WIDTH, scaling=1.0, num_kv_heads=1, layer_id=0)
+        self.closers = [config.eos_token_id, *map(self.tokenizer.token_to_id, CLOSERS)]
         self.reply_ids = lru_cache(maxsize=256)(self._reply_ids)
 
     def load_weights(self, _weights: object) -> None:
@@ -46,23 +50,28 @@ class ScriptedForCausalLM(torch.nn.Module):  # type: ignore[misc]
         logits = torch.full((batch.batch_size, self.config.vocab_size), RULED_OUT)
         for row, (request, length) in enumerate(zip(batch.req_pool_indices, batch.seq_lens, strict=True)):
             high, low = digits[slots[request, :length].long()].long().unbind(dim=1)
-            logits[row, self._next_token((high * BASE + low).tolist())] = 0
+            choices = self._planned_tokens((high * BASE + low).tolist()) + self.closers
+            ranked = list(dict.fromkeys(choices))
+            logits[row, ranked] = -RANK_GAP * torch.arange(len(ranked), dtype=logits.dtype)
         return LogitsProcessorOutput(next_token_logits=logits)
 
-    def _next_token(self, history: list[int]) -> int:
-        end: int = self.config.eos_token_id
+    def _planned_tokens(self, history: list[int]) -> list[int]:
+        """The next token of each reply that fits what has been written, best first."""
         assistant = self.tokenizer.token_to_id(ASSISTANT)
         if assistant not in history:  # a warm-up or a health check
-            return end
+            return []
         # The prompt ends one token after its last assistant marker, with <think> or </think>.
         prompt_length = len(history) - history[::-1].index(assistant) + 1
-        written = len(history) - prompt_length
-        planned = self.reply_ids(tuple(history[:prompt_length]))
-        return planned[written] if 0 <= written < len(planned) else end
+        written = history[prompt_length:]
+        return [
+            planned[len(written)]
+            for planned in self.reply_ids(tuple(history[:prompt_length]))
+            if len(planned) > len(written) and planned[: len(written)] == written
+        ]
 
-    def _reply_ids(self, prompt: tuple[int, ...]) -> list[int]:
+    def _reply_ids(self, prompt: tuple[int, ...]) -> list[list[int]]:
         text = self.tokenizer.decode(prompt, skip_special_tokens=False)
-        return list(self.tokenizer.encode(reply(text)).ids)
+        return [[*self.tokenizer.encode(reply).ids, self.config.eos_token_id] for reply in replies(text)]
 
 
 EntryClass = ScriptedForCausalLM

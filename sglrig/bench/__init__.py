@@ -1,0 +1,1 @@
+"""Latency and throughput, measured by SGLang's own bench_serving."""

@@ -1,0 +1,124 @@
+"""`sglrig client`: a configuration for each coding agent, on stdout, and where it goes, on stderr."""
+
+import json
+import shlex
+from dataclasses import dataclass
+
+from sglrig.console import note, say
+from sglrig.plan import Plan
+from sglrig.plan.model import LOCAL, LOOPBACK, SANDBOX
+from sglrig.verify.key import VARIABLE
+from sglrig.verify.target import Expected, base_url
+
+# The KV cache often holds less than the model's window, and only the running server knows how much.
+CAUTIOUS_CONTEXT = 131_072
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    model: str
+    thinks: bool
+    calls_tools: bool
+    context: int
+    needs_key: bool = False
+
+    @property
+    def output(self) -> int:
+        return min(Expected.output_tokens, self.context // 4)
+
+
+def configure(plan: Plan, program: str, url: str | None, context: int | None) -> None:
+    model = plan.model
+    endpoint = Endpoint(
+        plan.url if url is None else base_url(url),
+        model.name,
+        model.thinks,
+        model.calls_tools,
+        context or min(model.context or CAUTIOUS_CONTEXT, CAUTIOUS_CONTEXT),
+    )
+    write, where = _PROGRAMS[program]
+    say(write(endpoint))
+    note(where)
+    if url is None and plan.ssh not in (LOCAL, SANDBOX):
+        note(f"Keep a tunnel open: {tunnel(plan)}")
+
+
+def tunnel(plan: Plan) -> str:
+    return f"ssh -N -L {plan.router.port}:{LOOPBACK}:{plan.router.port} {shlex.quote(plan.ssh)}"
+
+
+def _opencode(endpoint: Endpoint) -> str:
+    model = {
+        "reasoning": endpoint.thinks,
+        "tool_call": endpoint.calls_tools,
+        "limit": {"context": endpoint.context, "output": endpoint.output},
+        "interleaved": {"field": "reasoning_content"},  # sends each thought back with its call
+    }
+    key = {"apiKey": f"{{env:{VARIABLE}}}"} if endpoint.needs_key else {}
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{endpoint.url}/v1"} | key,
+        "models": {endpoint.model: model},
+    }
+    return json.dumps({"model": f"sglrig/{endpoint.model}", "provider": {"sglrig": provider}}, indent=2)
+
+
+def _codex(endpoint: Endpoint) -> str:
+    lines = [
+        f"model = {_quoted(endpoint.model)}",
+        'model_provider = "sglrig"',
+        f"model_context_window = {endpoint.context}",
+        *['model_reasoning_effort = "high"'] * endpoint.thinks,
+        'web_search = "disabled"  # a tool that only OpenAI\'s servers have',
+        "",
+        "[model_providers.sglrig]",
+        'name = "sglrig"',
+        f"base_url = {_quoted(f'{endpoint.url}/v1')}",
+        'wire_api = "responses"',
+        "request_max_retries = 0  # a retry hides a hang, and multiplies it",
+        "stream_max_retries = 0",
+    ]
+    return "\n".join(lines + [f'env_key = "{VARIABLE}"'] * endpoint.needs_key)
+
+
+def _claude(endpoint: Endpoint) -> str:
+    tiers = ("MODEL", "DEFAULT_OPUS_MODEL", "DEFAULT_SONNET_MODEL", "DEFAULT_HAIKU_MODEL")
+    variables = {
+        "ANTHROPIC_BASE_URL": endpoint.url,
+        **{f"ANTHROPIC_{tier}": endpoint.model for tier in tiers},
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(endpoint.context),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(endpoint.output),
+        "CLAUDE_CODE_MAX_RETRIES": "0",
+        "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # it varies, which defeats the prefix cache
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    # The router reads only `Authorization: Bearer`, which ANTHROPIC_API_KEY does not send.
+    token = f'"${VARIABLE}"' if endpoint.needs_key else "none"
+    return "\n".join([*lines, f"export ANTHROPIC_AUTH_TOKEN={token}", "unset ANTHROPIC_API_KEY"])
+
+
+def _openai(endpoint: Endpoint) -> str:
+    key = f'os.environ["{VARIABLE}"]' if endpoint.needs_key else '"none"'
+    return (
+        "import os\n\n" * endpoint.needs_key + "from openai import OpenAI\n\n"
+        f"client = OpenAI(base_url={_quoted(f'{endpoint.url}/v1')}, api_key={key}, max_retries=0)\n"
+        'messages = [{"role": "user", "content": "What is the capital of France?"}]\n'
+        f"reply = client.chat.completions.create(model={_quoted(endpoint.model)}, messages=messages)\n"
+        'print("thought:", reply.choices[0].message.reasoning_content)\n'
+        'print("answer:", reply.choices[0].message.content)'
+    )
+
+
+def _quoted(text: str) -> str:
+    """A string that TOML and Python both read."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+_PROGRAMS = {
+    "opencode": (_opencode, "Save it as opencode.json, in a project or in ~/.config/opencode/."),
+    "codex": (_codex, "Save it as ~/.codex/config.toml."),
+    "claude": (_claude, "Source it in the shell that starts `claude`."),
+    "openai": (_openai, "Run it with Python and the package openai."),
+}

@@ -1,0 +1,68 @@
+"""Checks of the two other APIs: a thought, a call, and an answer from the call's result."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+
+from sglrig.verify.checks.base import QUESTION, Check, Miss, Symptom, Trial, user
+from sglrig.verify.checks.calls import ASK_WEATHER, WEATHER, called, require_paris
+from sglrig.verify.checks.thinking import require_thought
+from sglrig.verify.replies import Call, Json
+
+Result = tuple[Call, str]
+
+
+def _responses(trial: Trial, text: str, tools: bool, result: Result | None) -> Json:
+    items = [user(text)]
+    if result:
+        call, output = result
+        items += [
+            {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments},
+            {"type": "function_call_output", "call_id": call.id, "output": output},
+        ]
+    return (
+        {"input": items, "max_output_tokens": trial.max_tokens, "store": False}
+        | ({"reasoning": {"effort": "high"}} if trial.expected.thinks else {})
+        | ({"tools": [{"type": "function", **WEATHER}]} if tools else {})
+    )
+
+
+def _messages(trial: Trial, text: str, tools: bool, result: Result | None) -> Json:
+    messages = [user(text)]
+    if result:
+        call, output = result
+        use = {"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)}
+        messages += [
+            {"role": "assistant", "content": [use]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call.id, "content": output}]},
+        ]
+    tool = {
+        "name": WEATHER["name"],
+        "description": WEATHER["description"],
+        "input_schema": WEATHER["parameters"],
+    }
+    return (
+        {"messages": messages, "max_tokens": trial.max_tokens}
+        | ({"thinking": {"type": "enabled", "budget_tokens": 2048}} if trial.expected.thinks else {})
+        | ({"tools": [tool]} if tools else {})
+    )
+
+
+async def round_trip(api: str, body: Callable[[Trial, str, bool, Result | None], Json], trial: Trial) -> None:
+    reply = trial.clean(await trial.send(api, body(trial, QUESTION, False, None)))
+    if trial.expected.thinks:
+        require_thought(reply)
+    if not trial.expected.calls_tools:
+        return
+    reply = trial.clean(await trial.send(api, body(trial, ASK_WEATHER, True, None)))
+    require_paris(called(reply, WEATHER))
+    degrees = str(trial.random.randrange(11, 30))
+    result = reply.calls[0], f"It is {degrees} degrees Celsius."
+    if degrees not in trial.clean(await trial.send(api, body(trial, ASK_WEATHER, True, result))).content:
+        raise Miss(Symptom.WRONG_CHOICE, "the answer lacks what the tool returned")
+
+
+CHECKS = [
+    Check("/v1/responses", partial(round_trip, "responses", _responses)),
+    Check("/v1/messages", partial(round_trip, "messages", _messages)),
+]

@@ -1,0 +1,62 @@
+"""Checks of thinking: on by default, off by each switch, and with the effort that was asked for."""
+
+from functools import partial
+from itertools import pairwise
+
+from sglrig.verify.checks.base import QUESTION, Check, Fault, Miss, Skip, Symptom, Trial
+from sglrig.verify.replies import Json, Reply
+
+BY_DEFAULT = "thinking by default"
+OFF_SWITCHES: dict[str, Json] = {
+    "thinking.type": {"thinking": {"type": "disabled"}},
+    "reasoning.enabled": {"reasoning": {"enabled": False}},
+    "reasoning.effort": {"reasoning": {"effort": "none"}},
+    "reasoning_effort": {"reasoning_effort": "none"},
+    "template thinking": {"chat_template_kwargs": {"thinking": False}},
+    "template enable_thinking": {"chat_template_kwargs": {"enable_thinking": False}},
+}
+
+
+def require_thought(reply: Reply) -> None:
+    if not reply.reasoning.strip():
+        raise Miss(Symptom.NO_THOUGHT, "the reply has no reasoning")
+
+
+async def by_default(trial: Trial) -> None:
+    """The request does not mention thinking."""
+    require_thought(await trial.ask(QUESTION))
+
+
+async def closed_thought(trial: Trial) -> None:
+    """A harder question, because a long thought is the one that goes unclosed."""
+    await trial.ask("A train leaves at 9:40, and travels for 155 minutes. When does it arrive?")
+
+
+async def switched_off(switch: Json, trial: Trial) -> None:
+    reply = await trial.chat(QUESTION, max_tokens=128, **switch)
+    if reply.reasoning.strip():
+        raise Miss(Symptom.STILL_THINKS, "the reply has reasoning")
+    trial.clean(reply)
+
+
+async def effort(trial: Trial) -> str:
+    tiers = trial.expected.efforts or []
+    if len(tiers) < 2:
+        raise Skip("no two tiers are known to differ for this model; --efforts names them")
+    counts = {tier: await trial.prompt_tokens(QUESTION, reasoning_effort=tier) for tier in tiers}
+    seen = "prompt tokens: " + ", ".join(f"{tier} {count}" for tier, count in counts.items())
+    if any(weaker == stronger for weaker, stronger in pairwise(sorted(counts.values()))):
+        raise Fault(Symptom.SAME_EFFORT, seen)
+    return seen
+
+
+CHECKS = [
+    Check(BY_DEFAULT, by_default, ("thinking",), gate=True),
+    Check("closed thought", closed_thought, ("thinking",), sampled=True),
+    # On a server that never thinks, a switch would pass without being read.
+    *(
+        Check(f"off by {name}", partial(switched_off, switch), ("thinking",), after=BY_DEFAULT, gate=True)
+        for name, switch in OFF_SWITCHES.items()
+    ),
+    Check("effort", effort, ("thinking",), gate=True),
+]

@@ -1,0 +1,76 @@
+"""The first check: that the server answers, takes the key and has the model. It learns what the rest need."""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from sglrig.plan import shipped_efforts
+from sglrig.verify.checks.base import Result, Symptom, Trial
+from sglrig.verify.exchange import Exchange
+from sglrig.verify.key import api_key, excerpt
+from sglrig.verify.server import Server
+from sglrig.verify.settings import Settings, listed_workers, past_the_router, read_settings
+from sglrig.verify.target import Target
+
+CONNECTION = "connection"
+
+
+@dataclass(frozen=True)
+class Contact:
+    result: Result
+    blank: Trial  # each sample starts from a copy
+    is_router: bool = False
+    worker: Server | None = None
+
+
+async def make_contact(server: Server, target: Target) -> Contact:
+    listing, expected = await server.ask("/v1/models"), target.expected
+    models = _models(listing)
+    model = expected.model or next(iter(models), None)
+    # A server that has no list is taken at the user's word.
+    unlisted = listing.status == 404 and expected.model
+    if not unlisted and (listing.trouble or model not in models):
+        names = excerpt(", ".join(models))
+        detail = f"the server lists {names}, not {excerpt(model)}" if models else "the server lists no model"
+        symptom = Symptom.TROUBLE if listing.trouble else Symptom.UNLISTED_MODEL
+        listing.document = {"models": list(models)}
+        failed = Result(CONNECTION, "fail", listing.said or detail, symptom, listing)
+        return Contact(failed, Trial(server, expected, Settings()))
+
+    efforts = shipped_efforts(str(model)) if expected.efforts is None else expected.efforts
+    addresses = target.workers or await listed_workers(server)
+    workers = [Server(address, server.http, server.clock) for address in addresses or ()]
+    own, *theirs = await asyncio.gather(*map(read_settings, [server, *workers]))
+    reached = [(worker, its) for worker, its in zip(workers, theirs, strict=True) if its.engine]
+    settings = _whole(own, [its for _, its in reached], is_router=addresses is not None)
+    if not settings.context:
+        settings.window = models.get(str(model))
+    return Contact(
+        Result(CONNECTION, "pass", f"model {excerpt(model)}"),
+        Trial(server, replace(expected, model=model, efforts=efforts), settings),
+        addresses is not None,
+        past_the_router(reached),
+    )
+
+
+def _models(listing: Exchange) -> dict[str, int | None]:
+    """Each name that is safe to print, and its context size if that is listed."""
+    entries = None if listing.trouble else listing.document.get("data")
+    key, found = api_key(), {}
+    for entry in entries[:100] if isinstance(entries, list) else ():
+        name = entry.get("id") if isinstance(entry, dict) else None
+        if isinstance(name, str) and len(name) < 500 and name.isprintable() and not (key[8:] and key in name):
+            found[name] = window if type(window := entry.get("max_model_len")) is int else None
+    return found
+
+
+def _whole(own: Settings, workers: list[Settings], is_router: bool) -> Settings:
+    """A router relays one worker's settings. The least context counts, and the slots of a role add up."""
+    if is_router and not workers:
+        return own.model_copy(update={"slots": None})
+    by_role: dict[str | None, int] = {}
+    for one in workers or [own]:
+        role = one.disaggregation_mode
+        by_role[role] = by_role.get(role, 0) + (one.slots or 0) * (one.dp_size or 1)
+    smallest = min(workers or [own], key=lambda one: one.context or 0)
+    route = own.route if own.engine else "/v1/models"
+    return smallest.model_copy(update={"slots": min(by_role.values()) or None, "route": route})

@@ -1,0 +1,101 @@
+"""Runs checks against a target, and has the failures explained, within a stated time."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sglrig.verify.checks import CHECKS
+from sglrig.verify.checks.base import Check, Result
+from sglrig.verify.contact import Contact, make_contact
+from sglrig.verify.diagnosis import Finding, diagnose
+from sglrig.verify.key import api_key
+from sglrig.verify.sampling import run_check
+from sglrig.verify.server import Clock, Server
+from sglrig.verify.target import Target
+from sglrig.verify.transport import http_client
+
+CHECKS_SHARE = 0.8  # of the run's time; the diagnosis has the rest
+MOST_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = 600
+    request_seconds: float = 120
+    samples: int = 3
+
+
+@dataclass(frozen=True)
+class Report:
+    url: str
+    model: str | None
+    results: list[Result]
+    findings: list[Finding]
+
+    @property
+    def ok(self) -> bool:
+        return all(result.status != "fail" for result in self.results)
+
+
+def verify(
+    target: Target,
+    limits: Limits = Limits(),
+    checks: Sequence[Check] = CHECKS,
+    progress: Callable[[str], object] = str,
+) -> Report:
+    return asyncio.run(_verify(target, limits, checks, progress))
+
+
+async def _verify(
+    target: Target, limits: Limits, checks: Sequence[Check], progress: Callable[[str], object]
+) -> Report:
+    start = time.monotonic()
+    clock = Clock(min(limits.request_seconds, limits.seconds / 2), start + limits.seconds * CHECKS_SHARE)
+    async with http_client(api_key()) as http:
+        contact = await make_contact(Server(target.address, http, clock), target)
+        results = await _run_all(contact, checks, limits.samples, progress)
+        clock.end = start + limits.seconds
+        progress("diagnosis")
+        findings = await diagnose(contact, results, checks)
+    return Report(target.address.url, contact.blank.expected.model, results, findings)
+
+
+async def _run_all(
+    contact: Contact, checks: Sequence[Check], samples: int, progress: Callable[[str], object]
+) -> list[Result]:
+    blank = contact.blank
+    # A request that waited for a slot would spend its deadline in the queue.
+    at_once = min(blank.expected.concurrency, blank.settings.slots or MOST_AT_ONCE, MOST_AT_ONCE)
+    turns = asyncio.Semaphore(max(1, at_once))
+    results = {contact.result.name: contact.result}
+    tasks: dict[str, asyncio.Task[None]] = {}
+
+    async def run(check: Check) -> None:
+        if check.after in tasks:
+            await tasks[check.after]
+        if reason := _reason_to_skip(check, contact, results):
+            results[check.name] = Result(check.name, "skip", reason)
+            return
+        async with turns:
+            progress(f"{len(results)}/{len(checks) + 1}: {check.name}")
+            results[check.name] = await run_check(check, blank, samples)
+
+    tasks |= {check.name: asyncio.create_task(run(check)) for check in checks if not check.alone}
+    await asyncio.gather(*tasks.values())
+    for check in checks:
+        if check.alone:
+            await run(check)
+    return [contact.result, *(results[check.name] for check in checks)]
+
+
+def _reason_to_skip(check: Check, contact: Contact, results: dict[str, Result]) -> str | None:
+    expected = contact.blank.expected
+    if "thinking" in check.needs and not expected.thinks:
+        return "this model is not expected to think"
+    if "tools" in check.needs and not expected.calls_tools:
+        return "this model is not expected to call tools"
+    earlier = results.get(check.after, contact.result)
+    if earlier.status == "fail":
+        return f"not run, because {earlier.name} failed"
+    return earlier.detail if earlier.status == "skip" else None

@@ -1,0 +1,81 @@
+"""`sglrig verify`, as a user runs it."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from sglrig.apt import install_packages
+from sglrig.errors import Refused
+from sglrig.verify.target import base_url, open_target
+from tests.support.cli import SGLRIG
+from tests.support.mock_server import mock_server
+
+KEY = "sk-0123456789abcdef"
+
+
+def verify(*words, **variables):
+    return subprocess.run(
+        [SGLRIG, "verify", *words], capture_output=True, text=True, env=os.environ | variables
+    )
+
+
+def test_json_junit_and_the_exit_status_agree(tmp_path):
+    with mock_server("ignores none") as server:
+        ran = verify(f"{server.url}/v1/", "--json", "--junit", tmp_path / "out.xml", "--no-thinking")
+    report, suite = json.loads(ran.stdout), ElementTree.parse(tmp_path / "out.xml").find("testsuite")
+    by_status = {
+        status: [check["name"] for check in report["checks"] if check["status"] == status]
+        for status in ("fail", "skip")
+    }
+    assert (ran.returncode, report["ok"], by_status["fail"]) == (1, False, ["tool_choice none"])
+    assert [case.get("name") for case in suite.findall("testcase[failure]")] == by_status["fail"]
+    assert [case.get("name") for case in suite.findall("testcase[skipped]")] == by_status["skip"] != []
+
+
+def test_the_key_is_sent_and_never_printed_and_the_curl_line_runs():
+    with mock_server("leaks", key=KEY) as server:
+        wrong = verify(server.url, SGLRIG_API_KEY=f"{KEY}-wrong")
+        right = verify(server.url, SGLRIG_API_KEY=f" {KEY}\n", OPENAI_ORG_ID="mine", ANTHROPIC_API_KEY="mine")
+        (curl,) = (line.partition("see:")[2] for line in right.stdout.splitlines() if "see:" in line)
+        install_packages([] if shutil.which("curl") else ["curl"])
+        assert "</think>" in subprocess.check_output(curl, shell=True, env={"SGLRIG_API_KEY": KEY}, text=True)
+    assert "cause [key]" in wrong.stdout
+    assert "Bearer [key] is wrong" in wrong.stdout
+    assert KEY not in wrong.stdout + wrong.stderr + right.stdout + right.stderr
+    assert "mine" not in str([headers for _, _, headers in server.requests])
+
+
+def test_a_refused_connection_is_named_and_nothing_else_passes(check):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        ran = verify(f"http://127.0.0.1:{deaf.getsockname()[1]}")
+    assert ran.returncode == 1
+    assert "cause [connection]" in ran.stdout
+    assert "0 passed, 1 failed" in ran.stdout
+
+
+def test_a_wrong_model_name_is_named_with_the_right_one(check):
+    with mock_server() as server:
+        (finding,) = check(server, model="dmeo").findings
+    assert finding.cause == "model-name"
+    assert "lists 'demo', not 'dmeo'" in finding.evidence[0]
+
+
+@pytest.mark.parametrize("end", ["", "/", "/v1", "/v1/", "/v1/chat/completions", "/v1/models "])
+def test_a_url_may_be_copied_from_a_client(end):
+    assert base_url(f" HTTP://127.0.0.1:1/llm{end}") == "http://127.0.0.1:1/llm"
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["127.0.0.1:1", "ftp://127.0.0.1", "http://", "http://127.0.0.1:x", f"http://me:{KEY}@127.0.0.1:1"],
+)
+def test_a_bad_url_is_refused(typed):
+    with pytest.raises(Refused) as caught, open_target(typed):
+        pass
+    assert KEY not in str(caught.value)
