@@ -169,7 +169,7 @@ def verify(
 def client(
     host: Host,
     program: Literal["opencode", "codex", "claude", "openai"],
-    url: Annotated[str | None, typer.Option(help="Where the client reaches the router.")] = None,
+    url: Annotated[str | None, typer.Option(help="Where the client reaches it, if not by a tunnel.")] = None,
     context: Annotated[
         int | None, typer.Option(min=4096, help="Tokens that it may fill, as `verify` reports them.")
     ] = None,

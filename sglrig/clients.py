@@ -29,9 +29,11 @@ class Endpoint:
 
 
 def configure(plan: Plan, program: str, url: str | None, context: int | None) -> None:
-    model = plan.model
+    model, door = plan.model, plan.router.door
+    # smg refuses Codex's requests until the door has adapted them.
+    port = door.port if door and program == "codex" else plan.router.port
     endpoint = Endpoint(
-        plan.url if url is None else base_url(url),
+        f"http://{LOOPBACK}:{port}" if url is None else base_url(url),
         model.name,
         model.thinks,
         model.calls_tools,
@@ -41,11 +43,11 @@ def configure(plan: Plan, program: str, url: str | None, context: int | None) ->
     say(write(endpoint))
     note(where)
     if url is None and plan.ssh not in (LOCAL, SANDBOX):
-        note(f"Keep a tunnel open: {tunnel(plan)}")
+        note(f"Keep a tunnel open: {tunnel(plan, port)}")
 
 
-def tunnel(plan: Plan) -> str:
-    return f"ssh -N -L {plan.router.port}:{LOOPBACK}:{plan.router.port} {shlex.quote(plan.ssh)}"
+def tunnel(plan: Plan, port: int) -> str:
+    return f"ssh -N -L {port}:{LOOPBACK}:{port} {shlex.quote(plan.ssh)}"
 
 
 def _opencode(endpoint: Endpoint) -> str:

@@ -19,7 +19,7 @@ from sglrig.paths import cache_dir
 from sglrig.plan import Plan, Service
 from sglrig.plan.model import LOOPBACK
 from sglrig.processes import Child, Children, Interrupted
-from sglrig.runtime import launch
+from sglrig.runtime import launch, onhost
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import recipe_for
 from sglrig.verify.gate import START_SECONDS, pass_gate
@@ -56,10 +56,11 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
     for service in plan.services:
         shutil.rmtree(_reports(plan, service), ignore_errors=True)
         _reports(plan, service).mkdir(parents=True)
+    bundle = onhost.pack(logs)
     with Children() as children:
         stack = {
             service.name: children.start(
-                launch.command(service, runtime),
+                launch.command(service, runtime, bundle),
                 logs / f"{service.name}.log",
                 _environment(service, runtime) | {"SGLRIG_KERNELS_REPORTS": str(_reports(plan, service))},
                 runtime,

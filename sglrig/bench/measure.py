@@ -55,9 +55,9 @@ class Meter:
                 "`sglrig verify` names the cause",
                 excerpt(errors[0], 400),
             )
-        # bench_serving takes a stream that breaks off for a whole one, and would report a short time.
-        if min(map(len, figures["itls"])) == 0:
-            raise Failed(f"a reply at {title} had no second token to time", "`sglrig verify` names the cause")
+        # bench_serving takes a stream that breaks off for a whole one. Only a whole one has the usage.
+        if min(figures["input_lens"]) == 1:
+            raise Failed(f"a stream at {title} ended without its usage", "`sglrig verify` names the cause")
         try:
             return Point(
                 concurrency=concurrency,

@@ -16,6 +16,7 @@ from sglrig.host import layout
 from sglrig.host.connection import Connection
 from sglrig.host.facts import Facts
 from sglrig.plan import Plan
+from sglrig.runtime import onhost
 from sglrig.runtime.build import COMPLETE
 from sglrig.runtime.recipe import build_command, recipe_for
 
@@ -32,6 +33,21 @@ def prepare_host(connection: Connection, facts: Facts) -> None:
             "host_packages": facts.missing_packages,
         }
         play(connection, "prepare", "Prepare the host", variables)
+
+
+def bundle_path(plan: Plan) -> str:
+    return str(layout.ONHOST / plan.onhost)
+
+
+def copy_bundle(connection: Connection) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        variables = {"onhost_folders": [layout.ROOT, layout.TOOLS, layout.ONHOST]}
+        play(
+            connection,
+            "onhost",
+            "Copy the helpers",
+            variables | {"onhost_bundle": onhost.pack(Path(scratch))},
+        )
 
 
 def build_runtime(connection: Connection, plan: Plan) -> None:

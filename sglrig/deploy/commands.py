@@ -3,13 +3,12 @@
 from sglrig.clients import tunnel
 from sglrig.console import note, say, step
 from sglrig.deploy.ansible import play
-from sglrig.deploy.build import build_runtime, completion_mark, prepare_host
-from sglrig.deploy.change import Change
-from sglrig.deploy.kernels import tuning
+from sglrig.deploy.build import build_runtime, bundle_path, completion_mark, copy_bundle, prepare_host
+from sglrig.deploy.kernels import report_tuning, tuning
 from sglrig.deploy.reach import reach
-from sglrig.deploy.rollout import roll_out, verify_serving
-from sglrig.deploy.state import Release, stored_state
-from sglrig.deploy.switch import pruning, switch, switch_back
+from sglrig.deploy.rollout import between_stop_and_start, roll_out
+from sglrig.deploy.state import Release, deployed, stored_state
+from sglrig.deploy.switch import pruning, switch_back
 from sglrig.errors import Failed, Refused, refuse_any
 from sglrig.host import layout
 from sglrig.host.connection import Connection
@@ -32,6 +31,8 @@ def deploy(plan: Plan) -> None:
     with reach(plan, boot=True) as connection:
         facts = _checked(connection, plan)
         prepare_host(connection, facts)
+        if bundle_path(plan) not in facts.existing:
+            copy_bundle(connection)
         builds = completion_mark(plan) not in facts.existing
         if builds:
             build_runtime(connection, plan)
@@ -43,15 +44,13 @@ def deploy(plan: Plan) -> None:
     say(f"URL    {plan.url}/v1{'' if plan.ssh in (LOCAL, SANDBOX) else f' on {plan.ssh}'}")
     say(f"model  {plan.model.name}")
     if plan.ssh not in (LOCAL, SANDBOX):
-        say(f"From another machine: {tunnel(plan)}")
+        say(f"From another machine: {tunnel(plan, plan.router.port)}")
 
 
 def tune(plan: Plan) -> None:
     """Tunes for the release that the host has, which may be older than the host file."""
     with reach(plan) as connection:
-        release = stored_state(ask(connection, files=[[layout.STATE]])).release
-        if release is None:
-            raise Refused(f"no deploy has finished on {plan.ssh}", f"make deploy host={plan.file}")
+        release = deployed(connection, plan)
         units = [service.unit for service in release.plan.services]
         tuner = tuning(release.plan, units, again=True)
         if tuner is None:
@@ -59,10 +58,9 @@ def tune(plan: Plan) -> None:
                 f"the release on {plan.ssh} has kernels: {release.plan.kernels}, and reads no table",
                 "only `kernels: auto` does, for DeepSeek-V4 on sm_120",
             )
-        restart = Change(stop=units[::-1], delete=[], write={}, link={}, start=units, give_back=[])
-        switch(connection, restart, "Stop the services, tune the kernels, and start them again", tuner)
-        verify_serving(connection, release.plan)
-        if not tuner.finished(connection):
+        title = "Stop the services, tune the kernels, and start them again"
+        between_stop_and_start(connection, release.plan, tuner, title)
+        if not report_tuning(connection, tuner):
             raise Failed(
                 "the tuning did not finish", f"for its journal, on the host: journalctl -u {tuner.unit}"
             )
@@ -90,7 +88,7 @@ def _checked(connection: Connection, plan: Plan) -> Facts:
             layout.USER,
             units=units_question(names),
             files=[[layout.STATE]],
-            existing=[[completion_mark(plan)]],
+            existing=[[completion_mark(plan), bundle_path(plan)]],
         )
         stored_state(facts)  # refuses a state that it cannot read
         refuse_any(deploy_problems(plan, facts))

@@ -1,57 +1,37 @@
 """The kernels' part in a deploy: tuning while the cards are free, and proof that the hooks are live."""
 
 import json
-import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from sglrig.console import note
-from sglrig.deploy.journal import journal_tail
+from sglrig.deploy.jobs import Job, job_on
 from sglrig.errors import Failed
-from sglrig.host import layout
 from sglrig.host.connection import Connection
 from sglrig.host.facts import ask
 from sglrig.plan import Plan, Service
-from sglrig.runtime import launch
 
 TUNE_SECONDS = 300
 _HEADS = 64
 _WAY_OUT = "`kernels: stock` in the host file serves without them"
 
 
-@dataclass(frozen=True)
-class Tuning:
-    unit: str
-    argv: list[str]
-
-    def finished(self, connection: Connection) -> bool:
-        return "Table complete: " in journal_tail(connection, self.unit)
-
-    def report(self, connection: Connection) -> None:
-        if not self.finished(connection):
-            said = journal_tail(connection, self.unit, lines=6).splitlines()
-            note("warning: the tuning did not finish, so stock serves the shapes that it did not reach")
-            note("\n".join(f"  | {line}" for line in said))
-
-
-def tuning(plan: Plan, starting: Sequence[str], again: bool = False) -> Tuning | None:
+def tuning(plan: Plan, starting: Sequence[str], again: bool = False) -> Job | None:
     """On the first card of a worker that is about to start, since that card is free."""
     worker = next((one for one in plan.workers if one.unit in starting), None)
     if plan.kernels != "auto" or worker is None:
         return None
-    runtime, unit = layout.RUNTIMES / plan.runtime, f"sglrig-tune-{uuid.uuid4().hex[:8]}.service"
-    argv = ["systemd-run", "--quiet", "--wait", "--collect", f"--unit={unit}", f"--uid={layout.USER}"]
-    argv += [f"--property=RuntimeMaxSec={TUNE_SECONDS}", "--property=KillSignal=SIGKILL"]
-    argv += [f"--setenv={name}={value}" for name, value in launch.environment(worker, runtime).items()]
-    argv += [
-        str(runtime / "bin/python"),
-        "-m",
-        "sglrig_kernels",
-        "tune",
-        *([] if again else ["--if-missing"]),
-    ]
-    return Tuning(unit, [*argv, "--heads", *map(str, sorted({_heads(one) for one in plan.workers}))])
+    words = ["-m", "sglrig_kernels", "tune", *([] if again else ["--if-missing"])]
+    heads = sorted({_heads(one) for one in plan.workers})
+    return job_on(plan, worker, "tune", [*words, "--heads", *map(str, heads)], TUNE_SECONDS)
+
+
+def report_tuning(connection: Connection, job: Job) -> bool:
+    _, said = job.outcome(connection, lines=8)
+    if not (finished := "Table complete: " in said):
+        note("warning: the tuning did not finish, so stock serves the shapes that it did not reach")
+        note("\n".join(f"  | {line}" for line in said.splitlines()))
+    return finished
 
 
 def _runtime_directory(worker: Service) -> Path:

@@ -1,8 +1,9 @@
 """Puts a built release in service: switch, verify and record, or else go back."""
 
 from sglrig.console import note
-from sglrig.deploy.change import change_to, taken_over
-from sglrig.deploy.kernels import prove_live, reports_on, tuning
+from sglrig.deploy.change import Change, change_to, taken_over
+from sglrig.deploy.jobs import Job
+from sglrig.deploy.kernels import prove_live, report_tuning, reports_on, tuning
 from sglrig.deploy.readiness import look, stop_if_any_died, wait_until_ready
 from sglrig.deploy.state import Release, Replaced, State, stored_state
 from sglrig.deploy.switch import record, switch, switch_back
@@ -24,7 +25,10 @@ def roll_out(connection: Connection, release: Release, facts: Facts, restart_all
     if during != before:
         record(connection, during, f"Note how to give back {', '.join(taken)}")
     try:
-        switch(connection, change, "Switch the services", tuning(release.plan, change.start))
+        tuner = tuning(release.plan, change.start)
+        switch(connection, change, "Switch the services", tuner)
+        if tuner:
+            report_tuning(connection, tuner)
         verify_serving(connection, release.plan)
     except (Failed, Interrupted, KeyboardInterrupt) as error:
         if before.release and before.release.id == release.id and not taken:
@@ -40,6 +44,17 @@ def roll_out(connection: Connection, release: Release, facts: Facts, restart_all
     if after != during:
         record(connection, after, "Record the release", prune=True)
     return bool(change) or after != before
+
+
+def between_stop_and_start(connection: Connection, plan: Plan, job: Job, title: str) -> None:
+    units = [service.unit for service in plan.services]
+    switch(
+        connection,
+        Change(stop=units[::-1], delete=[], write={}, link={}, start=units, give_back=[]),
+        title,
+        job,
+    )
+    verify_serving(connection, plan, quiet=True)
 
 
 def verify_serving(connection: Connection, plan: Plan, quiet: bool = False) -> None:

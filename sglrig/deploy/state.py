@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from sglrig.deploy.units import render_units
 from sglrig.errors import Refused
 from sglrig.host import layout
-from sglrig.host.facts import Facts
+from sglrig.host.connection import Connection
+from sglrig.host.facts import Facts, ask
 from sglrig.plan import Plan
 
 FORMAT = 1
@@ -52,6 +53,14 @@ class State(BaseModel):
     @property
     def runtimes(self) -> list[str]:
         return [release.plan.runtime for release in (self.release, self.previous) if release]
+
+
+def deployed(connection: Connection, plan: Plan) -> Release:
+    """The release that the host has, which may be older than the host file."""
+    release = stored_state(ask(connection, files=[[layout.STATE]])).release
+    if release is None:
+        raise Refused(f"no deploy has finished on {plan.ssh}", f"make deploy host={plan.file}")
+    return release
 
 
 def stored_state(facts: Facts) -> State:

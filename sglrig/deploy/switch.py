@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from sglrig.console import note
 from sglrig.deploy.ansible import TaskFailed, play
 from sglrig.deploy.change import Change, change_to
+from sglrig.deploy.jobs import Job
 from sglrig.deploy.journal import journal_tail
-from sglrig.deploy.kernels import Tuning
 from sglrig.deploy.state import Release, Replaced, State
 from sglrig.errors import Failed
 from sglrig.host import layout
@@ -15,20 +15,18 @@ from sglrig.host.facts import ask, units_question
 from sglrig.runtime.build import COMPLETE
 
 
-def switch(connection: Connection, change: Change, title: str, tuning: Tuning | None = None) -> None:
+def switch(connection: Connection, change: Change, title: str, job: Job | None = None) -> None:
     if not change:
         return
     variables = {f"services_{name}": value for name, value in vars(change).items()}
     try:
-        play(connection, "switch", title, variables | {"services_tune": tuning.argv if tuning else []})
+        play(connection, "switch", title, variables | {"services_job": job.argv if job else []})
     except TaskFailed as error:
         if error.item not in (*change.stop, *change.start):
             raise
         (problem,) = error.problems
         evidence = journal_tail(connection, str(error.item)) or problem.evidence
         raise Failed(f"{problem.message} ({error.item})", evidence=evidence) from None
-    if tuning:
-        tuning.report(connection)
 
 
 def switch_back(

@@ -43,7 +43,7 @@ def render_units(plan: Plan) -> dict[str, str]:
             user=layout.USER,
             runtime=runtime,
             environment=launch.environment(service, runtime),
-            command=launch.command(service, runtime),
+            command=launch.command(service, runtime, layout.ONHOST / plan.onhost),
         )
         for service in plan.services
     }

@@ -9,6 +9,7 @@ TOOLS = ROOT / "tools"
 UV = TOOLS / "uv"
 BUNDLE = TOOLS / "runtime.pyz"
 PYTHONS = TOOLS / "python"  # used only where the host's own Python does not suit the lock
+ONHOST = TOOLS / "onhost"
 RUNTIMES = ROOT / "runtimes"
 STATE = ROOT / "state.json"
 UNITS = Path("/etc/systemd/system")

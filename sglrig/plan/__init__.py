@@ -7,6 +7,7 @@ from sglrig.plan.model import Model, Plan, Service
 from sglrig.plan.rules import host_problems
 from sglrig.plan.schema import MAX_PROBLEMS
 from sglrig.plan.services import kernels, model_source, plan_services, shared_flag, worker_flags
+from sglrig.runtime.onhost import bundle_name
 from sglrig.runtime.recipe import recipe_for
 
 __all__ = ["Plan", "Service", "make_plan", "shipped_efforts"]
@@ -34,6 +35,7 @@ def make_plan(host: str, ssh: str | None = None) -> Plan:
         weights=_weight_folders(sources),
         replaces=sources.host.replaces,
         kernels=kernels(sources),
+        onhost=bundle_name(),
     )
 
 

@@ -36,6 +36,15 @@ class Model(Frozen):
     context: int | None = None  # tokens, at most: the KV cache may hold fewer
 
 
+class Door(Frozen):
+    """What stands in front of smg. See onhost/sglrig_onhost/door.py."""
+
+    addresses: list[str]
+    port: int
+    upstream: str
+    needs_key: bool = False
+
+
 class Service(Frozen):
     name: str
     role: WorkerRole | Literal["router"]
@@ -45,6 +54,7 @@ class Service(Frozen):
     port: int
     other_ports: list[int]
     ready_path: str
+    door: Door | None = None  # the router's
 
     @property
     def unit(self) -> str:
@@ -69,6 +79,7 @@ class Plan(Frozen):
     weights: list[str]  # folders on the host that the services must be able to read
     replaces: list[str]
     kernels: Kernels = "stock"
+    onhost: str = ""  # the name of its bundle
 
     @property
     def workers(self) -> list[Service]:

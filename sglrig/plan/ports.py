@@ -1,6 +1,7 @@
 """Gives each worker a block of ports that stays the same when other workers come and go."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sglrig.errors import Refused
 from sglrig.plan.files import Sources
@@ -31,9 +32,15 @@ class Block:
         return port - self.http in range(BLOCK) or port - self.http in _DP_ATTENTION
 
 
-def router_metrics_port(sources: Sources) -> int:
+class RouterBlock(NamedTuple):
+    metrics: int
+    door: int  # or smg itself, when the door has the router's port
+
+
+def router_block(sources: Sources) -> RouterBlock:
     host = sources.host
-    return host.base_port + (host.base_port == host.router.port)
+    free = [port for port in range(host.base_port, host.base_port + BLOCK) if port != host.router.port]
+    return RouterBlock(*free[: len(RouterBlock._fields)])
 
 
 def worker_block(sources: Sources, role: str, number: int) -> Block:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from sglrig.errors import Refused
 from sglrig.plan.files import Sources
-from sglrig.plan.model import LOOPBACK, Kernels, Service
-from sglrig.plan.ports import Block, router_metrics_port, worker_block
+from sglrig.plan.model import LOOPBACK, Door, Kernels, Service
+from sglrig.plan.ports import Block, router_block, worker_block
 from sglrig.plan.schema import Worker
 from sglrig.plan.values import FlagValue
 
@@ -141,9 +141,9 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
 
 
 def _router(sources: Sources, workers: list[Service]) -> Service:
-    router, metrics_port = sources.host.router, router_metrics_port(sources)
+    router, block = sources.host.router, router_block(sources)
     argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(router.port)]
-    argv += ["--prometheus-host", LOOPBACK, "--prometheus-port", str(metrics_port)]
+    argv += ["--prometheus-host", LOOPBACK, "--prometheus-port", str(block.metrics)]
     argv.append("--worker-urls" if workers[0].role == "both" else "--pd-disaggregation")
     for worker in sorted(workers, key=lambda worker: worker.port):
         url = f"http://{LOOPBACK}:{worker.port}"
@@ -159,7 +159,8 @@ def _router(sources: Sources, workers: list[Service]) -> Service:
         env=router.env,
         gpus=[],
         port=router.port,
-        other_ports=[metrics_port],
+        other_ports=[block.metrics, block.door],
+        door=Door(addresses=[LOOPBACK], port=block.door, upstream=f"http://{LOOPBACK}:{router.port}"),
         ready_path="/readiness",  # /health is 200 with no worker at all
     )
 

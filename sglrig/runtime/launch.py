@@ -7,8 +7,13 @@ from sglrig.plan import Service
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def command(service: Service, runtime: Path) -> list[str]:
-    return [str(runtime / "bin" / service.argv[0]), *service.argv[1:]]
+def command(service: Service, runtime: Path, bundle: Path) -> list[str]:
+    own = [str(runtime / "bin" / service.argv[0]), *service.argv[1:]]
+    return onhost(runtime, bundle, "router", service.door.model_dump_json(), *own) if service.door else own
+
+
+def onhost(runtime: Path, bundle: Path, module: str, *arguments: str) -> list[str]:
+    return [str(runtime / "bin/python"), str(bundle), module, *arguments]
 
 
 def environment(service: Service, runtime: Path, path: str = SYSTEM_PATH) -> dict[str, str]:

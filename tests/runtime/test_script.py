@@ -1,7 +1,7 @@
 import json
 
 from sglrig_scripted.markers import ASSISTANT, END_THINK, THINK, USER
-from sglrig_scripted.script import reply
+from sglrig_scripted.script import replies, reply
 
 
 def test_it_thinks_only_when_the_prompt_opens_a_thought():
@@ -18,6 +18,12 @@ def test_it_calls_the_tool_that_fits_the_request():
     assert 'invoke name="get_weather"' in written
     assert 'name="city" string="true">Oslo<' in written
     assert 'name="days" string="false">1<' in written
+
+
+def test_it_answers_in_words_and_keeps_a_call_in_reserve_when_no_tool_fits():
+    words, call = replies(f'{{"name": "get_time"}}\n{USER}Hi{ASSISTANT}{END_THINK}')
+    assert words == "You said: Hi"
+    assert 'invoke name="get_time"' in call
 
 
 def test_it_passes_a_tools_result_on():

@@ -4,15 +4,16 @@ import pytest
 import yaml
 
 from sglrig.deploy.change import Change
-from sglrig.deploy.kernels import tuning
+from sglrig.deploy.kernels import report_tuning, tuning
 from sglrig.deploy.reach import reach
 from sglrig.deploy.switch import switch
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
-from sglrig.verify.checks import check_answer, check_tool_call
+from sglrig.verify.checks import GATE
+from sglrig.verify.suite import verify
+from sglrig.verify.target import Address, Target
 from tests.support.cli import sglrig
 from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
-from tests.support.stack import client
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -29,8 +30,7 @@ def restarted_since(before):
 
 
 def serves():
-    with client(PLAN.url) as router:
-        return all(check(router, PLAN.model).status == "pass" for check in (check_answer, check_tool_call))
+    return verify(Target(Address(PLAN.url)), checks=GATE).ok
 
 
 def edit(path, **changes):
@@ -52,7 +52,7 @@ def first_deploy(host):
 
 
 def test_a_deploy_ends_with_reasoning_a_tool_call_and_the_url(first_deploy):
-    assert first_deploy.count("PASS") == 2
+    assert first_deploy.count("PASS") == len(GATE)
     assert f"URL    {PLAN.url}/v1" in first_deploy
     assert serves()
 
@@ -67,7 +67,9 @@ def test_a_tuning_that_fails_is_reported_and_stops_nothing(capsys):
     units = [worker.unit for worker in PLAN.workers]
     change = Change(stop=[], delete=[], write={}, link={}, start=units, give_back=[])
     with reach(PLAN) as connection:
-        switch(connection, change, "Tune", tuning(PLAN.model_copy(update={"kernels": "auto"}), units))
+        job = tuning(PLAN.model_copy(update={"kernels": "auto"}), units)
+        switch(connection, change, "Tune", job)
+        assert not report_tuning(connection, job)
     said = capsys.readouterr().err
     assert "the tuning did not finish" in said
     assert "needs a CUDA card" in said

@@ -1,16 +1,14 @@
 """Real patched SGLang, prefill and decode, behind the real router."""
 
 import json
-import signal
 
 import openai
 import pytest
 
-from sglrig.plan import make_plan
 from sglrig.upgrade.cases import body_for
 from sglrig.verify.replies import APIS, read_events, read_reply
 from tests.support.cli import sglrig
-from tests.support.stack import client, processes_in, running
+from tests.support.stack import client
 
 pytestmark = pytest.mark.slow
 
@@ -19,15 +17,9 @@ ANSWER = "You said: hi"
 
 
 @pytest.fixture(scope="module")
-def demo(runtime):
-    before = processes_in(runtime)
-    with running("run", "demo", until="Serving demo at http://127.0.0.1:30000/v1") as run:
-        assert len(processes_in(runtime) - before) > 3  # the workers have children
-        with client(make_plan("demo").url) as router:
-            yield router
-        run.send_signal(signal.SIGTERM)
-        assert run.wait(60) == 0
-    assert processes_in(runtime) <= before
+def demo(serving):
+    with client(serving.url) as router:
+        yield router
 
 
 def ask(demo, stream, api="chat", **fields):
@@ -124,7 +116,7 @@ def test_a_tool_is_called_and_its_result_comes_back(demo):
     assert reply.choices[0].message.content == "The tool said: snow"
 
 
-def test_a_second_run_names_the_taken_port_and_starts_nothing(demo):
-    said = sglrig("run", "demo", expect=2)
-    assert "port 30000 are held by smg" in said
+def test_a_second_run_names_the_taken_port_and_starts_nothing(serving):
+    said = sglrig("run", serving.file, expect=2)
+    assert f"port {serving.router.port} are held by smg" in said
     assert "Started" not in said

@@ -1,5 +1,6 @@
 import pytest
 
+from sglrig.verify.checks import GATE
 from tests.support.cli import sglrig
 
 pytestmark = pytest.mark.slow
@@ -7,6 +8,6 @@ pytestmark = pytest.mark.slow
 
 def test_the_demo_runs_outside_the_checkout(installed, tmp_path):
     said = sglrig("run", "demo", "--once", program=installed, cwd=tmp_path)
-    assert said.count("PASS") == 2
+    assert said.count("PASS") == len(GATE)
     assert 'get_weather({"city": "Paris"})' in said
     assert "Only the weights are scripted" in said

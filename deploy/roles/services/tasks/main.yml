@@ -38,13 +38,13 @@
   ansible.builtin.systemd_service:
     daemon_reload: true
 
-- name: Tune the kernels while the cards are free
+- name: Run a job while the cards are free
   ansible.builtin.command:
-    argv: "{{ services_tune }}"
+    argv: "{{ services_job }}"
     expand_argument_vars: false
-  when: services_tune | length > 0
+  when: services_job | length > 0
   changed_when: true
-  failed_when: false  # without a table, stock serves
+  failed_when: false  # the services start again, however it ends
 
 - name: Start the services
   ansible.builtin.systemd_service:

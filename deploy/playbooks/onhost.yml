@@ -1,0 +1,5 @@
+---
+- name: Copy the helpers that run beside SGLang
+  hosts: all
+  roles:
+    - onhost

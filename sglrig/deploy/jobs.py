@@ -1,0 +1,35 @@
+"""One-off programs in a release's runtime. Each is a unit, so it outlives SSH and keeps its journal."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sglrig.deploy.journal import journal_tail
+from sglrig.host import layout
+from sglrig.host.connection import Connection
+from sglrig.plan import Plan, Service
+from sglrig.runtime import launch
+
+_DONE = "sglrig: the job succeeded"
+
+
+@dataclass(frozen=True)
+class Job:
+    unit: str
+    argv: list[str]
+
+    def outcome(self, connection: Connection, lines: int = 25) -> tuple[bool, str]:
+        """Whether it succeeded, and its last words."""
+        said = journal_tail(connection, self.unit, lines=lines)
+        return _DONE in said.splitlines(), said
+
+
+def job_on(plan: Plan, worker: Service, name: str, words: Sequence[str], seconds: int, **env: str) -> Job:
+    """The runtime's Python, as the service user, with that worker's cards and environment."""
+    runtime, unit = layout.RUNTIMES / plan.runtime, f"sglrig-{name}-{uuid.uuid4().hex[:8]}.service"
+    argv = ["systemd-run", "--quiet", "--wait", "--collect", f"--unit={unit}", f"--uid={layout.USER}"]
+    argv += [f"--property=RuntimeMaxSec={seconds}", "--property=KillSignal=SIGKILL"]
+    argv += [f"--setenv={key}={value}" for key, value in (launch.environment(worker, runtime) | env).items()]
+    # The pause lets the journal learn which unit the last line came from.
+    argv += ["sh", "-c", f'"$@" && echo {_DONE} && sleep 1', "-", str(runtime / "bin/python"), *words]
+    return Job(unit, argv)

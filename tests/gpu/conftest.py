@@ -1,0 +1,21 @@
+"""`make gpu-test host=H`: the kernels on the host's card, then each check of `sglrig verify`."""
+
+import pytest
+
+from sglrig.errors import SglrigError
+from sglrig.verify.target import open_target
+
+
+def pytest_addoption(parser):
+    parser.addoption("--host", required=True, help="a host's name, a host file or a URL")
+    parser.addoption("--ssh", help="overrides the host file's ssh")
+    parser.addoption("--rehearse", action="store_true", help="run kernel tests on a host without a card")
+
+
+@pytest.fixture(scope="session")
+def target(request):
+    try:
+        with open_target(request.config.getoption("host"), request.config.getoption("ssh")) as opened:
+            yield opened
+    except SglrigError as error:
+        pytest.exit(str(error), error.exit_code)

@@ -1,0 +1,40 @@
+"""Each printed configuration, in the real client, against the demo's stack."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.agents import agent, in_a_namespace
+from tests.support.cli import SGLRIG
+
+pytestmark = pytest.mark.slow
+
+# Only a shell that really ran the command can make 42 of this.
+PROMPT = "Use bash to execute this shell command: `echo $((6 * 7))-proof`"
+AGENTS = {
+    "opencode": ("opencode.json", '"$AGENT" run "$PROMPT"'),
+    "codex": (".codex/config.toml", '"$AGENT" exec --skip-git-repo-check -s danger-full-access "$PROMPT"'),
+    # A token is a byte in the demo, so all of its tools would not fit the context.
+    "claude": ("variables", '. ./variables; "$AGENT" -p "$PROMPT" --tools Bash --allowedTools Bash'),
+}
+
+
+def configuration(plan, program):
+    return subprocess.check_output([SGLRIG, "client", plan.file, program], text=True)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_agent_calls_a_tool_and_reads_its_result(serving, name, tmp_path):
+    file, command = AGENTS[name]
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text(configuration(serving, name))
+    port = serving.router.door.port if name == "codex" else serving.router.port
+    said = in_a_namespace(command, tmp_path, port, AGENT=agent(name), PROMPT=PROMPT)
+    assert "42-proof" in said.partition("The tool said:")[2]
+
+
+def test_the_python_example_runs(serving):
+    said = subprocess.check_output([sys.executable, "-c", configuration(serving, "openai")], text=True)
+    assert "thought: My weights" in said
+    assert "answer: You said" in said

@@ -1,0 +1,45 @@
+"""`make gpu-test` and `bench` on the demo's stack."""
+
+import json
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from sglrig.deploy.state import Release
+from sglrig.verify.checks import CHECKS
+from tests.support.cli import CHECKOUT, sglrig
+from tests.support.mock_server import mock_server
+
+pytestmark = pytest.mark.slow
+
+SMALL = ("--concurrency", "2", "--output-tokens", "16")
+
+
+def test_every_check_passes_and_only_the_kernels_are_skipped(serving):
+    ran = subprocess.run(
+        ["make", "gpu-test", f"host={serving.file}"], cwd=CHECKOUT, capture_output=True, text=True
+    )
+    assert f"{len(CHECKS) + 1} passed, 1 skipped" in ran.stdout, ran.stdout
+    assert "the host has no card" in ran.stdout
+
+
+def test_bench_saves_what_it_measured_with_the_release(serving, tmp_path):
+    said = sglrig("bench", serving.file, *SMALL, "--prompt-tokens", "4k,100k", "--out", tmp_path)
+    (run,) = (json.loads(path.read_text()) for path in tmp_path.glob("*.json"))
+    (point,) = run["points"]
+    assert run["release"] == Release.of(serving).id
+    assert 4000 < point["counted_prompt_tokens"] < 5000
+    assert "a prompt of 102400 tokens is left out" in said
+    assert ElementTree.parse(next(tmp_path.glob("*.svg"))).findall(".//{*}path")
+
+
+def test_bench_does_not_time_a_stream_that_broke_off(runtime, tmp_path):
+    def renamed(handler):
+        handler.body.setdefault("max_tokens", handler.body.get("max_completion_tokens"))
+
+    with mock_server("breaks off") as server:
+        server.intercept = renamed
+        said = sglrig("bench", server.url, *SMALL, "--prompt-tokens", "64", "--out", tmp_path, expect=1)
+    assert "ended without its usage" in said
+    assert list(tmp_path.iterdir()) == []
