@@ -5,7 +5,7 @@ VENV := .venv/.installed
 export host ssh tree series service sglang
 TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
 
-.PHONY: help demo plan preflight deploy status logs verify gpu-test bench tune remove patch upgrade test quick lint lock goals
+.PHONY: help demo plan preflight deploy rollback status logs verify gpu-test bench tune remove patch upgrade test drills quick lint lock goals
 
 help: ## list the targets
 	@sed -n 's/^\([a-z ]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -25,7 +25,10 @@ preflight: $(VENV) ## host=H [ssh=T]: check the host, and change nothing
 deploy: $(VENV) ## host=H [ssh=T]: build, switch and verify
 	@exec $(BIN)/sglrig deploy $(TARGET)
 
-status: $(VENV) ## host=H: show the release and each service
+rollback: $(VENV) ## host=H: switch to the release before this one
+	@exec $(BIN)/sglrig rollback $(TARGET)
+
+status: $(VENV) ## host=H: show the release, each service and the last canary
 	@exec $(BIN)/sglrig status $(TARGET)
 
 logs: $(VENV) ## host=H [service=S]: show the journal
@@ -53,10 +56,13 @@ upgrade: $(VENV) ## sglang=V: carry the patches to that release, and test them t
 	@exec $(BIN)/sglrig patch rebase --to="$${sglang:?name a release, as in sglang=0.5.24}"
 
 test: lint ## lint, types and the tests that need no GPU
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not drill'
+
+drills: $(VENV) ## the longer tests: failures on the sandbox hosts, each SGLang release, real faulty servers
+	$(BIN)/pytest -m drill
 
 quick: $(VENV) ## the tests that need neither SGLang nor the sandbox
-	$(BIN)/pytest -q -m 'not slow'
+	$(BIN)/pytest -q -m 'not slow and not drill'
 
 lint: $(VENV) ## ruff, mypy and ansible-lint
 	$(BIN)/ruff check .

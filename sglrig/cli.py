@@ -81,33 +81,53 @@ def preflight(host: Host, ssh: Ssh = None) -> None:
 
 
 @app.command()
-def deploy(host: Host, ssh: Ssh = None) -> None:
+def deploy(
+    host: Host,
+    ssh: Ssh = None,
+    check: Annotated[bool, typer.Option("--check", help="Show the difference, and change nothing.")] = False,
+) -> None:
     """Check the host, build the release, switch to it and verify it. Goes back if that fails."""
     from sglrig.deploy import commands
 
-    commands.deploy(_plan(host, ssh))
+    (commands.check if check else commands.deploy)(_plan(host, ssh))
 
 
 @app.command()
-def status(host: Host, ssh: Ssh = None) -> None:
-    """Show the release and each service. Exits 1 unless all are ready."""
-    from sglrig.deploy import inspect
+def rollback(host: Host, ssh: Ssh = None) -> None:
+    """Switch to the release before this one, and verify it. The host needs no network."""
+    from sglrig.deploy import commands
 
-    inspect.status(_plan(host, ssh))
+    commands.rollback(_plan(host, ssh))
+
+
+@app.command()
+def status(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
+    """Show the release, each service and the last canary. Exits 1 unless all is well."""
+    from sglrig.deploy.status import status
+
+    status(_plan(host, ssh), as_json)
+
+
+@app.command()
+def monitoring(host: Host, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Write the scrape config, the alert rules and the dashboard, for a Prometheus of your own."""
+    from sglrig.monitoring import export
+
+    export(_plan(host, None), folder)
 
 
 @app.command()
 def logs(
     host: Host,
-    service: Annotated[str | None, typer.Argument(help="Such as decode-0, decode or router.")] = None,
+    service: Annotated[str | None, typer.Argument(help="Such as decode-0, decode, router or canary.")] = None,
     ssh: Ssh = None,
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many to show.")] = 100,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
 ) -> None:
     """Show the journal of all the services, or of one."""
-    from sglrig.deploy import inspect
+    from sglrig.deploy.logs import logs
 
-    inspect.logs(_plan(host, ssh), service, lines, follow)
+    logs(_plan(host, ssh), service, lines, follow)
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import json
 import shlex
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from sglrig.console import note, say
 from sglrig.plan import Plan
@@ -33,20 +34,47 @@ def configure(plan: Plan, program: str, url: str | None, context: int | None) ->
     # smg refuses Codex's requests until the door has adapted them.
     port = door.port if door and program == "codex" else plan.router.port
     endpoint = Endpoint(
-        f"http://{LOOPBACK}:{port}" if url is None else base_url(url),
+        _url(plan, port) if url is None else base_url(url),
         model.name,
         model.thinks,
         model.calls_tools,
         context or min(model.context or CAUTIOUS_CONTEXT, CAUTIOUS_CONTEXT),
+        plan.exposed,
     )
     write, where = _PROGRAMS[program]
     say(write(endpoint))
     note(where)
-    if url is None and plan.ssh not in (LOCAL, SANDBOX):
-        note(f"Keep a tunnel open: {tunnel(plan, port)}")
+    if plan.exposed:
+        note(f"It reads the key from {VARIABLE}.")
+    elif url is None and _needs_a_tunnel(plan):
+        note(f"Keep a tunnel open: {_tunnel(plan, port)}")
 
 
-def tunnel(plan: Plan, port: int) -> str:
+def directions(plan: Plan) -> str:
+    """The end of a deploy."""
+    port, far = plan.router.port, _needs_a_tunnel(plan)
+    lines = [f"URL    {_url(plan, port)}/v1{f' on {plan.ssh}' * far}", f"model  {plan.model.name}"]
+    return "\n".join(lines + [f"From another machine: {_tunnel(plan, port)}"] * far)
+
+
+def _url(plan: Plan, port: int) -> str:
+    addresses = plan.router.door.addresses if plan.router.door else []
+    host = next((address for address in addresses if address != LOOPBACK), LOOPBACK)
+    if host == "0.0.0.0":  # a guess, which --url overrules
+        named = urlsplit(f"//{plan.ssh.removeprefix('ssh://')}").hostname
+        host = named if named and not _is_here(plan) and plan.address == LOOPBACK else plan.address
+    return f"http://{host}:{port}"
+
+
+def _is_here(plan: Plan) -> bool:
+    return plan.ssh.partition(":")[0] in (LOCAL, SANDBOX)
+
+
+def _needs_a_tunnel(plan: Plan) -> bool:
+    return not (plan.exposed or _is_here(plan))
+
+
+def _tunnel(plan: Plan, port: int) -> str:
     return f"ssh -N -L {port}:{LOOPBACK}:{port} {shlex.quote(plan.ssh)}"
 
 

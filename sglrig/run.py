@@ -9,15 +9,17 @@ from pathlib import Path
 
 from sglrig.apt import install_packages
 from sglrig.console import note, say, step
+from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.kernels import prove_live, reports_on
-from sglrig.errors import Failed, refuse_any
+from sglrig.deploy.secrets import key_problems
+from sglrig.errors import Failed, Refused, refuse_any
 from sglrig.host.connection import Connection
 from sglrig.host.facts import survey
 from sglrig.host.preflight import run_problems
 from sglrig.host.probe import answering
 from sglrig.paths import cache_dir
 from sglrig.plan import Plan, Service
-from sglrig.plan.model import LOOPBACK
+from sglrig.plan.model import LOCAL, LOOPBACK
 from sglrig.processes import Child, Children, Interrupted
 from sglrig.runtime import launch, onhost
 from sglrig.runtime.local import local_runtime
@@ -30,14 +32,17 @@ _NOT_INHERITED = ("SGLANG_", "SGL_", "PYTHON", "VIRTUAL_ENV")
 
 
 def run(plan: Plan, once: bool) -> None:
-    with started(plan) as stack, plans_target(plan, Connection()) as target:
+    if len(plan.machines) > 1:
+        raise Refused(f"{plan.file} has workers on other machines", "`run` starts only this one's: deploy it")
+    here = Fleet(plan.model_copy(update={"ssh": LOCAL}), as_root=False)
+    with started(plan) as stack, plans_target(plan, here) as target:
         try:
             pass_gate(target)
         except Failed:
             _stop_if_any_died(stack)
             raise
         if plan.kernels != "stock":
-            reports = reports_on(Connection(), plan, lambda worker: _reports(plan, worker))
+            reports = reports_on(here, plan, lambda worker: _reports(plan, worker))
             note(f"Kernels: {prove_live(plan, reports)}")
         if not once:
             say(f"Serving {plan.model.name} at {plan.url}/v1. Ctrl-C stops it.")
@@ -49,7 +54,7 @@ def run(plan: Plan, once: bool) -> None:
 def started(plan: Plan) -> Iterator[dict[str, Child]]:
     """The plan's services, ready, until the block ends."""
     facts = survey(Connection(), plan, reader=None)
-    refuse_any(run_problems(plan, facts))
+    refuse_any([*run_problems(plan, facts), *key_problems(plan, None)])
     install_packages(facts.missing_packages)
     runtime = local_runtime(recipe_for(plan.sglang, plan.card.device))
     logs = _logs(plan)

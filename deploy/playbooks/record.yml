@@ -3,5 +3,3 @@
   hosts: all
   roles:
     - state
-    - role: prune
-      when: prune_kept is defined

@@ -2,5 +2,4 @@
 - name: Delete a host's releases
   hosts: all
   roles:
-    - prune
     - remove

@@ -1,7 +1,7 @@
 """Passes the clients' routes on to smg, and no others. smg opens its control routes to any key it knows."""
 
 import hmac
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector, web
 
@@ -20,7 +20,8 @@ _PASSED = ("Content-Type", "Accept", "anthropic-version", "anthropic-beta")
 
 
 class Door:
-    def __init__(self, upstream: str, key: str | None) -> None:
+    def __init__(self, upstream: str, key: Callable[[], str] | None) -> None:
+        """`key` is asked at each request, so a new one needs no restart."""
         self._upstream, self._key = upstream, key
         self.app = web.Application(client_max_size=LARGEST_REQUEST)
         self.app.cleanup_ctx.append(self._connected)
@@ -32,11 +33,11 @@ class Door:
             yield
 
     def _admits(self, request: web.Request) -> bool:
+        if self._key is None:
+            return True
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         offered = (token.strip() if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
-        return self._key is None or any(
-            one.isascii() and hmac.compare_digest(one, self._key) for one in offered
-        )
+        return any(one and one.isascii() and hmac.compare_digest(one, self._key()) for one in offered)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         if not self._admits(request):

@@ -3,25 +3,20 @@
 import asyncio
 import ctypes
 import json
-import os
 import signal
 from contextlib import suppress
-from pathlib import Path
 
 from aiohttp import web
 
 from sglrig_onhost.door import Door
+from sglrig_onhost.host import api_key
 
 _PR_SET_PDEATHSIG = 1
 
 
 def main(settings: str, *smg: str) -> int:
     door = json.loads(settings)
-    key = None
-    if door["needs_key"]:
-        key = Path(os.environ["CREDENTIALS_DIRECTORY"], "api-key").read_text().strip()
-        if not key:
-            raise SystemExit("the API key is empty")
+    key = api_key if door["needs_key"] else None
     return asyncio.run(_serve(Door(door["upstream"], key), door["addresses"], door["port"], smg))
 
 

@@ -8,6 +8,7 @@ from sglrig_scripted.calls import Tool, calls_for
 from sglrig_scripted.markers import ASSISTANT, END_THINK, THINK, USER
 
 LONGEST_ECHO = 20  # lines
+_GREETING = re.compile(r"\bhello\b", re.IGNORECASE)  # the one request that needs no tool
 _TOOL_RESULT = re.compile(r"<tool_result>(.*?)</tool_result>", re.DOTALL)
 
 
@@ -23,7 +24,7 @@ def replies(prompt: str) -> list[str]:
     tools = sorted(_offered_tools(prompt), key=lambda tool: -_fit(request, tool))
     calls = [calls_for(tool, request) for tool in tools]
 
-    if tools and _fit(request, tools[0]) and (not results or _points_on(request, prompt)):
+    if tools and (_points_on(request, prompt) if results else not _GREETING.search(request[:20])):
         thought, answers = f"This calls for the tool {tools[0]['name']}.", calls
     elif results:
         thought, answers = "The tool has answered, so I will pass that on.", [f"The tool said: {request}"]

@@ -16,6 +16,7 @@ from sglrig.console import Progress, step
 from sglrig.errors import Failed, tail
 from sglrig.host.connection import Connection
 from sglrig.paths import ASSETS
+from sglrig.plan.guards import SECRETS
 from sglrig.processes import signals_ignored
 
 PROJECT = ASSETS / "deploy"
@@ -23,11 +24,7 @@ Event = dict[str, Any]
 
 
 class TaskFailed(Failed):
-    """`item` is what the task's loop was at, such as a unit's name."""
-
-    def __init__(self, message: str, evidence: str, item: object = None) -> None:
-        super().__init__(message, evidence=evidence)
-        self.item = item
+    """Ansible ran, and a task of the play failed."""
 
 
 class _LiteralText(yaml.SafeDumper):
@@ -48,6 +45,7 @@ def play(
     """`watch` gives a task's progress. On Ctrl-C the play runs to its end, which `cancel` may hasten."""
     import ansible_runner
 
+    connection.require_lease()
     events: list[Event] = []
     done = threading.Event()
     with tempfile.TemporaryDirectory(prefix="sglrig-ansible-") as folder, step(title) as progress:
@@ -77,6 +75,7 @@ def play(
                     done.wait(1)
                 thread.join()
         if runner.rc != 0:
+            connection.require_lease()
             raise _failure(events, connection.target)
 
 
@@ -94,6 +93,7 @@ def _environment(folder: str) -> dict[str, str]:
         "ANSIBLE_CONFIG": str(PROJECT / "ansible.cfg"),
         "ANSIBLE_HOME": folder,
         "ANSIBLE_HOST_KEY_CHECKING": "True",  # ansible-runner turns it off otherwise
+        **dict.fromkeys(SECRETS, ""),  # it writes its environment into its artifacts
         "LC_ALL": "C.UTF-8",
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
     }
@@ -111,5 +111,5 @@ def _failure(events: list[Event], target: str) -> TaskFailed:
         if event.get("event") in ("runner_item_on_failed", "runner_on_failed", "runner_on_unreachable"):
             task, result = event["event_data"]["task"], event["event_data"]["res"]
             said = "\n".join(str(result[key]).strip() for key in ("msg", "stderr") if result.get(key))
-            return TaskFailed(f"this task failed on {target}: {task}", tail(said, 12), result.get("item"))
+            return TaskFailed(f"this task failed on {target}: {task}", evidence=tail(said, 12))
     return TaskFailed("Ansible failed", tail("\n".join(event.get("stdout", "") for event in events)))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from sglrig import monitoring
 from sglrig.deploy.ansible import TaskFailed, play
 from sglrig.deploy.journal import journal_tail
 from sglrig.errors import Failed, tail
@@ -16,9 +17,12 @@ from sglrig.host import layout
 from sglrig.host.connection import Connection
 from sglrig.host.facts import Facts
 from sglrig.plan import Plan
+from sglrig.plan.model import MAIN
 from sglrig.runtime import onhost
 from sglrig.runtime.build import COMPLETE
 from sglrig.runtime.recipe import build_command, recipe_for
+
+_DAEMONS = {"prometheus": "prometheus.service", "grafana": "grafana-server.service"}
 
 
 def completion_mark(plan: Plan) -> str:
@@ -31,23 +35,32 @@ def prepare_host(connection: Connection, facts: Facts) -> None:
             "host_user": layout.USER,
             "host_home": layout.HOME,
             "host_packages": facts.missing_packages,
+            "host_daemons": [unit for package, unit in _DAEMONS.items() if package in facts.missing_packages],
         }
         play(connection, "prepare", "Prepare the host", variables)
 
 
-def bundle_path(plan: Plan) -> str:
-    return str(layout.ONHOST / plan.onhost)
+def release_files(plan: Plan, machine: str) -> dict[str, str | None]:
+    """The text of each small file, by its path on the host. None stands for the helpers' bundle."""
+    return {str(layout.FILES / plan.onhost): None, **(monitoring.host_files(plan) if machine == MAIN else {})}
 
 
-def copy_bundle(connection: Connection) -> None:
+def copy_files(connection: Connection, plan: Plan, machine: str, facts: Facts) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        variables = {"onhost_folders": [layout.ROOT, layout.TOOLS, layout.ONHOST]}
-        play(
-            connection,
-            "onhost",
-            "Copy the helpers",
-            variables | {"onhost_bundle": onhost.pack(Path(scratch))},
-        )
+        copies: dict[str, Path] = {}
+        for path, text in release_files(plan, machine).items():
+            if path not in facts.existing:
+                copies[path] = onhost.pack(Path(scratch)) if text is None else Path(scratch, str(len(copies)))
+                if text is not None:
+                    copies[path].write_text(text, "utf-8")
+        folders = {one for path in copies for one in Path(path).parents if one.is_relative_to(layout.ROOT)}
+        if copies:
+            play(
+                connection,
+                "files",
+                "Copy the helpers",
+                {"files_folders": sorted(folders), "files_copies": copies},
+            )
 
 
 def build_runtime(connection: Connection, plan: Plan) -> None:

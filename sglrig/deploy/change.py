@@ -1,25 +1,23 @@
 """The difference between the units that a host has and those that it should have."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sglrig.deploy.state import Replaced
 from sglrig.host import layout
 from sglrig.host.facts import Facts
-
-_ROUTER = "sglrig-router.service"
 
 
 @dataclass(frozen=True)
 class Change:
     """In the order in which the services role carries it out."""
 
-    stop: list[str]
-    delete: list[str]  # paths: sglrig's unit files, and the links that enable a unit
-    write: dict[str, str]  # path -> text
-    link: dict[str, str]  # path -> where it points
-    start: list[str]
-    give_back: list[str]  # others' units, started without waiting for them
+    stop: list[str] = field(default_factory=list)
+    delete: list[str] = field(default_factory=list)  # paths: unit files, and the links that enable a unit
+    write: dict[str, str] = field(default_factory=dict)  # path -> text
+    link: dict[str, str] = field(default_factory=dict)  # path -> where it points
+    start: list[str] = field(default_factory=list)
+    give_back: list[str] = field(default_factory=list)  # others' units
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -50,14 +48,12 @@ def change_to(
     stale = set(have) if stop_all else differs & set(have)
     if units and start:
         stale.discard(layout.TARGET)  # stopping it would stop every service
-    keeps_running = {name for name, unit in have.items() if unit.running} - stale
+    keeps_running = {name for name, unit in have.items() if unit.alive} - stale
     leaving = sorted(set(have) - set(units))
     at_boot = {str(layout.BOOT_LINK): str(layout.UNITS / layout.TARGET)} if units else {}
     enabled = have[layout.TARGET].links if layout.TARGET in have else {}
     return Change(
-        # The router goes first, so that it drains while the workers still answer.
-        stop=sorted(stale, key=lambda name: (name != _ROUTER, name))
-        + [n for n, was in take.items() if was.active],
+        stop=sorted(stale) + [name for name, was in take.items() if was.active],
         delete=[
             *(path for name in leaving for path in (*have[name].links, str(layout.UNITS / name))),
             *(path for was in take.values() for path in was.links),
@@ -65,6 +61,6 @@ def change_to(
         write={str(layout.UNITS / name): text for name, text in units.items() if name in differs},
         link={path: to for path, to in at_boot.items() if path not in enabled}
         | {path: to for was in give.values() for path, to in was.links.items()},
-        start=[name for name in units if start and name not in keeps_running],
+        start=[name for name in units if start and name not in {*keeps_running, layout.CANARY_UNIT}],
         give_back=[name for name, was in give.items() if was.active],
     )

@@ -1,97 +1,129 @@
-"""`preflight`, `deploy`, `tune` and `remove`."""
+"""`preflight`, `deploy`, `rollback`, `tune` and `remove`."""
 
-from sglrig.clients import tunnel
-from sglrig.console import note, say, step
+from sglrig.clients import directions
+from sglrig.console import say
 from sglrig.deploy.ansible import play
-from sglrig.deploy.build import build_runtime, bundle_path, completion_mark, copy_bundle, prepare_host
+from sglrig.deploy.build import build_runtime, completion_mark, copy_files, prepare_host
+from sglrig.deploy.checking import checked
+from sglrig.deploy.difference import difference
+from sglrig.deploy.downloads import download
+from sglrig.deploy.flags import check_flags
+from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.kernels import report_tuning, tuning
-from sglrig.deploy.reach import reach
 from sglrig.deploy.rollout import between_stop_and_start, roll_out
-from sglrig.deploy.state import Release, deployed, stored_state
-from sglrig.deploy.switch import pruning, switch_back
-from sglrig.errors import Failed, Refused, refuse_any
-from sglrig.host import layout
-from sglrig.host.connection import Connection
-from sglrig.host.facts import Facts, ask, survey, units_question
-from sglrig.host.preflight import deploy_problems, deploy_warnings
+from sglrig.deploy.secrets import store_key
+from sglrig.deploy.state import Release, State, deployed, stored_state
+from sglrig.deploy.switch import prune, switch_back
+from sglrig.errors import Failed, Refused
+from sglrig.host import layout, weights
+from sglrig.host.facts import Facts, ask, units_question
 from sglrig.plan import Plan
-from sglrig.plan.model import LOCAL, SANDBOX
+from sglrig.plan.model import MAIN
 
 
 def preflight(plan: Plan) -> None:
-    with reach(plan, boot=True) as connection:
-        facts = _checked(connection, plan)
-    if facts.missing_packages:
-        say(f"A deploy will install {' '.join(facts.missing_packages)}.")
+    with Fleet(plan, boot=True) as fleet:
+        facts = checked(fleet, Release.of(plan))
+    if packages := sorted({name for found in facts.values() for name in found.missing_packages}):
+        say(f"A deploy will install {' '.join(packages)}.")
     say(f"{plan.ssh} can take this deploy.")
+
+
+def check(plan: Plan) -> None:
+    release = Release.of(plan)
+    with Fleet(plan, boot=True) as fleet:
+        lines = list(difference(release, checked(fleet, release)))
+    say("\n".join(lines) or f"Release {release.id} is installed. A deploy would change nothing.")
 
 
 def deploy(plan: Plan) -> None:
     release = Release.of(plan)
-    with reach(plan, boot=True) as connection:
-        facts = _checked(connection, plan)
-        prepare_host(connection, facts)
-        if bundle_path(plan) not in facts.existing:
-            copy_bundle(connection)
-        builds = completion_mark(plan) not in facts.existing
-        if builds:
-            build_runtime(connection, plan)
-            facts = _checked(connection, plan)  # minutes have passed
-        changed = roll_out(connection, release, facts, restart_all=builds)
+    with Fleet(plan, boot=True, lock=True) as fleet:
+        facts = checked(fleet, release)
+        old = stored_state(facts[MAIN]).release
+        # A runtime that had to be built again was missing under the services that use it.
+        rebuilt = [
+            machine
+            for machine, found in facts.items()
+            if completion_mark(plan) not in found.existing and old and old.plan.runtime == plan.runtime
+        ]
+        took_long = [_provide(fleet, machine, found) for machine, found in facts.items()]
+        if any(took_long):
+            facts = checked(fleet, release, warn=False)  # minutes have passed
+        for machine, found in facts.items():
+            installed = {name: unit.text for name, unit in found.installed.items()}
+            new = [
+                one for one in plan.on(machine).services if installed.get(one.unit) != release.text_of(one)
+            ]
+            check_flags(fleet[machine], plan, new)
+        changed = store_key(fleet.main, plan) | roll_out(fleet, release, facts, rebuilt)
     say(
         f"Deployed release {release.id}." if changed else f"Release {release.id} is serving. Nothing changed."
     )
-    say(f"URL    {plan.url}/v1{'' if plan.ssh in (LOCAL, SANDBOX) else f' on {plan.ssh}'}")
-    say(f"model  {plan.model.name}")
-    if plan.ssh not in (LOCAL, SANDBOX):
-        say(f"From another machine: {tunnel(plan, plan.router.port)}")
+    say(directions(plan))
+
+
+def _provide(fleet: Fleet, machine: str, facts: Facts) -> bool:
+    """All that a release needs from elsewhere. True if that took long."""
+    plan, connection = fleet.plan.on(machine), fleet[machine]
+    prepare_host(connection, facts)
+    copy_files(connection, fleet.plan, machine, facts)
+    if builds := completion_mark(plan) not in facts.existing:
+        build_runtime(connection, plan)
+    for model in weights.absent(facts):
+        download(connection, plan, model)
+    return builds or bool(weights.absent(facts))
+
+
+def rollback(plan: Plan) -> None:
+    """The host holds all of the previous release, so nothing is fetched."""
+    with Fleet(plan, lock=True) as fleet:
+        previous = stored_state(ask(fleet.main, files=[[layout.STATE]])).previous
+        if previous is None:
+            raise Refused(f"{plan.ssh} has no earlier release", "it keeps one from its second deploy on")
+        facts = checked(fleet, previous, warn=False)
+        for machine, found in facts.items():
+            if completion_mark(previous.plan) not in found.existing:
+                raise Refused(
+                    f"the runtime of release {previous.id} is gone from {fleet[machine].target}",
+                    "deploy its host file again",
+                )
+        for machine, found in facts.items():
+            copy_files(fleet[machine], plan, machine, found)
+        roll_out(fleet, previous, facts)
+    say(f"Rolled back to release {previous.id}. Another rollback undoes this one.")
 
 
 def tune(plan: Plan) -> None:
     """Tunes for the release that the host has, which may be older than the host file."""
-    with reach(plan) as connection:
-        release = deployed(connection, plan)
-        units = [service.unit for service in release.plan.services]
-        tuner = tuning(release.plan, units, again=True)
-        if tuner is None:
+    with Fleet(plan, lock=True) as fleet:
+        live = deployed(fleet.main, plan).plan
+        if live.kernels != "auto":
             raise Refused(
-                f"the release on {plan.ssh} has kernels: {release.plan.kernels}, and reads no table",
+                f"the release on {plan.ssh} has kernels: {live.kernels}, and reads no table",
                 "only `kernels: auto` does, for DeepSeek-V4 on sm_120",
             )
-        title = "Stop the services, tune the kernels, and start them again"
-        between_stop_and_start(connection, release.plan, tuner, title)
-        if not report_tuning(connection, tuner):
-            raise Failed(
-                "the tuning did not finish", f"for its journal, on the host: journalctl -u {tuner.unit}"
-            )
+        for machine in live.machines:
+            if tuner := tuning(live, [worker.unit for worker in live.on(machine).workers], again=True):
+                title = "Stop the workers, tune the kernels, and start them again"
+                between_stop_and_start(fleet, live, machine, tuner, title)
+                if not report_tuning(fleet[machine], tuner):
+                    raise Failed("the tuning did not finish", f"on the host: journalctl -u {tuner.unit}")
 
 
 def remove(plan: Plan) -> None:
-    with reach(plan) as connection:
-        facts = ask(connection, units=units_question([]), files=[[layout.STATE]], existing=[layout.OWNED])
-        if not facts.installed and not facts.existing:
-            say(f"sglrig is not on {plan.ssh}.")
-            return
+    with Fleet(plan, lock=True) as fleet:
+        state = stored_state(ask(fleet.main, files=[[layout.STATE]]))
+        machines = {*plan.machines, *(state.release.plan.machines if state.release else ())}
         # The state goes last, so that a remove that was cut short can be run again.
-        switch_back(connection, None, stored_state(facts).replaced)
-        variables = {"remove_paths": layout.OWNED, "remove_root": layout.ROOT}
-        play(connection, "remove", "Delete the releases", variables | pruning(kept=[]))
-    say(f"Removed sglrig from {plan.ssh}. The user {layout.USER} and the weights in {layout.HOME} stay.")
-
-
-def _checked(connection: Connection, plan: Plan) -> Facts:
-    names = [*plan.replaces, layout.TARGET, *(service.unit for service in plan.services)]
-    with step(f"Check {plan.ssh}"):
-        facts = survey(
-            connection,
-            plan,
-            layout.USER,
-            units=units_question(names),
-            files=[[layout.STATE]],
-            existing=[[completion_mark(plan), bundle_path(plan)]],
-        )
-        stored_state(facts)  # refuses a state that it cannot read
-        refuse_any(deploy_problems(plan, facts))
-    for warning in deploy_warnings(plan, facts):
-        note(f"warning: {warning}")
-    return facts
+        for machine in sorted(machines, key=lambda machine: machine == MAIN):
+            connection = fleet[machine]
+            facts = ask(connection, units=units_question([]), existing=[layout.OWNED])
+            if not facts.installed and not facts.existing:
+                say(f"sglrig is not on {connection.target}.")
+                continue
+            switch_back(connection, {}, state.replaced if machine == MAIN else {})
+            prune(connection, State())
+            variables = {"remove_paths": [*layout.OWNED, layout.CANARY.parent], "remove_root": layout.ROOT}
+            play(connection, "remove", "Delete the state", variables)
+            say(f"Removed sglrig from {connection.target}. Its user, and the weights in {layout.HOME}, stay.")

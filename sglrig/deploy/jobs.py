@@ -1,10 +1,14 @@
 """One-off programs in a release's runtime. Each is a unit, so it outlives SSH and keeps its journal."""
 
+import subprocess
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sglrig.console import step
 from sglrig.deploy.journal import journal_tail
+from sglrig.errors import Failed
 from sglrig.host import layout
 from sglrig.host.connection import Connection
 from sglrig.plan import Plan, Service
@@ -24,12 +28,37 @@ class Job:
         return _DONE in said.splitlines(), said
 
 
-def job_on(plan: Plan, worker: Service, name: str, words: Sequence[str], seconds: int, **env: str) -> Job:
+def job_on(
+    plan: Plan,
+    worker: Service,
+    name: str,
+    words: Sequence[str],
+    seconds: int,
+    properties: Sequence[str] = (),
+    **env: str,
+) -> Job:
     """The runtime's Python, as the service user, with that worker's cards and environment."""
     runtime, unit = layout.RUNTIMES / plan.runtime, f"sglrig-{name}-{uuid.uuid4().hex[:8]}.service"
     argv = ["systemd-run", "--quiet", "--wait", "--collect", f"--unit={unit}", f"--uid={layout.USER}"]
-    argv += [f"--property=RuntimeMaxSec={seconds}", "--property=KillSignal=SIGKILL"]
+    argv += [f"--property={one}" for one in (f"RuntimeMaxSec={seconds}", "KillSignal=SIGKILL", *properties)]
     argv += [f"--setenv={key}={value}" for key, value in (launch.environment(worker, runtime) | env).items()]
     # The pause lets the journal learn which unit the last line came from.
     argv += ["sh", "-c", f'"$@" && echo {_DONE} && sleep 1', "-", str(runtime / "bin/python"), *words]
     return Job(unit, argv)
+
+
+def run_job(connection: Connection, job: Job, title: str, failure: str, help: str) -> None:
+    """With its latest line as the progress. Ctrl-C stops it."""
+    quiet = subprocess.DEVNULL
+    with step(title) as progress:
+        waiting = subprocess.Popen(connection.argv(job.argv), stdin=quiet, stdout=quiet, stderr=quiet)
+        try:
+            while waiting.poll() is None:
+                progress.detail = journal_tail(connection, job.unit, lines=1)
+                time.sleep(1)
+        finally:
+            waiting.kill()
+            connection.run(["systemctl", "stop", job.unit])
+        done, said = job.outcome(connection, lines=8)
+        if not done:
+            raise Failed(failure, help, said)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from sglrig.console import note
+from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.jobs import Job, job_on
 from sglrig.errors import Failed
 from sglrig.host.connection import Connection
@@ -39,13 +40,15 @@ def _runtime_directory(worker: Service) -> Path:
 
 
 def reports_on(
-    connection: Connection, plan: Plan, folder_of: Callable[[Service], Path] = _runtime_directory
+    fleet: Fleet, plan: Plan, folder_of: Callable[[Service], Path] = _runtime_directory
 ) -> dict[str, list[str]]:
     if plan.kernels == "stock":
         return {}
-    folders = {worker.name: str(folder_of(worker)) for worker in plan.workers}
-    found = ask(connection, kernel_reports=[list(folders.values())]).kernel_reports
-    return {name: found[folder] for name, folder in folders.items()}
+    reports = {}
+    for worker in plan.workers:
+        folder = str(folder_of(worker))
+        reports[worker.name] = ask(fleet[worker.machine], kernel_reports=[[folder]]).kernel_reports[folder]
+    return reports
 
 
 def prove_live(plan: Plan, reports: Mapping[str, Sequence[str]]) -> str:

@@ -5,12 +5,14 @@ import json
 
 from pydantic import BaseModel
 
+from sglrig import monitoring
 from sglrig.deploy.units import render_units
 from sglrig.errors import Refused
 from sglrig.host import layout
 from sglrig.host.connection import Connection
 from sglrig.host.facts import Facts, ask
-from sglrig.plan import Plan
+from sglrig.plan import Plan, Service
+from sglrig.plan.model import MAIN
 
 FORMAT = 1
 
@@ -20,13 +22,22 @@ class Release(BaseModel):
 
     id: str
     plan: Plan
-    units: dict[str, str]
+    units: dict[str, str]  # of the main machine
+    elsewhere: dict[str, dict[str, str]] = {}
+    files: list[str] = []  # what it uses in layout.FILES
 
     @classmethod
     def of(cls, plan: Plan) -> "Release":
-        units = render_units(plan)
+        units = {machine: render_units(plan, machine) for machine in plan.machines}
         digest = hashlib.sha256(json.dumps(units, sort_keys=True).encode()).hexdigest()
-        return cls(id=digest[:12], plan=plan, units=units)
+        files = [plan.onhost, monitoring.host_folder(plan).name]
+        return cls(id=digest[:12], plan=plan, units=units.pop(MAIN), elsewhere=units, files=files)
+
+    def units_on(self, machine: str) -> dict[str, str]:
+        return self.units if machine == MAIN else self.elsewhere.get(machine, {})
+
+    def text_of(self, service: Service) -> str:
+        return self.units_on(service.machine)[service.unit]
 
 
 class Replaced(BaseModel):
@@ -53,6 +64,10 @@ class State(BaseModel):
     @property
     def runtimes(self) -> list[str]:
         return [release.plan.runtime for release in (self.release, self.previous) if release]
+
+    @property
+    def files(self) -> list[str]:
+        return [name for release in (self.release, self.previous) if release for name in release.files]
 
 
 def deployed(connection: Connection, plan: Plan) -> Release:

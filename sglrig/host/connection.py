@@ -22,17 +22,30 @@ exit 0
 """
 
 
+class LeaseLost(Failed):
+    """Someone else may be changing the host by now."""
+
+
 @dataclass(frozen=True)
 class Connection:
     target: str = LOCAL
     options: tuple[str, ...] = ()
     sudo: bool = False
+    lease: subprocess.Popen[bytes] | None = None  # holds the host's deploy lock
 
     @property
     def is_local(self) -> bool:
         return self.target == LOCAL
 
+    def require_lease(self) -> None:
+        if self.lease and self.lease.poll() is not None:
+            raise LeaseLost(
+                f"the connection to {self.target} was lost",
+                "if a switch was under way, the host goes back by itself. Run the command again",
+            )
+
     def argv(self, command: Sequence[str]) -> list[str]:
+        self.require_lease()
         words = ["sudo", "-n", *command] if self.sudo else list(command)
         return words if self.is_local else ["ssh", "-T", *self.options, "--", self.target, shlex.join(words)]
 
@@ -49,21 +62,22 @@ class Connection:
     def output(self, command: Sequence[str], stdin: str = "") -> str:
         result = self.run(command, stdin)
         if result.returncode:
+            self.require_lease()
             raise Failed(f"{command[0]} failed on {self.target}", evidence=tail(result.stderr))
         return result.stdout
 
     @contextmanager
-    def forward(self, port: int) -> Iterator[int]:
-        """A port on this machine that leads to `port` on the host's loopback."""
+    def forward(self, port: int, address: str = LOOPBACK) -> Iterator[str]:
+        """A URL on this machine that leads to that port, as the host reaches it."""
         if self.is_local:
-            yield port
+            yield f"http://{address}:{port}"
             return
         with socket.create_server((LOOPBACK, 0)) as free:
             near = free.getsockname()[1]
-        tunnel = ["-L", f"{LOOPBACK}:{near}:{LOOPBACK}:{port}", "--", self.target]
+        tunnel = ["-L", f"{LOOPBACK}:{near}:{address}:{port}", "--", self.target]
         self._control("forward", *tunnel, check=True)
         try:
-            yield near
+            yield f"http://{LOOPBACK}:{near}"
         finally:
             self._control("cancel", *tunnel)
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from sglrig.host import layout
 from sglrig.host.connection import Connection
 from sglrig.plan import Plan
-from sglrig.runtime.system import system_needs
+from sglrig.runtime.system import deploy_needs, system_needs
 
 
 class Holder(BaseModel):
@@ -45,6 +45,37 @@ class System(BaseModel):
     has_user: bool = False
 
 
+class Disk(BaseModel):
+    device: int
+    free_bytes: int
+
+
+class Capacity(BaseModel):
+    glibc: str = ""
+    memory_bytes: int = 0
+    shm_bytes: int = 0
+    memlock_bytes: int | None = None  # None: no limit
+    disks: dict[str, Disk] = {}
+    foreign_addresses: list[str] = []
+    can_filter: bool = True
+
+
+class Cuda(BaseModel):
+    driver: str | None = None
+    nvcc: str | None = None
+    in_container: bool = False
+    missing_nodes: list[str] = []
+    translated: list[int] = []  # cards whose DMA goes through the IOMMU
+    acs_bridges: list[str] = []
+    no_peer_access: list[tuple[int, int]] = []
+
+
+class Cached(BaseModel):
+    complete: bool
+    bytes: int
+    faults: list[str]
+
+
 class Unit(BaseModel):
     load: str = Field("not-found", alias="LoadState")
     active: str = Field("inactive", alias="ActiveState")
@@ -52,6 +83,7 @@ class Unit(BaseModel):
     file_state: str = Field("", alias="UnitFileState")
     invocation: str = Field("", alias="InvocationID")
     restarts: int = Field(0, alias="NRestarts")
+    job: str = Field("", alias="Job")
     text: str = ""  # of sglrig's own units only
     links: dict[str, str] = {}  # the symbolic links that enable it, and where each points
     other_starters: list[str] = []  # units that start it without such a link
@@ -59,6 +91,16 @@ class Unit(BaseModel):
     @property
     def running(self) -> bool:
         return self.active == "active"
+
+    @property
+    def alive(self) -> bool:
+        """Running, or on its way to being ready."""
+        return self.running or (self.active == "activating" and self.sub != "auto-restart")
+
+    @property
+    def queued(self) -> bool:
+        """Told to start, and waiting for the network."""
+        return self.active == "inactive" and bool(self.job)
 
     @property
     def meant_to_run(self) -> bool:
@@ -78,7 +120,14 @@ class Facts(BaseModel):
     answering: list[str] = []
     files: dict[str, str] = {}
     existing: list[str] = []
+    listed: list[str] = []
     kernel_reports: dict[str, list[str]] = {}
+    unpatched: list[str] = []
+    canary: dict[str, Any] | None = None
+    capacity: Capacity = Capacity()
+    cuda: Cuda = Cuda()
+    broken_shards: dict[str, list[str]] = {}
+    downloaded: dict[str, Cached] = {}
 
     @property
     def installed(self) -> dict[str, Unit]:
@@ -86,7 +135,10 @@ class Facts(BaseModel):
 
 
 def ask(connection: Connection, **questions: list[Any]) -> Facts:
-    probe = Path(__file__).with_name("probe.py").read_text("utf-8")
+    more, first = (
+        Path(__file__).with_name(name).read_text("utf-8") for name in ("probe_resources.py", "probe.py")
+    )
+    probe = more + first.replace("from __future__ import annotations", "")
     python = sys.executable if connection.is_local else "python3"
     answer = connection.output([python, "-I", "-B", "-", json.dumps(questions, default=str)], probe)
     # A login script may have printed something first.
@@ -99,13 +151,18 @@ def units_question(names: Iterable[str]) -> list[Any]:
 
 def survey(connection: Connection, plan: Plan, reader: str | None, **more: list[Any]) -> Facts:
     """All that preflight judges. `reader` must be able to read the weights; None is the current user."""
-    if plan.card.sm:
+    if any(service.gpus for service in plan.services):
         more["gpus"] = []
+    ports = [port for service in plan.services for port in (service.port, *service.other_ports)]
+    needs = system_needs(plan.card.device)
+    if reader and plan.watch:  # a deploy
+        ports += plan.watch.ports
+        needs |= deploy_needs(bool(plan.watch.prometheus_port), bool(plan.watch.grafana_port))
     return ask(
         connection,
         system=[layout.USER],
-        missing_packages=[system_needs(plan.card.device)],
-        ports=[[port for service in plan.services for port in (service.port, *service.other_ports)]],
+        missing_packages=[needs],
+        ports=[ports],
         unreadable=[plan.weights, reader],
         **more,
     )

@@ -135,8 +135,8 @@ def _units(plan: Plan, facts: Facts) -> Iterator[Problem]:
                 f"{name} is transient, so it could not be given back once stopped",
                 f"stop it yourself with `systemctl stop {name}`, and take it out of replaces",
             )
-    for name in (layout.TARGET, *(service.unit for service in plan.services)):
-        if facts.units[name].load != "not-found" and name not in facts.installed:
+    for name, unit in facts.units.items():
+        if name.startswith("sglrig") and unit.load != "not-found" and name not in facts.installed:
             yield Problem(
                 f"the host has a unit {name} that sglrig did not write", "rename, unmask or delete it"
             )

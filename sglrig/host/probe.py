@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import csv
 import ctypes
+import hashlib
 import json
 import os
 import platform
@@ -15,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import time
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +25,7 @@ from typing import Any
 NOBODY = 65534
 LISTENING = "0A"
 IDLE_MIB = 2048  # a desktop's share of a card; more than this means that something computes on it
-UNIT_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRestarts"
+UNIT_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRestarts,Job"
 STARTED_BY = ("WantedBy", "RequiredBy", "BoundBy", "TriggeredBy")
 
 
@@ -42,6 +44,8 @@ def missing_packages(needs: dict[str, str]) -> list[str]:
 def _present(kind: str, name: str) -> bool:
     if kind == "command":
         return bool(shutil.which(name))
+    if kind == "file":
+        return Path(name).exists()
     if kind == "header":
         return Path(sysconfig.get_path("include"), name).exists()
     try:
@@ -159,9 +163,9 @@ def units(names: list[str], folder: str, mark: str) -> dict[str, dict[str, Any]]
     """The named units, and each of sglrig's that is installed, with its text."""
     texts = {
         path.name: path.read_text(encoding="utf-8")
-        for pattern in ("sglrig.target", "sglrig-*.service")
+        for pattern in ("sglrig.target", "sglrig-*.service", "sglrig-*.timer")
         for path in Path(folder).glob(pattern)
-        if path.is_file() and path.read_bytes().startswith(mark.encode())
+        if mark and path.is_file() and path.read_bytes().startswith(mark.encode())
     }
     return {name: {**_unit(name, folder), "text": texts.get(name, "")} for name in sorted({*names, *texts})}
 
@@ -194,6 +198,31 @@ def files(paths: list[str]) -> dict[str, str]:
 
 def kernel_reports(folders: list[str]) -> dict[str, list[str]]:
     return {folder: [path.read_text() for path in Path(folder).glob("kernels-*.json")] for folder in folders}
+
+
+def unpatched(runtime: str) -> list[str]:
+    """The files that are not as the patches left them."""
+    records = list(Path(runtime).glob("lib/*/site-packages/sglang/.sglrig/record.json"))
+    if not records:
+        return ["sglang/.sglrig/record.json"]
+    site = records[0].parents[2]
+    return [
+        name
+        for name, hashes in json.loads(records[0].read_bytes())["files"].items()
+        if not (site / name).exists()
+        or hashlib.sha256((site / name).read_bytes()).hexdigest() != hashes["after"]
+    ]
+
+
+def canary(path: str) -> dict[str, Any] | None:
+    if not Path(path).exists():
+        return None
+    report: dict[str, Any] = json.loads(Path(path).read_bytes())
+    return {**report, "age": time.time() - report["time"]}
+
+
+def listed(folders: list[str]) -> list[str]:
+    return [path.name for folder in folders for path in Path(folder).glob("[!.]*")]
 
 
 def existing(paths: list[str]) -> list[str]:

@@ -3,10 +3,12 @@
 from sglrig.errors import Refused, refuse_any
 from sglrig.plan.files import Sources, read_sources, shipped_profiles
 from sglrig.plan.guards import setting_problems
-from sglrig.plan.model import Model, Plan, Service
+from sglrig.plan.model import MAIN, Model, Plan, Service, Watch
+from sglrig.plan.ports import router_block
 from sglrig.plan.rules import host_problems
 from sglrig.plan.schema import MAX_PROBLEMS
 from sglrig.plan.services import kernels, model_source, plan_services, shared_flag, worker_flags
+from sglrig.plan.values import HUB_ID
 from sglrig.runtime.onhost import bundle_name
 from sglrig.runtime.recipe import recipe_for
 
@@ -32,10 +34,14 @@ def make_plan(host: str, ssh: str | None = None) -> Plan:
         sglang=sources.host.sglang,
         runtime=recipe_for(sources.host.sglang, sources.card.device).id,
         services=services,
-        weights=_weight_folders(sources),
+        weights=[source for source in _weights(sources) if source.startswith("/")],
         replaces=sources.host.replaces,
         kernels=kernels(sources),
         onhost=bundle_name(),
+        weights_gb=sources.profile.weights_gb,
+        downloads=[source for source in _weights(sources) if HUB_ID.fullmatch(source)],
+        address=sources.address(MAIN),
+        watch=_watch(sources),
     )
 
 
@@ -72,10 +78,18 @@ def shipped_efforts(model: str) -> list[str]:
     return []
 
 
-def _weight_folders(sources: Sources) -> list[str]:
+def _weights(sources: Sources) -> list[str]:
     named = [
         worker_flags(sources, worker).get(flag) for worker in sources.host.workers for flag in _WEIGHT_FLAGS
     ]
-    return sorted(
-        {path for path in (model_source(sources), *named) if isinstance(path, str) and path[:1] == "/"}
+    return sorted({source for source in (model_source(sources), *named) if isinstance(source, str)})
+
+
+def _watch(sources: Sources) -> Watch:
+    block, monitoring = router_block(sources), sources.host.monitoring
+    return Watch(
+        restart=sources.host.canary.restart,
+        exporter_port=block.exporter,
+        prometheus_port=block.prometheus if monitoring.prometheus else None,
+        grafana_port=block.grafana if monitoring.grafana else None,
     )

@@ -9,8 +9,8 @@ from sglrig.paths import HOSTS, PROFILES
 from sglrig.plan import values
 from sglrig.plan.cards import CARDS
 from sglrig.plan.document import read_document
-from sglrig.plan.model import Card
-from sglrig.plan.schema import HostFile, Profile, Section, validate
+from sglrig.plan.model import LOOPBACK, MAIN, Card
+from sglrig.plan.schema import HostFile, Profile, Section, Worker, validate
 
 _SUFFIXES = (".yml", ".yaml")
 
@@ -25,6 +25,19 @@ class Sources:
     @property
     def card(self) -> Card:
         return CARDS[self.host.card]
+
+    def machine(self, worker: Worker) -> str:
+        return MAIN if worker.ssh in (None, self.host.ssh) else str(worker.ssh)
+
+    @property
+    def spans_machines(self) -> bool:
+        return any(map(self.machine, self.host.workers))
+
+    def address(self, machine: str) -> str:
+        """A stack on one machine stays on loopback. One worker's address serves for its whole machine."""
+        named = [worker.address for worker in self.host.workers if self.machine(worker) == machine]
+        candidates = [self.host.address, *named] if machine == MAIN else named
+        return next(filter(None, candidates), LOOPBACK) if self.spans_machines else LOOPBACK
 
 
 def read_sources(host: str, ssh: str | None) -> Sources:

@@ -8,6 +8,7 @@ from sglrig.plan.schema import Section
 from sglrig.plan.values import FlagValue
 
 Reason = tuple[str, str]  # what the setting would do, and the way out
+SECRETS = ("SGLRIG_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 PARSERS = ("reasoning-parser", "tool-call-parser")
 
 _BYPASS = ("bypasses the Python chat layer, and with it every patch", "remove it")
@@ -15,8 +16,9 @@ _UNSEEN = ("hides settings from the plan's checks", "write the flags under args"
 _FROM_GPUS = ("follows from the worker's gpus", "remove it, and list the cards under gpus")
 _MORE_CARDS = ("needs more cards than the worker's gpus", "remove it, and add workers instead")
 _FROM_ROLE = ("follows from the workers and their roles", "remove it")
-_ADDRESS = ("is assigned by the plan, on loopback", "remove it; router.port and base_port move the ports")
-_KEY = ("would show the key in ps and in the unit", "remove it: the services listen on loopback only")
+_ADDRESS = ("is assigned by the plan", "remove it; router.port and base_port move the ports")
+_KEY = ("would show the key in ps and in the unit", "remove it; see router.expose")
+_SECRET = ("would show the secret in the unit", "remove it, and set it in the shell that runs the deploy")
 _TEMPLATE = ("overrides the model's own encoder, and can swallow the answer", "remove it")
 
 
@@ -40,6 +42,7 @@ WORKER_VARIABLES = {
     **_each("PYTHONPATH PYTHONHOME", ("can load another SGLang than the patched one", "remove it")),
     **_each("CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER", _FROM_GPUS),
     **_each("SGLANG_HOST_IP MC_MIN_RPC_PORT MC_MAX_RPC_PORT", _ADDRESS),
+    **_each(" ".join(SECRETS), _SECRET),
     "SGLRIG_KERNELS": ("is set by the key kernels", "write `kernels: ...` at the top of the host file"),
 }
 ROUTER_FLAGS = {
@@ -69,6 +72,7 @@ def setting_problems(sources: Sources) -> list[Problem]:
         for key, reason in _worker(section, sources)
     ]
     found += [(f"{file}router.{key}", reason) for key, reason in _guarded(host.router.args, ROUTER_FLAGS)]
+    found += [(f"{file}router.env.{name}", _SECRET) for name in host.router.env if name in SECRETS]
     return [Problem(f"{key} {what}", help) for key, (what, help) in found]
 
 

@@ -8,7 +8,8 @@ WorkerRole = Literal["prefill", "decode", "both"]
 Kernels = Literal["auto", "cuda", "triton", "stock"]
 LOOPBACK = "127.0.0.1"
 LOCAL = "local"  # the `ssh` that means this machine
-SANDBOX = "sandbox"  # the `ssh` that means the throw-away host
+SANDBOX = "sandbox"  # the `ssh` that means the throw-away host; sandbox:NAME is another one
+MAIN = ""  # the machine that has the router and the state; any other goes by its `ssh`
 
 
 class Frozen(BaseModel):
@@ -55,14 +56,34 @@ class Service(Frozen):
     other_ports: list[int]
     ready_path: str
     door: Door | None = None  # the router's
+    machine: str = MAIN
+    address: str = LOOPBACK
 
     @property
     def unit(self) -> str:
         return f"sglrig-{self.name}.service"
 
     @property
+    def url(self) -> str:
+        """For the router, that of smg itself."""
+        return self.door.upstream if self.door else f"http://{self.address}:{self.port}"
+
+    @property
     def ready_url(self) -> str:
-        return f"http://{LOOPBACK}:{self.port}{self.ready_path}"
+        return self.url + self.ready_path
+
+
+class Watch(Frozen):
+    """The canary and the monitoring."""
+
+    restart: bool
+    exporter_port: int
+    prometheus_port: int | None
+    grafana_port: int | None
+
+    @property
+    def ports(self) -> list[int]:
+        return list(filter(None, [self.exporter_port, self.prometheus_port, self.grafana_port]))
 
 
 class Plan(Frozen):
@@ -80,10 +101,14 @@ class Plan(Frozen):
     replaces: list[str]
     kernels: Kernels = "stock"
     onhost: str = ""  # the name of its bundle
+    weights_gb: float = 0
+    downloads: list[str] = []  # hub ids
+    address: str = LOOPBACK  # of the main machine, as the others reach it
+    watch: Watch | None = None  # None in a stored release that had no canary
 
     @property
     def workers(self) -> list[Service]:
-        return self.services[:-1]
+        return [service for service in self.services if service.role != "router"]
 
     @property
     def router(self) -> Service:
@@ -92,3 +117,25 @@ class Plan(Frozen):
     @property
     def url(self) -> str:
         return f"http://{LOOPBACK}:{self.router.port}"
+
+    @property
+    def exposed(self) -> bool:
+        return bool(self.router.door and self.router.door.needs_key)
+
+    @property
+    def machines(self) -> dict[str, str]:
+        """Each one's address."""
+        return {MAIN: self.address} | {one.machine: one.address for one in self.workers if one.machine}
+
+    def on(self, machine: str) -> "Plan":
+        """One machine's part. Only the main machine's has a router."""
+        services = [service for service in self.services if service.machine == machine]
+        part: dict[str, object] = {"services": services}
+        if machine != MAIN:
+            watch = self.watch and self.watch.model_copy(
+                update={"prometheus_port": None, "grafana_port": None}
+            )
+            part |= {"ssh": machine, "replaces": [], "watch": watch}
+        if all(service.role == "router" for service in services):
+            part |= {"weights": [], "downloads": []}
+        return self.model_copy(update=part)

@@ -35,6 +35,9 @@ class Block:
 class RouterBlock(NamedTuple):
     metrics: int
     door: int  # or smg itself, when the door has the router's port
+    exporter: int
+    prometheus: int
+    grafana: int
 
 
 def router_block(sources: Sources) -> RouterBlock:

@@ -8,6 +8,7 @@ from sglrig.errors import Problem
 from sglrig.patching.series import versions
 from sglrig.paths import LOCKS, PROFILES
 from sglrig.plan.files import Sources
+from sglrig.plan.model import LOOPBACK, MAIN
 from sglrig.plan.services import kernels_can_serve
 
 USABLE_MEMORY = 0.9  # the rest is the least that CUDA, activations and a KV cache need
@@ -18,6 +19,8 @@ def host_problems(sources: Sources) -> list[Problem]:
         *_release(sources),
         *_kernels(sources),
         *_roles(sources),
+        *_machines(sources),
+        *_monitoring(sources),
         *(list(_card(sources)) or _gpus(sources)),
     ]
     return [Problem(f"{sources.host_path}: {message}", help) for message, help in found]
@@ -56,6 +59,28 @@ def _roles(sources: Sources) -> Iterator[tuple[str, str]]:
         yield f"workers has {roles.pop()} without {absent}", f"add a {absent} worker, or use role: both"
 
 
+def _machines(sources: Sources) -> Iterator[tuple[str, str]]:
+    if not sources.spans_machines:
+        return
+    owners = {sources.address(MAIN): MAIN}
+    if LOOPBACK in owners:
+        yield "address is missing, and a worker is on another machine", "add this host's, as in 192.168.1.20"
+    for index, worker in enumerate(sources.host.workers):
+        machine, key = sources.machine(worker), f"workers[{index}].address"
+        address = sources.address(machine)
+        if address == LOOPBACK and machine != MAIN:
+            yield f"{key} is missing", f"add the address by which the others reach {machine}"
+        elif worker.address not in (None, address):
+            yield f"{key} differs from its machine's {address}", "give each machine one address"
+        elif owners.setdefault(address, machine) != machine:
+            yield f"{key} is that of another ssh target", "give each machine one ssh and one address"
+
+
+def _monitoring(sources: Sources) -> Iterator[tuple[str, str]]:
+    if sources.host.monitoring.grafana and not sources.host.monitoring.prometheus:
+        yield "monitoring.grafana has no Prometheus to read", "add `prometheus: true` beside it"
+
+
 def _card(sources: Sources) -> Iterator[tuple[str, str]]:
     card, profile, name = sources.card, sources.profile, sources.host.profile
     if profile.scripted and card.sm:
@@ -69,9 +94,9 @@ def _card(sources: Sources) -> Iterator[tuple[str, str]]:
 
 
 def _gpus(sources: Sources) -> Iterator[tuple[str, str]]:
-    owners: dict[int, str] = {}
+    by_machine: dict[str, dict[int, str]] = {}
     for index, worker in enumerate(sources.host.workers):
-        key = f"workers[{index}]"
+        key, owners = f"workers[{index}]", by_machine.setdefault(sources.machine(worker), {})
         if not sources.card.sm:
             if worker.gpus:
                 yield f"{key}.gpus is set, and card is cpu", "remove gpus, or name the host's card"

@@ -16,13 +16,13 @@ MAX_PROBLEMS = 10
 Text = Annotated[str, BeforeValidator(values.text)]
 Version = Annotated[str, BeforeValidator(values.version)]
 Port = Annotated[int, BeforeValidator(values.port)]
+Switch = Annotated[bool, BeforeValidator(values.switch)]
+Address = Annotated[str, BeforeValidator(values.address)]
+SshTarget = Annotated[str, BeforeValidator(values.ssh_target)]
 
 
-class Section(BaseModel):
+class Keys(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    args: Annotated[dict[str, values.FlagValue], BeforeValidator(values.flags)] = {}
-    env: Annotated[dict[str, str], BeforeValidator(values.environment)] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -35,17 +35,35 @@ class Section(BaseModel):
         }
 
 
+class Section(Keys):
+    args: Annotated[dict[str, values.FlagValue], BeforeValidator(values.flags)] = {}
+    env: Annotated[dict[str, str], BeforeValidator(values.environment)] = {}
+
+
 class Worker(Section):
     role: Annotated[WorkerRole, BeforeValidator(values.role)]
     gpus: Annotated[list[int], BeforeValidator(values.gpus)] = []
+    ssh: SshTarget | None = None
+    address: Address | None = None
 
 
 class Router(Section):
     port: Port = 30000
+    expose: Annotated[str | None, BeforeValidator(values.exposure)] = None
+
+
+class Canary(Keys):
+    restart: Switch = False
+
+
+class Monitoring(Keys):
+    prometheus: Switch = False
+    grafana: Switch = False
 
 
 class HostFile(Section):
-    ssh: Annotated[str, BeforeValidator(values.ssh_target)]
+    ssh: SshTarget
+    address: Address | None = None
     card: Annotated[str, BeforeValidator(values.card)]
     profile: Text
     model: Annotated[str, BeforeValidator(values.model_source)] | None = None
@@ -55,6 +73,8 @@ class HostFile(Section):
     base_port: Port = 20000
     kernels: Annotated[Kernels, BeforeValidator(values.kernels)] = "auto"
     replaces: Annotated[list[str], BeforeValidator(values.units)] = []
+    canary: Canary = Field(default_factory=Canary)
+    monitoring: Monitoring = Field(default_factory=Monitoring)
 
 
 class Profile(Section):
@@ -80,6 +100,8 @@ _EXAMPLES = {
     "workers": "write it as in `workers: [{role: both, gpus: [0, 1]}]`",
     "role": "add `role: prefill`, `role: decode` or `role: both`",
     "router": "write it as in `router: {port: 30000}`",
+    "canary": "write it as in `canary: {restart: true}`",
+    "monitoring": "write it as in `monitoring: {prometheus: true}`",
 }
 _SHAPES = {
     "model_type": "must be a mapping",
@@ -87,7 +109,12 @@ _SHAPES = {
     "too_short": "is empty",
     "missing": "is missing",
 }
-_NESTED: dict[str | int, type[Section]] = {"workers": Worker, "router": Router}
+_NESTED: dict[str | int, type[Keys]] = {
+    "workers": Worker,
+    "router": Router,
+    "canary": Canary,
+    "monitoring": Monitoring,
+}
 S = TypeVar("S", bound=Section)
 
 

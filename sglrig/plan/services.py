@@ -11,6 +11,7 @@ from sglrig.plan.schema import Worker
 from sglrig.plan.values import FlagValue
 
 Flags = dict[str, FlagValue]
+DRAIN_SECONDS = 300  # for the answers in flight, when a service stops
 
 _WORKER_FLAGS: Flags = {
     "enable-metrics": True,
@@ -18,9 +19,9 @@ _WORKER_FLAGS: Flags = {
     "constrained-json-max-whitespace-cnt": "64",
 }
 _WORKER_ENV = {
-    # Unset, SGLang opens a socket towards a public address to learn its own.
-    "SGLANG_HOST_IP": LOOPBACK,
+    # A worker's ranks share one machine, and without these they listen on the network.
     "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
     # A health check that generates a token would wait behind a long prefill, and fail.
     "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
 }
@@ -40,6 +41,7 @@ _ROUTER_FLAGS: Flags = {
     "request-timeout-secs": _A_DAY,
     # A worker that comes later than this never joins.
     "worker-startup-timeout-secs": _A_DAY,
+    "shutdown-grace-period-secs": str(DRAIN_SECONDS),
     # With these, a restarted worker rejoins in seconds, not in a minute or more.
     "worker-startup-check-interval": "1",
     "health-check-interval-secs": "2",
@@ -105,13 +107,17 @@ def plan_services(sources: Sources) -> list[Service]:
 
 def _worker(sources: Sources, worker: Worker, number: int) -> Service:
     block = worker_block(sources, worker.role, number)
+    machine = sources.machine(worker)
+    address = sources.address(machine)
     fixed: Flags = {
         "model-path": model_source(sources),
-        "host": LOOPBACK,
+        "host": address,
         "port": str(block.http),
         "nccl-port": str(block.nccl),
     }
-    env, other_ports = _WORKER_ENV | {"SGLRIG_KERNELS": kernels(sources)}, [block.nccl]
+    # Without SGLANG_HOST_IP, SGLang opens a socket towards a public address to learn its own.
+    env = {"SGLANG_HOST_IP": address} | _WORKER_ENV | {"SGLRIG_KERNELS": kernels(sources)}
+    other_ports = [block.nccl]
     if worker.gpus:
         fixed["tp-size"] = str(len(worker.gpus))
         env |= _CUDA_ENV | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, worker.gpus))}
@@ -121,7 +127,7 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
     if worker.role != "both":
         fixed["disaggregation-mode"] = worker.role
         env |= {
-            "MC_TCP_BIND_ADDRESS": LOOPBACK,
+            "MC_TCP_BIND_ADDRESS": address,
             "MC_MIN_RPC_PORT": str(block.transfer[0]),
             "MC_MAX_RPC_PORT": str(block.transfer[-1]),
         }
@@ -137,16 +143,28 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
         port=block.http,
         other_ports=other_ports,
         ready_path="/health",
+        machine=machine,
+        address=address,
     )
 
 
 def _router(sources: Sources, workers: list[Service]) -> Service:
     router, block = sources.host.router, router_block(sources)
-    argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(router.port)]
+    # Exposed, the door takes the router's port, and smg stays behind it on loopback.
+    own_port, door_port = (block.door, router.port) if router.expose else (router.port, block.door)
+    door = Door(
+        addresses=[router.expose]
+        if router.expose == "0.0.0.0"
+        else sorted({LOOPBACK, router.expose or LOOPBACK}),
+        port=door_port,
+        upstream=f"http://{LOOPBACK}:{own_port}",
+        needs_key=bool(router.expose),
+    )
+    argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(own_port)]
     argv += ["--prometheus-host", LOOPBACK, "--prometheus-port", str(block.metrics)]
     argv.append("--worker-urls" if workers[0].role == "both" else "--pd-disaggregation")
     for worker in sorted(workers, key=lambda worker: worker.port):
-        url = f"http://{LOOPBACK}:{worker.port}"
+        url = worker.url
         argv += {
             "both": [url],
             "prefill": ["--prefill", url, str(Block(worker.port).bootstrap)],
@@ -160,7 +178,7 @@ def _router(sources: Sources, workers: list[Service]) -> Service:
         gpus=[],
         port=router.port,
         other_ports=[block.metrics, block.door],
-        door=Door(addresses=[LOOPBACK], port=block.door, upstream=f"http://{LOOPBACK}:{router.port}"),
+        door=door,
         ready_path="/readiness",  # /health is 200 with no worker at all
     )
 

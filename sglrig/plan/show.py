@@ -15,6 +15,9 @@ def describe(plan: Plan) -> str:
         f"kernels   {plan.kernels}",
         f"url       {plan.url}/v1",
     ]
+    if door := plan.router.door:
+        where = ", ".join(f"{address}:{door.port}" for address in door.addresses)
+        lines.append(f"door      {where}, {'with' if door.needs_key else 'without'} an API key")
     if plan.replaces:
         lines.append(f"replaces  {' '.join(plan.replaces)}")
     return "\n\n".join(["\n".join(lines), *map(_service, plan.services)])
@@ -22,7 +25,8 @@ def describe(plan: Plan) -> str:
 
 def _service(service: Service) -> str:
     cards = f", gpus {','.join(map(str, service.gpus))}" if service.gpus else ""
-    lines = [f"{service.name}: port {service.port}{cards}"]
+    machine = f", on {service.machine}" if service.machine else ""
+    lines = [f"{service.name}: port {service.port}{cards}{machine}"]
     lines += [f"  {name}={shlex.quote(value)}" for name, value in service.env.items()]
     lines.append(" ")
     for word in service.argv:

@@ -1,6 +1,7 @@
 """Single values as people type them, turned into one spelling."""
 
 import difflib
+import ipaddress
 import json
 import re
 from collections.abc import Iterable
@@ -21,7 +22,7 @@ FlagValue = bool | str | list[str]
 _SWITCH_WORDS = {"true": True, "yes": True, "false": False, "no": False}
 _SWITCH_NAMES = ("enable-", "disable-", "trust-", "skip-", "no-")
 _JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?", re.ASCII)
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 class BadValue(ValueError):
@@ -97,6 +98,31 @@ def ssh_target(value: object) -> str:
     return target
 
 
+def switch(value: object) -> bool:
+    words = _SWITCH_WORDS | {"on": True, "off": False}
+    if (word := text(value).strip().lower()) not in words:
+        raise BadValue(f"is {value!r}, which is neither true nor false", "write true or false")
+    return words[word]
+
+
+def address(value: object, everywhere: bool = False) -> str:
+    try:
+        parsed = ipaddress.IPv4Address(text(value).strip())
+    except ipaddress.AddressValueError:
+        raise BadValue(f"is {value!r}, which is not an IPv4 address", "write it as in 192.168.1.20") from None
+    if not everywhere and (parsed.is_loopback or parsed.is_unspecified):
+        raise BadValue(f"is {parsed}, which no other machine can reach", "give the machine's own address")
+    return str(parsed)
+
+
+def exposure(value: object) -> str | None:
+    """The address to listen on. `true` is every one."""
+    try:
+        return "0.0.0.0" if switch(value) else None
+    except BadValue:
+        return address(value, everywhere=True)
+
+
 def gpus(value: object) -> list[int]:
     """`[0, 1]`, `0`, `"0,1"`, `0-3`, or a mix."""
     way_out = f"write [0, 1], 0,1 or 0-3, with nvidia-smi's numbers (0 to {MAX_GPU})"
@@ -117,7 +143,7 @@ def gpus(value: object) -> list[int]:
 
 def model_source(value: object) -> str:
     source = text(value)
-    if not (source.startswith("/") or _HUB_ID.fullmatch(source)):
+    if not (source.startswith("/") or HUB_ID.fullmatch(source)):
         raise BadValue(
             f"is {source!r}, which is neither a folder nor a hub id",
             "give a full path on the host (/models/Qwen3.6-27B), or an id (Qwen/Qwen3.6-27B)",

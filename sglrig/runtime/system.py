@@ -17,3 +17,11 @@ _WITH_CUDA = {
 
 def system_needs(device: str) -> dict[str, str]:
     return _EVERYWHERE | (_WITH_CUDA if device == "cuda" else {})
+
+
+def deploy_needs(prometheus: bool, grafana: bool) -> dict[str, str]:
+    return (
+        {"nftables": "command:nft"}
+        | ({"prometheus": "command:prometheus"} if prometheus else {})
+        | ({"grafana": "file:/usr/share/grafana/bin/grafana"} if grafana else {})
+    )

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 # The kernel and the network are this machine's, and nothing in the sandbox may reconfigure them.
@@ -26,6 +27,7 @@ def boot(folder: str) -> None:
         sys.exit("this runs only in new namespaces: use `sglrig sandbox up`")
     os.umask(0o022)
     os.chdir(folder)
+    kept = ["net_admin"] * Path("network").is_symlink()  # that network is its own
     _mount("overlay", "root", "lowerdir=image,upperdir=changes,workdir=work")
     _run("mount", "--bind", "opt", "root/opt")
     os.chdir("root")
@@ -41,7 +43,7 @@ def boot(folder: str) -> None:
     _run("pivot_root", ".", "mnt")
     _run("umount", "--lazy", "/mnt")
     _run("mount", "--make-rshared", "/")  # as on a real host; unshare has cut the way out to this machine
-    dropped = ",".join(f"-{name}" for name in DROPPED_CAPABILITIES)
+    dropped = ",".join(f"-{name}" for name in DROPPED_CAPABILITIES if name not in kept)
     argv = ["setpriv", f"--bounding-set={dropped}", "/lib/systemd/systemd", "--unit=multi-user.target"]
     os.execve("/usr/bin/setpriv", argv, {"container": "sglrig"})
 

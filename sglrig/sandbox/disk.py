@@ -1,5 +1,6 @@
 """What makes one sandbox's files differ from the image: its keys, and its way to the registries."""
 
+import shlex
 import shutil
 import socket
 import subprocess
@@ -33,7 +34,8 @@ def lay_out(folder: Path, image: Path) -> None:
     )
 
 
-def choose_ssh_port(folder: Path) -> None:
+def choose_ssh_port(folder: Path, entry: list[str]) -> None:
+    """`entry` is the command that enters its network, if it has one of its own."""
     with socket.create_server((LOOPBACK, 0)) as free:
         port = free.getsockname()[1]
     _write(
@@ -46,6 +48,8 @@ def choose_ssh_port(folder: Path) -> None:
         f"HostName {LOOPBACK}\nPort {port}\nUser root\n"
         f'IdentityFile "{quoted}/key"\nIdentitiesOnly yes\n'
         f'HostKeyAlias {SANDBOX}\nUserKnownHostsFile "{quoted}/known_hosts"\nStrictHostKeyChecking yes\n'
+        + f"ProxyCommand {shlex.join(entry)} socat - TCP:%h:%p,nodelay\n"
+        * bool(entry)
     )
 
 

@@ -38,10 +38,10 @@ def obstacle() -> str | None:
 class Sandbox:
     """SGLRIG_SANDBOX names another one than the usual, as the tests do."""
 
-    def __init__(self) -> None:
-        name = os.environ.get("SGLRIG_SANDBOX") or "default"
+    def __init__(self, name: str = "") -> None:
+        name = name or os.environ.get("SGLRIG_SANDBOX") or "default"
         if not re.fullmatch(r"[\w-]{1,40}", name):
-            raise Refused(f"SGLRIG_SANDBOX is {name!r}", "use a short name of letters and digits")
+            raise Refused(f"the sandbox's name is {name!r}", "use a short name of letters and digits")
         self.folder = cache_dir().absolute() / "sandboxes" / name
         unique = hashlib.sha256(bytes(self.folder)).hexdigest()[:12]
         self._cgroup = (_cgroup_root() or Path("/sys/fs/cgroup")) / f"sglrig-sandbox-{unique}"
@@ -50,6 +50,16 @@ class Sandbox:
     def running(self) -> bool:
         events = self._cgroup / "cgroup.events"
         return events.exists() and "populated 1" in events.read_text()
+
+    def isolate(self, namespace: Path) -> None:
+        """From its next boot on, it has that network namespace instead of this machine's network."""
+        install_packages([] if shutil.which("socat") else ["socat"])
+        (self.folder / "network").symlink_to(namespace)
+
+    @property
+    def _entry(self) -> list[str]:
+        network = self.folder / "network"
+        return ["nsenter", f"--net={network.readlink()}"] if network.is_symlink() else []
 
     def ssh_options(self) -> list[str]:
         if not self.running:
@@ -77,7 +87,7 @@ class Sandbox:
             if not (self.folder / "ssh_config").exists():
                 self.down()
                 disk.lay_out(self.folder, base)
-            disk.choose_ssh_port(self.folder)
+            disk.choose_ssh_port(self.folder, self._entry)
             try:
                 self._boot()
             except BaseException:
@@ -112,6 +122,7 @@ class Sandbox:
                 [
                     "setsid",
                     "--fork",
+                    *self._entry,
                     *_UNSHARE,
                     sys.executable,
                     "-I",
@@ -134,6 +145,11 @@ class Sandbox:
         raise Failed(
             "the sandbox does not boot", f"the whole log is {log}", tail(log.read_text(errors="replace"))
         )
+
+
+def sandbox_at(ssh: str) -> Sandbox | None:
+    kind, _, name = ssh.partition(":")
+    return Sandbox(name) if kind == SANDBOX else None
 
 
 def _cgroup_root() -> Path | None:

@@ -9,7 +9,7 @@ from sglrig.verify.checks.base import Result
 from sglrig.verify.suite import Limits, verify
 from sglrig.verify.target import Target
 
-START_SECONDS = 3 * 3600  # a first start may download 160 GB of weights
+START_SECONDS = 3 * 3600  # a first start may read 160 GB of weights from a slow disk
 _LIMITS = Limits(seconds=1800, request_seconds=600)  # a first request may compile kernels
 _IN_FULL = ("answer", "tool call")
 

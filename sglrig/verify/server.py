@@ -59,10 +59,11 @@ class Server:
             async with asyncio.timeout(seconds):
                 if seconds <= 0:
                     raise TimeoutError
+                # As bytes, because sglang-router calls its JSON text/plain.
                 if body is None:
-                    exchange.document = await client.get(path, cast_to=object)
+                    exchange.document = json.loads(await client.get(path, cast_to=bytes))
                 elif not exchange.streamed:
-                    exchange.document = await client.post(path, body=body, cast_to=object)
+                    exchange.document = json.loads(await client.post(path, body=body, cast_to=bytes))
                 else:
                     kind = library.AsyncStream[object]
                     stream = await client.post(path, body=body, cast_to=object, stream=True, stream_cls=kind)

@@ -1,16 +1,19 @@
 """What is asked, and what is expected of it: from a host's plan, or from a URL and flags."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from sglrig.deploy.reach import reach
+from sglrig.deploy.fleet import Fleet
 from sglrig.errors import Refused
+from sglrig.host import layout
 from sglrig.host.connection import Connection
+from sglrig.host.facts import ask
 from sglrig.plan import Plan, make_plan
-from sglrig.plan.model import LOCAL, LOOPBACK, Model
-from sglrig.verify.key import VARIABLE
+from sglrig.plan.model import Model
+from sglrig.verify.key import VARIABLE, api_key
 
 _ROUTES = ("/chat/completions", "/models", "/v1")
 
@@ -55,24 +58,24 @@ def open_target(name: str, ssh: str | None = None) -> Iterator[Target]:
     if name.rpartition(":")[2].partition("/")[0].isdecimal() and ":" in name:
         raise Refused(f"{name!r} is neither a host nor a URL", f"write http://{name}")
     plan = make_plan(name, ssh)
-    with ExitStack() as stack:
-        # A stack under `sglrig run` needs neither root nor systemd.
-        connection = Connection() if plan.ssh == LOCAL else stack.enter_context(reach(plan))
-        yield stack.enter_context(plans_target(plan, connection))
+    with Fleet(plan, as_root=False) as fleet, plans_target(plan, fleet) as target:
+        yield target
 
 
 @contextmanager
-def plans_target(plan: Plan, connection: Connection) -> Iterator[Target]:
+def plans_target(plan: Plan, fleet: Fleet) -> Iterator[Target]:
     """The router and the workers, each through a tunnel."""
+    if plan.exposed and not api_key():  # whoever can deploy can read it
+        os.environ[VARIABLE] = ask(fleet.main, files=[[layout.API_KEY]]).files.get(str(layout.API_KEY), "")
     with ExitStack() as stack:
         *workers, router = (
             Address(
-                f"http://{LOOPBACK}:{service.port}",
-                f"http://{LOOPBACK}:{stack.enter_context(connection.forward(service.port))}",
+                f"http://{one.address}:{one.port}",
+                stack.enter_context(fleet[one.machine].forward(one.port, one.address)),
             )
-            for service in plan.services
+            for one in plan.services
         )
-        yield Target(router, Expected.of(plan.model), workers, plan, connection)
+        yield Target(router, Expected.of(plan.model), workers, plan, fleet.main)
 
 
 def base_url(typed: str) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
+from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.kernel_tests import run_kernel_tests
-from sglrig.deploy.reach import reach
 from sglrig.deploy.state import deployed
 from sglrig.verify.checks import CHECKS
 from sglrig.verify.contact import CONNECTION
@@ -14,9 +14,8 @@ def test_the_kernels_pass_their_tests_on_the_card(target, request):
         pytest.skip("a URL gives no way to its cards")
     if not target.plan.card.sm and not request.config.getoption("rehearse"):
         pytest.skip("the host has no card")
-    with reach(target.plan) as connection:
-        job = run_kernel_tests(connection, deployed(connection, target.plan).plan)
-        passed, said = job.outcome(connection, lines=80)
+    with Fleet(target.plan, lock=True) as fleet:
+        passed, said = run_kernel_tests(fleet, deployed(fleet.main, target.plan).plan)
     assert passed, said
 
 

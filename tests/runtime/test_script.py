@@ -20,9 +20,9 @@ def test_it_calls_the_tool_that_fits_the_request():
     assert 'name="days" string="false">1<' in written
 
 
-def test_it_answers_in_words_and_keeps_a_call_in_reserve_when_no_tool_fits():
-    words, call = replies(f'{{"name": "get_time"}}\n{USER}Hi{ASSISTANT}{END_THINK}')
-    assert words == "You said: Hi"
+def test_it_answers_in_words_and_keeps_a_call_in_reserve_when_greeted():
+    words, call = replies(f'{{"name": "get_time"}}\n{USER}Hello{ASSISTANT}{END_THINK}')
+    assert words == "You said: Hello"
     assert 'invoke name="get_time"' in call
 
 

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from sglrig.deploy.change import Change
+from sglrig.deploy.fleet import reach
 from sglrig.deploy.kernels import report_tuning, tuning
-from sglrig.deploy.reach import reach
 from sglrig.deploy.switch import switch
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan

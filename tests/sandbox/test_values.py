@@ -4,7 +4,7 @@ import pytest
 
 from sglrig.deploy.build import prepare_host
 from sglrig.deploy.change import change_to
-from sglrig.deploy.reach import reach
+from sglrig.deploy.fleet import reach
 from sglrig.deploy.state import Release
 from sglrig.deploy.switch import switch, switch_back
 from sglrig.host.facts import Facts

@@ -4,7 +4,15 @@
     name: "{{ host_packages }}"
     install_recommends: false
     update_cache: true
+    policy_rc_d: 101  # Debian would start Prometheus on every interface
   when: host_packages | length > 0
+
+- name: Disable the units that came with them
+  ansible.builtin.systemd_service:
+    name: "{{ item }}"
+    enabled: false
+    state: stopped
+  loop: "{{ host_daemons }}"
 
 - name: Add the service user
   ansible.builtin.user:

@@ -12,3 +12,16 @@
     path: "{{ item | path_join }}"
     state: absent
   loop: "{{ prune_unused.files | map(attribute='path') | product([prune_mark, '']) }}"
+
+- name: Find the small files that no release uses
+  ansible.builtin.find:
+    paths: "{{ prune_files_folder }}"
+    file_type: any
+    excludes: "{{ prune_kept }}"
+  register: prune_unused_files
+
+- name: Delete the unused small files
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: absent
+  loop: "{{ prune_unused_files.files | map(attribute='path') }}"

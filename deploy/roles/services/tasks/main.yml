@@ -1,9 +1,10 @@
 ---
-- name: Stop the units that change or leave
-  ansible.builtin.systemd_service:
-    name: "{{ item }}"
-    state: stopped
-  loop: "{{ services_stop }}"
+# One transaction lets them all drain at once, which the module cannot ask for.
+- name: Stop the units that change or leave  # noqa: command-instead-of-module
+  ansible.builtin.command:
+    argv: "{{ ['systemctl', 'stop', '--'] + services_stop }}"
+  when: services_stop | length > 0
+  changed_when: true
 
 - name: Delete old units and links
   ansible.builtin.file:
@@ -46,15 +47,9 @@
   changed_when: true
   failed_when: false  # the services start again, however it ends
 
-- name: Start the services
-  ansible.builtin.systemd_service:
-    name: "{{ item }}"
-    state: started
-  loop: "{{ services_start }}"
-
-- name: Start the replaced units again
-  ansible.builtin.systemd_service:
-    name: "{{ item }}"
-    state: started
-    no_block: true
-  loop: "{{ services_give_back }}"
+# A unit is active only when it is ready, which can take an hour. The deploy watches that itself.
+- name: Start the services  # noqa: command-instead-of-module
+  ansible.builtin.command:
+    argv: "{{ ['systemctl', 'start', '--no-block', '--'] + services_start + services_give_back }}"
+  when: (services_start + services_give_back) | length > 0
+  changed_when: true

@@ -4,10 +4,11 @@
     path: "{{ item }}"
     state: directory
     mode: "0755"
-  loop: "{{ onhost_folders }}"
+  loop: "{{ files_folders }}"
 
-- name: Copy the bundle
+- name: Copy the files
   ansible.builtin.copy:
-    src: "{{ onhost_bundle }}"
-    dest: "{{ onhost_folders | last }}/"
+    src: "{{ item.value }}"
+    dest: "{{ item.key }}"
     mode: "0644"
+  loop: "{{ files_copies | dict2items }}"

@@ -1,0 +1,73 @@
+"""A bounded load of streams against the scripted model, each of which must come back whole and unmixed."""
+
+import asyncio
+import itertools
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from sglrig.plan import Plan
+from sglrig.verify.exchange import PATHS
+from sglrig.verify.key import api_key
+from sglrig.verify.server import Clock, Server
+from sglrig.verify.target import Address, open_target
+from sglrig.verify.transport import http_client
+
+MOST_REQUESTS = 20_000
+
+
+@dataclass
+class Tally:
+    whole: int = 0
+    lost: list[str] = field(default_factory=list)
+    last_whole_start: float = 0  # when the latest whole answer was asked for, by time.monotonic()
+
+
+@contextmanager
+def tunnel(plan: Plan) -> Iterator[Address]:
+    with open_target(plan.file) as target:
+        yield target.address
+
+
+@contextmanager
+def load(
+    address: Address, clients: int = 2, length: int = 60, pause: float = 0.3, requests: int = MOST_REQUESTS
+) -> Iterator[Tally]:
+    """Runs until the block ends, and then waits for the streams in flight."""
+    tally, stop = Tally(), threading.Event()
+    numbers = iter(range(requests))
+
+    async def client(server: Server) -> None:
+        for number in numbers:
+            text, started = (
+                "".join(itertools.islice(itertools.cycle(f"<{number}>"), length)),
+                time.monotonic(),
+            )
+            body = {"model": "demo", "messages": [{"role": "user", "content": text}], "stream": True}
+            exchange = await server.ask(
+                PATHS["chat"], body | {"max_tokens": length + 100, "reasoning_effort": "low"}
+            )
+            if exchange.trouble or exchange.reply.content != f"You said: {text}":
+                tally.lost.append(exchange.summary())
+            else:
+                tally.whole += 1
+                tally.last_whole_start = max(tally.last_whole_start, started)
+            if stop.is_set():
+                return
+            await asyncio.sleep(pause)
+
+    async def run() -> None:
+        async with http_client(api_key()) as http:
+            server = Server(address, http, Clock(300, math.inf))
+            await asyncio.gather(*(client(server) for _ in range(clients)))
+
+    thread = threading.Thread(target=lambda: asyncio.run(run()))
+    thread.start()
+    try:
+        yield tally
+    finally:
+        stop.set()
+        thread.join()

@@ -1,0 +1,5 @@
+---
+- name: Copy the small files of a release
+  hosts: all
+  roles:
+    - files

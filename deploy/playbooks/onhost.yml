@@ -1,5 +1,0 @@
----
-- name: Copy the helpers that run beside SGLang
-  hosts: all
-  roles:
-    - onhost

@@ -1,0 +1,5 @@
+---
+- name: Delete what no release uses
+  hosts: all
+  roles:
+    - prune

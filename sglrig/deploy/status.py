@@ -1,0 +1,139 @@
+"""`status`: the release that a host has, which may be older than its host file, and how it is doing."""
+
+import json
+from typing import Any
+
+from sglrig.console import say
+from sglrig.deploy.change import change_to
+from sglrig.deploy.fleet import Fleet
+from sglrig.deploy.kernels import prove_live, reports_on
+from sglrig.deploy.readiness import look
+from sglrig.deploy.state import Release, State, stored_state
+from sglrig.errors import Failed, Problem
+from sglrig.host import layout
+from sglrig.host.facts import Facts, ask, units_question
+from sglrig.plan import Plan, Service
+
+_STALE_SECONDS = 300
+Json = dict[str, Any]
+
+
+def status(plan: Plan, as_json: bool = False) -> None:
+    with Fleet(plan) as fleet:
+        state = stored_state(ask(fleet.main, files=[[layout.STATE]]))
+        if state.release is None:
+            report: Json = {"release": None}
+            problems = [Problem(f"no deploy has finished on {plan.ssh}", f"make deploy host={plan.file}")]
+        else:
+            report, problems = _gather(fleet, state, state.release)
+    if as_json:
+        say(
+            json.dumps(
+                {"ok": not problems, **report, "problems": [one.message for one in problems]}, indent=2
+            )
+        )
+    elif state.release:
+        say(_table(report))
+        if report["planned"] != report["release"]:
+            say(f"\n{plan.file} plans another release than this one.")
+    if problems:
+        raise Failed(problems[0].message, problems[0].help, problems[0].evidence, problems[1:])
+
+
+def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Problem]]:
+    live, file, problems = release.plan, fleet.plan.file, []
+    machines = {
+        machine: ask(
+            fleet[machine],
+            units=units_question([]),
+            unpatched=[layout.RUNTIMES / live.runtime],
+            canary=[layout.CANARY],
+        )
+        for machine in live.machines
+    }
+    if any(change_to(release.units_on(machine), facts).write for machine, facts in machines.items()):
+        problems.append(
+            Problem("the host's units are not this release's", "a deploy is under way, or was cut short")
+        )
+    seen = look(fleet, live.services)
+    services = [_service(service, seen) for service in live.services]
+    if late := [service["name"] for service in services if service["state"] != "ready"]:
+        problems.append(Problem(f"not ready: {', '.join(late)}", f"make logs host={file} service={late[0]}"))
+    edited = sorted({name for facts in machines.values() for name in facts.unpatched})
+    if edited:
+        way_out = f"delete {layout.RUNTIMES / live.runtime} on the host, and deploy again"
+        problems.append(Problem("the runtime's patched files were changed", way_out, "\n".join(edited)))
+    kernels = None
+    try:
+        kernels = None if late else prove_live(live, reports_on(fleet, live))
+    except Failed as error:
+        problems += error.problems
+    canary = _canary([facts.canary for facts in machines.values() if facts.canary])
+    # The last run may be from before the services were ready, and is 10 s old at most.
+    problems += (
+        [Problem(f"the canary says: {line}", f"make verify host={file}") for line in canary["problems"]]
+        if canary
+        else []
+    )
+    return {
+        "release": release.id,
+        "previous": state.previous and state.previous.id,
+        "planned": Release.of(fleet.plan).id,
+        "model": live.model.name,
+        "profile": live.profile,
+        "runtime": live.runtime,
+        "patches": "changed" if edited else "intact",
+        "kernels": kernels,
+        "url": f"{live.url}/v1",
+        "replaces": list(state.replaced),
+        "services": services,
+        "canary": canary,
+    }, problems
+
+
+def _service(service: Service, facts: Facts) -> Json:
+    unit = facts.units[service.unit]
+    state = "restarting" if unit.sub == "auto-restart" else "starting" if unit.alive else unit.active
+    if unit.running:
+        state = "ready" if service.ready_url in facts.answering else "not ready"
+    fields = service.model_dump(include={"name", "role", "port", "gpus", "machine"})
+    return fields | {"state": state, "restarts": unit.restarts}
+
+
+def _canary(reports: list[Json]) -> Json | None:
+    if not reports:
+        return None
+    age = round(max(report["age"] for report in reports))
+    found = {f"{one['service']}: {one['detail']}": None for report in reports for one in report["problems"]}
+    return {
+        "age_seconds": age,
+        "passed": [name for name, fault in reports[0].get("checks", {}).items() if not fault],
+        "busy": reports[0].get("busy", False),
+        "problems": [*found, *[f"nothing, for {age} s"] * (age > _STALE_SECONDS)],
+        "restarts": {name: count for report in reports for name, count in report["restarts"].items()},
+        "open_ports": [name for report in reports for name in report["open"]],
+    }
+
+
+def _table(report: Json) -> str:
+    canary = report["canary"]
+    verdict = canary and ("failing" if canary["problems"] else "busy" if canary["busy"] else "ok")
+    passed = canary and (", ".join(canary["passed"]) or "nothing")
+    rows = {
+        "release": report["release"] + (f", after {report['previous']}" if report["previous"] else ""),
+        "model": f"{report['model']}, profile {report['profile']}",
+        "runtime": f"{report['runtime']}, patches {report['patches']}",
+        "kernels": report["kernels"],
+        "url": report["url"],
+        "replaces": " ".join(report["replaces"]),
+        "canary": f"{verdict}, {canary['age_seconds']} s ago; passed: {passed}" if canary else "has not run",
+        "warning": canary
+        and canary["open_ports"]
+        and f"nftables cannot close the ports of {', '.join(canary['open_ports'])}",
+    }
+    lines = [f"{name:<10}{value}" for name, value in rows.items() if value]
+    lines.append(f"\n{'SERVICE':<12}{'STATE':<12}{'PORT':<7}{'RESTARTS':<10}GPUS")
+    for one in report["services"]:
+        where = (",".join(map(str, one["gpus"])) or "-") + (f" on {one['machine']}" if one["machine"] else "")
+        lines.append(f"{one['name']:<12}{one['state']:<12}{one['port']:<7}{one['restarts']:<10}{where}")
+    return "\n".join(lines)

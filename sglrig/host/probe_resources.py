@@ -1,0 +1,150 @@
+"""The probe's questions about resources and weights. It is sent along with probe.py, and stands alone."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import resource
+import shutil
+import socket
+import struct
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+CAP_NET_ADMIN = 12
+LONGEST_HEADER = 100_000_000  # safetensors' own limit
+
+
+def capacity(paths: list[str], addresses: list[str]) -> dict[str, Any]:
+    nearest = {path: next(one for one in (Path(path), *Path(path).parents) if one.exists()) for path in paths}
+    limits = [int(re.findall(r"MemTotal:\s+(\d+)", _text("/proc/meminfo"))[0]) * 1024]
+    limits += map(int, re.findall(r"^\d+$", _text("/sys/fs/cgroup/memory.max").strip()))
+    return {
+        "glibc": "".join(re.findall(r"[\d.]+", _said("getconf", "GNU_LIBC_VERSION"))),
+        "memory_bytes": min(limits),
+        "shm_bytes": shutil.disk_usage("/dev/shm").total if Path("/dev/shm").exists() else 0,
+        "memlock_bytes": _memlock(),
+        "disks": {
+            path: {"device": one.stat().st_dev, "free_bytes": shutil.disk_usage(one).free}
+            for path, one in nearest.items()
+        },
+        "foreign_addresses": [address for address in addresses if not _is_own(address)],
+        "can_filter": _can_filter(),
+    }
+
+
+def _memlock() -> int | None:
+    """None if it can be lifted. This changes the probe's own limit alone."""
+    try:
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+    except ValueError:
+        return resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
+    return None
+
+
+def _is_own(address: str) -> bool:
+    with suppress(OSError), socket.socket() as trial:
+        trial.bind((address, 0))
+        return True
+    return False
+
+
+def _can_filter() -> bool:
+    if shutil.which("nft"):
+        return subprocess.run(["nft", "list", "tables"], capture_output=True).returncode == 0
+    return bool(int(re.findall(r"CapEff:\s+(\w+)", _text("/proc/self/status"))[0], 16) >> CAP_NET_ADMIN & 1)
+
+
+def cuda(home: str, cards: list[int], root: str = "/") -> dict[str, Any]:
+    query = _said("nvidia-smi", "--query-gpu=index,pci.bus_id,driver_version", "--format=csv,noheader")
+    rows = [row for row in re.findall(r"^(\d+), (.+), (.+)$", query, re.M) if int(row[0]) in cards]
+    # nvidia-smi prints a domain of eight digits, and sysfs has four.
+    devices = {int(index): Path(root, "sys/bus/pci/devices", bus[-12:].lower()) for index, bus, _ in rows}
+    nodes = [name for name in ("nvidiactl", "nvidia-uvm") if not Path(root, "dev", name).exists()]
+    above = {part for device in devices.values() for part in device.resolve().parent.parts if "." in part}
+    return {
+        "driver": next((driver for _, _, driver in rows if driver[0].isdigit()), None),  # not [N/A]
+        "nvcc": next(iter(re.findall(r"release (\d+\.\d+)", _said(f"{home}/bin/nvcc", "--version"))), None),
+        "in_container": Path(root, "run/systemd/container").exists(),
+        "missing_nodes": [f"/dev/{name}" for name in nodes],
+        "translated": [
+            n for n, device in devices.items() if _text(device / "iommu_group/type").startswith("DMA")
+        ],
+        "acs_bridges": [
+            port
+            for port in sorted(above)
+            if re.search(r"ACSCtl:.*SrcValid\+", _said("lspci", "-vvv", "-s", port))
+        ],
+        "no_peer_access": [
+            (int(row), column)
+            for row, cells in re.findall(
+                r"^\s*GPU(\d+)\s+((?!GPU)\S.*)$", _said("nvidia-smi", "topo", "-p2p", "r"), re.M
+            )
+            for column, cell in enumerate(cells.split())
+            if cell not in ("X", "OK") and int(row) < column
+        ],
+    }
+
+
+def broken_shards(folders: list[str]) -> dict[str, list[str]]:
+    return {folder: _shard_faults(Path(folder)) for folder in folders}
+
+
+def _shard_faults(folder: Path) -> list[str]:
+    """The index names the shards, and each shard's header says how long it is."""
+    index = folder / "model.safetensors.index.json"
+    try:
+        listed = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else []
+        shards = {folder / name for name in listed} | set(folder.glob("*.safetensors"))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return [f"{index}: cannot be read as an index"]
+    return [
+        f"{shard}: {fault}" for shard, fault in ((one, _shard_fault(one)) for one in sorted(shards)) if fault
+    ]
+
+
+def _shard_fault(shard: Path) -> str | None:
+    if not shard.is_file():
+        return "is missing"
+    size = shard.stat().st_size
+    try:
+        with shard.open("rb") as file:
+            (length,) = struct.unpack("<Q", file.read(8))
+            tensors = json.loads(file.read(min(length, LONGEST_HEADER)))
+        tensors.pop("__metadata__", None)
+        whole = 8 + length + max((tensor["data_offsets"][1] for tensor in tensors.values()), default=0)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, struct.error):
+        return f"has no safetensors header in its {size:,} bytes" + " (a Git LFS pointer?)" * (size < 200)
+    return f"has {size:,} of {whole:,} bytes" if size < whole else None
+
+
+def downloaded(cache: str, revisions: dict[str, str]) -> dict[str, dict[str, Any]]:
+    found = {}
+    for model, revision in revisions.items():
+        folder = Path(cache, f"models--{model.replace('/', '--')}")
+        commit = _text(folder / "refs" / revision).strip() or revision
+        complete = (folder / f".sglrig-complete-{commit}").exists()
+        found[model] = {
+            "complete": complete,
+            "bytes": sum(blob.stat().st_size for blob in folder.glob("blobs/*") if blob.exists()),
+            "faults": _shard_faults(folder / "snapshots" / commit) if complete else [],
+        }
+    return found
+
+
+def _text(path: str | os.PathLike[str]) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
+
+
+def _said(*argv: str) -> str:
+    """Empty where the program is missing or fails."""
+    try:
+        return subprocess.run(argv, capture_output=True, errors="replace", check=True, timeout=45).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""

@@ -1,0 +1,53 @@
+"""Judges the weights on a host: whether each shard is whole, and what is still to download."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from sglrig.errors import Problem, tail
+from sglrig.host import layout
+from sglrig.host.facts import Facts
+from sglrig.plan import Plan
+
+
+def hub_cache(plan: Plan) -> str:
+    env = plan.workers[0].env if plan.workers else {}
+    home = env.get("HF_HOME") or PurePosixPath(
+        env.get("XDG_CACHE_HOME") or layout.HOME / ".cache", "huggingface"
+    )
+    return env.get("HF_HUB_CACHE") or f"{home}/hub"
+
+
+def revision(plan: Plan, model: str) -> str:
+    argv = plan.workers[0].argv
+    return (
+        argv[argv.index("--revision") + 1] if model == plan.model.source and "--revision" in argv else "main"
+    )
+
+
+def questions(plan: Plan) -> dict[str, list[Any]]:
+    return {
+        "broken_shards": [plan.weights],
+        "downloaded": [hub_cache(plan), {model: revision(plan, model) for model in plan.downloads}],
+    }
+
+
+def absent(facts: Facts) -> list[str]:
+    return [model for model, cached in facts.downloaded.items() if not cached.complete]
+
+
+def problems(plan: Plan, facts: Facts) -> Iterator[Problem]:
+    for folder, faults in facts.broken_shards.items():
+        if faults:
+            yield Problem(f"the weights in {folder} are not whole", "copy these files again", _some(faults))
+    for model, cached in facts.downloaded.items():
+        if cached.faults:
+            yield Problem(
+                f"the downloaded weights of {model} are not whole",
+                "delete these files, what they link to, and the model's .sglrig-complete-*, and deploy again",
+                _some(cached.faults),
+            )
+
+
+def _some(faults: list[str]) -> str:
+    return tail("\n".join(faults[:8] + [f"and {len(faults) - 8} more"] * (len(faults) > 8)))

@@ -1,0 +1,67 @@
+"""Prefill and the router on one host, decode on another."""
+
+import pytest
+
+from benchmarks.lab import ADDRESSES, new_host
+from benchmarks.load import load, tunnel
+from tests.support.cli import sglrig
+from tests.support.drills import canary, reachable, status
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.drill
+
+
+def workers(other, address=ADDRESSES["b"]):
+    return [{"role": "prefill"}, {"role": "decode", "ssh": other.plan.ssh, "address": address}]
+
+
+@pytest.fixture(scope="module")
+def other(network):
+    with new_host("second", network["b"]) as host:
+        yield host
+
+
+@pytest.fixture(scope="module")
+def host(network, other):
+    with new_host("first", network["a"], address=ADDRESSES["a"], workers=workers(other, "10.77.0.9")) as host:
+        assert "sandbox:second: the host has no address 10.77.0.9" in sglrig("preflight", host.file, expect=2)
+        host.edit(workers=workers(other))
+        sglrig("deploy", host.file)
+        yield host
+
+
+def test_the_kv_cache_crosses_the_network(host, other):
+    """The scripted model can answer only from a KV cache that has arrived."""
+    with tunnel(host.plan) as address, load(address, clients=8) as tally:
+        eventually(lambda: tally.whole + len(tally.lost) >= 24)
+    assert tally.lost == []
+    assert (other.shown("decode-0", "ActiveState"), host.shown("decode-0", "LoadState")) == (
+        "active",
+        "not-found",
+    )
+    assert "/v1/chat/completions" in sglrig("logs", host.file, "decode", "--lines=1000")
+    eventually(lambda: status(host)["ok"] and canary(other))
+    assert "Nothing changed" in sglrig("deploy", host.file)
+
+
+def test_each_host_is_open_to_the_other_and_closed_to_a_third(host, other, network):
+    assert host.plan.workers[1].port in reachable(network["a"], ADDRESSES["b"], other)
+    assert reachable(network["outside"], ADDRESSES["a"], host) == []
+    assert reachable(network["outside"], ADDRESSES["b"], other) == []
+
+
+def test_a_frozen_worker_on_the_other_host_is_named_and_left_alone_unless_asked(host, other):
+    run, pid = other.shown("decode-0", "InvocationID"), other.shown("decode-0", "MainPID")
+    other.sh(f"kill -STOP {pid}")
+    try:
+        eventually(lambda: "decode-0: it is frozen" in str(status(host)["problems"]), seconds=200)
+    finally:
+        other.sh(f"kill -CONT {pid}")
+    eventually(lambda: status(host)["ok"], seconds=200)
+    assert other.shown("decode-0", "InvocationID") == run
+
+
+def test_a_host_that_leaves_the_file_loses_its_services(host, other):
+    host.edit(workers=[{"role": "both"}])
+    sglrig("deploy", host.file)
+    assert other.sh("find /etc/systemd/system -name 'sglrig*'; pgrep --uid sglrig; nft list tables") == ""
