@@ -73,5 +73,6 @@ lint: $(VENV) ## ruff, mypy and ansible-lint
 lock: $(VENV) ## rewrite the lock files
 	scripts/lock
 
-goals: $(VENV) ## time plan, the demo and a repeated deploy
+goals: $(VENV) ## measure the goals: of the commands, then of a running host
 	$(BIN)/python benchmarks/goals.py
+	$(BIN)/python -m benchmarks.operations

@@ -1,4 +1,4 @@
-"""Sandbox hosts for the drills and their benchmark: copies of one that has the runtime, each new in seconds."""
+"""Sandbox hosts for the drills and their benchmark: each is a copy of one that has the runtime."""
 
 import shutil
 import subprocess

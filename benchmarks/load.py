@@ -1,10 +1,8 @@
 """A bounded load of streams against the scripted model, each of which must come back whole and unmixed."""
 
 import asyncio
-import itertools
 import math
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,7 +21,6 @@ MOST_REQUESTS = 20_000
 class Tally:
     whole: int = 0
     lost: list[str] = field(default_factory=list)
-    last_whole_start: float = 0  # when the latest whole answer was asked for, by time.monotonic()
 
 
 @contextmanager
@@ -42,10 +39,7 @@ def load(
 
     async def client(server: Server) -> None:
         for number in numbers:
-            text, started = (
-                "".join(itertools.islice(itertools.cycle(f"<{number}>"), length)),
-                time.monotonic(),
-            )
+            text = (f"<{number}>" * length)[:length]
             body = {"model": "demo", "messages": [{"role": "user", "content": text}], "stream": True}
             exchange = await server.ask(
                 PATHS["chat"], body | {"max_tokens": length + 100, "reasoning_effort": "low"}
@@ -54,7 +48,6 @@ def load(
                 tally.lost.append(exchange.summary())
             else:
                 tally.whole += 1
-                tally.last_whole_start = max(tally.last_whole_start, started)
             if stop.is_set():
                 return
             await asyncio.sleep(pause)

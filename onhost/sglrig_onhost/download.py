@@ -1,4 +1,4 @@
-"""Downloads a model from the hub into its cache, from where an earlier try stopped."""
+"""Downloads a model from the hub into its cache, but for the files that an earlier try finished."""
 
 import os
 import threading
@@ -17,6 +17,8 @@ def main(model: str, revision: str) -> int:
     credentials = os.environ.get("CREDENTIALS_DIRECTORY")
     token = Path(credentials, "hub-token").read_text().strip() if credentials else None
     folder, done = Path(HF_HUB_CACHE, f"models--{model.replace('/', '--')}"), threading.Event()
+    for leftover in folder.glob("blobs/*.incomplete"):
+        leftover.unlink()  # the library never goes on with one
     threading.Thread(target=_report, args=[folder / "blobs", done], daemon=True).start()
     disable_progress_bars()
     # Where the hub cannot be reached, the download itself would pass half a snapshot off as whole.

@@ -11,11 +11,10 @@ def table(name: str) -> str:
 def close(name: str, ports: str, *peers: str) -> bool:
     """A table of its own only ever drops, and only on these ports, so the host's other rules stand."""
     allowed = f"ip saddr {{ {', '.join(peers)} }} return; " if peers else ""
-    # An outgoing connection never has one of these ports: they lie below the ephemeral range.
+    # No outgoing connection has one of these ports: they lie below the ephemeral range.
     chain = f"type filter hook input priority -10; iif lo return; {allowed}tcp dport {ports} drop;"
-    return _nft(
-        f"table {table(name)}; delete table {table(name)}; table {table(name)} {{ chain door {{ {chain} }}; }}"
-    )
+    own = f"table {table(name)}"
+    return _nft(f"{own}; delete {own}; {own} {{ chain door {{ {chain} }}; }}")
 
 
 def is_closed(name: str) -> bool:

@@ -12,6 +12,7 @@ A_DAY = 24 * 3600
 
 def download(connection: Connection, plan: Plan, model: str) -> None:
     words = helper(plan, "download", model, weights.revision(plan, model))[1:]
+    connection.run(["systemctl", "stop", "sglrig-download-*"])  # of a deploy that was killed
     with hub_token(connection) as properties:
         properties = [*properties, "EnvironmentFile=-/etc/environment"]  # proxies
         job = job_on(plan, plan.workers[0], "download", words, A_DAY, properties, HF_HUB_OFFLINE="0")

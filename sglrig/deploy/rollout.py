@@ -153,6 +153,8 @@ def verify_serving(fleet: Fleet, plan: Plan, tools: Plan, quiet: bool = False) -
         stop_if_any_died(fleet, plan.services, ready, look(fleet, plan.services))
         raise
     require_monitors(fleet, plan)
+    if plan.watch:  # so that `status` does not show a canary from before the services were ready
+        fleet.main.run(["systemctl", "restart", layout.CANARY_UNIT])
     if plan.kernels != "stock":
         note(f"Kernels: {prove_live(plan, reports_on(fleet, plan))}")
 

@@ -69,7 +69,6 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
     except Failed as error:
         problems += error.problems
     canary = _canary([facts.canary for facts in machines.values() if facts.canary])
-    # The last run may be from before the services were ready, and is 10 s old at most.
     problems += (
         [Problem(f"the canary says: {line}", f"make verify host={file}") for line in canary["problems"]]
         if canary

@@ -111,7 +111,7 @@ def _note_error(exchange: Exchange, error: BaseException, library: Any) -> None:
     if isinstance(root, Flood):
         found = Trouble.FLOOD, str(root)
     elif isinstance(error, _MALFORMED):
-        found = Trouble.MALFORMED, f"it is not JSON: {why}"
+        found = Trouble.MALFORMED, f"it is not JSON: {excerpt(getattr(error, 'doc', error))}"
     elif exchange.status:
         found = Trouble.BROKEN_STREAM, f"the stream ended in an error: {why}"
     elif isinstance(error, library.APIStatusError):

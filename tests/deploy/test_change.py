@@ -35,7 +35,7 @@ def serving(units, **others):
 
 def test_a_first_deploy_writes_enables_and_starts_everything(units):
     change = change_to(units(), Facts())
-    assert {Path(path).name for path in change.write} == set(change.start) == set(units())
+    assert {Path(path).name for path in change.write} == {*change.start, layout.CANARY_UNIT} == set(units())
     assert list(change.link) == [str(layout.BOOT_LINK)]
 
 
@@ -48,15 +48,21 @@ def test_one_workers_flag_restarts_that_worker_alone(units):
     assert change.stop == change.start == [DECODE]
 
 
-def test_a_new_model_name_stops_the_router_first(units):
+def test_a_new_model_name_restarts_the_router_too(units):
     change = change_to(units(args={"served-model-name": "other"}), serving(units()))
-    assert change.stop == [ROUTER, DECODE, PREFILL]
+    assert change.stop == [layout.CANARY_UNIT, DECODE, PREFILL, ROUTER]
 
 
 def test_a_worker_that_leaves_is_deleted_and_the_rest_run_on(units):
     change = change_to(units(), serving(units([*pair("0-1", "2-3"), {"role": "decode", "gpus": "4-5"}])))
-    assert (change.stop, change.start) == ([ROUTER, "sglrig-decode-1.service"], [ROUTER])
+    assert (change.stop, change.start) == ([layout.CANARY_UNIT, "sglrig-decode-1.service", ROUTER], [ROUTER])
     assert change.delete == ["/etc/systemd/system/sglrig-decode-1.service"]
+
+
+def test_a_worker_that_is_still_loading_is_left_alone(units):
+    facts = serving(units())
+    facts.units[DECODE].active, facts.units[DECODE].sub = "activating", "start-post"
+    assert not change_to(units(), facts)
 
 
 def test_a_stopped_service_is_started_again(units):

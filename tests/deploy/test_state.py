@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 
 from sglrig.deploy.state import Release, State, stored_state
@@ -5,6 +8,7 @@ from sglrig.errors import Refused
 from sglrig.host import layout
 from sglrig.host.facts import Facts
 from sglrig.plan import make_plan
+from sglrig.plan.model import MAIN
 
 
 def opened(text):
@@ -25,3 +29,11 @@ def test_deploying_the_same_release_again_keeps_the_previous_one():
 def test_a_state_that_cannot_be_read_is_refused(text, expected):
     with pytest.raises(Refused, match=expected):
         opened(text)
+
+
+def test_a_state_from_before_the_canary_opens_whole_and_can_be_gone_back_to():
+    text = Path(__file__).with_name("state-format-1.json").read_text()
+    old = opened(opened(text).serving(Release.of(make_plan("sandbox"))).model_dump_json()).previous
+    stored = json.loads(text)["release"]
+    assert (old.id, old.units_on(MAIN)) == (stored["id"], stored["units"])
+    assert [service.ready_url for service in old.plan.services][-1] == "http://127.0.0.1:31000/readiness"

@@ -131,7 +131,7 @@ def test_the_kernels_tests_run_on_the_host_between_a_stop_and_a_start(host):
 
 
 def test_status_sees_a_patched_file_that_was_changed(host):
-    path = f"/opt/sglrig/runtimes/{host.plan.runtime}/lib/*/site-packages/sglang/srt/entrypoints/openai/protocol.py"
+    path = "/opt/sglrig/runtimes/*/lib/*/site-packages/sglang/srt/entrypoints/openai/protocol.py"
     assert status(host)["patches"] == "intact"
     host.sh(f"sed -i '1i # mine' {path}")
     assert (status(host)["patches"], status(host)["ok"]) == ("changed", False)

@@ -12,7 +12,7 @@ from sglrig.upgrade.cases import Scope
 from sglrig.upgrade.packages import stock_tree, unpacked
 from tests.support.cli import CHECKOUT
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.drill
 
 KERNELS = CHECKOUT / "kernels"
 

@@ -5,9 +5,12 @@ import pytest
 
 from sglrig.patching.series import Series, load_series, versions
 from sglrig.paths import LOCKS, PATCHES
+from sglrig.plan.schema import DEFAULT_SGLANG
 from sglrig.upgrade.cases import Scope
 from sglrig.upgrade.harness import Harness, running
 from sglrig.upgrade.packages import environment
+
+RELEASES = [pytest.param(one, marks=[] if one == DEFAULT_SGLANG else pytest.mark.drill) for one in versions()]
 
 
 @dataclass(repr=False)
@@ -21,7 +24,7 @@ class Release:
         return self.harness.send(self.patched, exchange)
 
 
-@pytest.fixture(scope="package", params=versions())
+@pytest.fixture(scope="package", params=RELEASES)
 def release(request, runtime):
     """One release's real chat code, stock and patched, in a process of its own."""
     series, scope = load_series(request.param), Scope.of(PATCHES / request.param)

@@ -9,12 +9,12 @@ from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
 from tests.support.stack import running
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.drill
 
 
 @pytest.fixture
 def doomed(host_file, hand_made):
-    """Python refuses this variable, so each worker dies as it starts."""
+    """Python refuses this variable, so the parser cannot run, and each worker dies as it starts."""
     return host_file("sandbox", env={"PYTHONHASHSEED": "bogus"}, replaces=[hand_made])
 
 

@@ -65,7 +65,7 @@ def test_the_kernels_hooks_are_live_in_the_workers(first_deploy, host):
 
 def test_a_tuning_that_fails_is_reported_and_stops_nothing(capsys):
     units = [worker.unit for worker in PLAN.workers]
-    change = Change(stop=[], delete=[], write={}, link={}, start=units, give_back=[])
+    change = Change(start=units)
     with reach(PLAN) as connection:
         job = tuning(PLAN.model_copy(update={"kernels": "auto"}), units)
         switch(connection, change, "Tune", job)
@@ -113,11 +113,9 @@ def test_an_installed_sglrig_changes_one_flag_and_restarts_one_service(host, ins
 
 def test_a_release_that_fails_gives_way_to_the_one_before(host, host_file):
     before = runs()
-    broken = host_file(
-        "sandbox", kernels="triton", router={"port": PLAN.router.port, "args": {"policy": "fastest"}}
-    )
-    said = sglrig("deploy", broken, expect=1)
-    assert "invalid choice: 'fastest'" in said
+    router = {"port": PLAN.router.port, "args": {"max-payload-size": 10}}
+    said = sglrig("deploy", host_file("sandbox", kernels="triton", router=router), expect=1)
+    assert "HTTP 413" in said
     assert "is back (verified)" in said
     assert restarted_since(before) == ["router"]
     assert "another release" not in sglrig("status", host)

@@ -1,5 +1,7 @@
 """A user's text on its way through YAML, the plan, Ansible and systemd."""
 
+import re
+
 import pytest
 
 from sglrig.deploy.build import prepare_host
@@ -10,6 +12,7 @@ from sglrig.deploy.switch import switch, switch_back
 from sglrig.host.facts import Facts
 from sglrig.plan import make_plan
 from tests.support.sandbox import sh, shown
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -37,18 +40,22 @@ def test_each_value_reaches_the_process_unchanged(sandbox, host_file):
     # The same unit and arguments, for a program that leaves its own /proc entries as they are.
     idle = ["/usr/bin/python3", "-c", "import signal; signal.pause()"]
     worker = plan.services[0].model_copy(update={"argv": idle + plan.services[0].argv})
-    plan = plan.model_copy(update={"services": [worker], "runtime": "/"})
+    plan = plan.model_copy(update={"services": [worker, plan.router], "runtime": "/"})
+
+    unit = Release.of(plan).text_of(worker)
+    unit = re.sub(r"^ExecStartPost=.*\n", "", unit, flags=re.MULTILINE)  # it has no port to be ready on
 
     with reach(plan) as connection:
         prepare_host(connection, Facts())
         try:
-            switch(connection, change_to(Release.of(plan).units, Facts()), "Switch")
+            switch(connection, change_to({worker.unit: unit}, Facts()), "Switch")
+            eventually(lambda: shown(worker.unit, "ActiveState") == "active")
             pid = shown(worker.unit, "MainPID")
             argv, environ = (
                 sh(f"cat /proc/{pid}/{file}").split("\0")[:-1] for file in ("cmdline", "environ")
             )
         finally:
-            switch_back(connection, None, {})
+            switch_back(connection, {}, {})
     assert argv == worker.argv
     assert {name, *VALUES} <= set(argv)
     assert dict(entry.split("=", 1) for entry in environ if entry.startswith("ODD_")) == env

@@ -3,7 +3,7 @@ import pytest
 from sglrig.verify.checks import GATE
 from tests.support.cli import sglrig
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.drill
 
 
 def test_the_demo_runs_outside_the_checkout(installed, tmp_path):

@@ -4,7 +4,7 @@ from sglrig.plan import make_plan
 from sglrig.run import started
 from tests.support.stack import client
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.drill
 
 QUESTIONS = ("What is the capital of France?", "Write two sentences about the sea.")
 

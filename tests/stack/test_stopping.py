@@ -8,7 +8,7 @@ from tests.support.cli import sglrig
 from tests.support.stack import processes_in, running
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.drill
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

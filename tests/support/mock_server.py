@@ -49,7 +49,7 @@ class Handler(BaseHTTPRequestHandler):
             else:
                 self.send({"error": "not found"}, status=404)
 
-    do_POST = do_GET
+    do_POST = do_HEAD = do_GET
 
     def complete(self, api):
         server = self.server

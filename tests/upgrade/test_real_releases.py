@@ -8,7 +8,7 @@ from sglrig.upgrade.packages import stock_tree
 from sglrig.upgrade.workbench import Workbench
 from tests.support.cli import sglrig
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.drill
 
 
 def rewrite(path, pattern, new):

@@ -73,7 +73,7 @@ class Trial:
 
     @property
     def max_tokens(self) -> int:
-        return MAX_TOKENS if self.expected.thinks or self.expected.calls_tools else 64
+        return MAX_TOKENS if self.expected.thinks or self.expected.calls_tools else 256
 
     def code(self) -> str:
         return f"{self.random.choice('KMRVXZ')}{self.random.randrange(10_000, 100_000)}"

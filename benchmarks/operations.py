@@ -1,0 +1,107 @@
+"""Measures the goals of a running host, on lab hosts. Run it as `python -m benchmarks.operations`."""
+
+import argparse
+import asyncio
+import math
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks.lab import Host, new_host
+from benchmarks.load import load
+from sglrig.host.probe import answering
+from sglrig.verify.exchange import PATHS
+from sglrig.verify.server import Clock, Server
+from sglrig.verify.target import Address
+from sglrig.verify.transport import http_client
+
+PORTS = {"base_port": 23000, "router": {"port": 23090}}
+ROUNDS = 300
+
+
+def _deploy(host: Host) -> None:
+    subprocess.run(
+        [Path(sys.executable).with_name("sglrig"), "deploy", host.file], check=True, capture_output=True
+    )
+
+
+def _when(condition: Callable[[], object], every: float = 0.05) -> float:
+    deadline = time.monotonic() + 600
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit("gave up after 10 minutes")
+        time.sleep(every)
+    return time.monotonic()
+
+
+def _against(seconds: float, goal: float) -> str:
+    return f"{seconds:.1f} s = {seconds / goal:.2f} x the goal ({goal:g} s)"
+
+
+async def _medians(urls: dict[str, str]) -> dict[str, float]:
+    """Milliseconds for a one-token stream. The routes take turns, so that they share any drift."""
+    body = {"model": "demo", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "stream": True}
+    times: dict[str, list[float]] = {name: [] for name in urls}
+    async with http_client("") as http:
+        servers = {name: Server(Address(url), http, Clock(60, math.inf)) for name, url in urls.items()}
+        for _ in range(ROUNDS):
+            for name, server in servers.items():
+                started = time.perf_counter()
+                if (exchange := await server.ask(PATHS["chat"], body)).trouble:
+                    sys.exit(exchange.said)
+                times[name].append(1000 * (time.perf_counter() - started))
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def two_workers() -> Iterator[str]:
+    with new_host("benchmark-two", None, workers=[{"role": "both"}] * 2, **PORTS) as host:
+        _deploy(host)
+        plan = host.plan
+        assert plan.router.door
+        urls = {
+            "direct": plan.workers[0].url,
+            "smg": plan.url,
+            "door and smg": f"http://127.0.0.1:{plan.router.door.port}",
+        }
+        (_, direct), *routed = asyncio.run(_medians(urls)).items()
+        for name, median in routed:
+            yield f"{name} adds {median - direct:.1f} ms (goal 5) to {direct:.1f} ms: {median / direct:.2f} x"
+        host.edit(args={"max-running-requests": 32})
+        with load(Address(plan.url), clients=4) as tally:
+            _deploy(host)
+        yield f"a rolling deploy lost {len(tally.lost)} of {tally.whole + len(tally.lost)} requests (goal 0)"
+
+
+def prefill_and_decode() -> Iterator[str]:
+    with new_host("benchmark-pair", None, canary={"restart": True}, **PORTS) as host:
+        _deploy(host)
+        address, decode = Address(host.plan.url), host.plan.workers[1]
+        with load(address, clients=200, length=300, requests=200) as tally:
+            _when(lambda: tally.whole + len(tally.lost) == 200)
+        yield f"of 200 concurrent streams, {len(tally.lost)} were lost or mixed (goal 0)"
+
+        run, pid = host.shown("decode-0", "InvocationID"), host.shown("decode-0", "MainPID")
+        host.sh(f"kill -STOP $(pgrep -P {pid} sglang::schedul)")
+        frozen = time.monotonic()
+        killed = _when(lambda: host.shown("decode-0", "InvocationID") != run, every=1)
+        with load(address, clients=1, length=1, pause=0.1) as tally:
+            ready = _when(lambda: answering([decode.ready_url]))
+            served = _when(lambda: tally.whole)
+        yield f"a frozen worker was killed after {killed - frozen:.0f} s"
+        yield f"it was replaced after {_against(served - frozen, 120)}"
+        yield f"the router served again after {_against(served - ready, 5)}"
+
+
+PARTS = {"two-workers": two_workers, "pair": prefill_and_decode}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    print(f"{os.cpu_count()} CPU cores")
+    for part in parser.parse_args().only:
+        for line in PARTS[part]():
+            print(line, flush=True)
