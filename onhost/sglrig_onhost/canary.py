@@ -18,6 +18,7 @@ BEHAVIOUR_EVERY = 300  # seconds; a minute while it fails
 def main(described: str) -> int:
     settings = json.loads(described)
     last = json.loads(CANARY.read_text()) if CANARY.exists() else {}
+    last = last if last.get("format") == FORMAT else {}  # another release's
     workers = settings["workers"]
     before = {name: Pulse(**fields) for name, fields in last.get("pulses", {}).items()}
     now = {one["name"]: pulse.take(one["url"], one["unit"], before.get(one["name"])) for one in workers}
@@ -87,12 +88,13 @@ def _ask(report: Json, last: Json, settings: Json, now: dict[str, Pulse], before
         )
         busy = not report["problems"] and any(working)
         fault = None if busy else f"no answer within {ANSWER_SECONDS} s"
-    report |= {"seconds": time.monotonic() - started, "busy": busy, "asked": last.get("asked", 0)}
-    report["checks"] = last.get("checks", {}) | {"answer": fault}
+    restarted = any(one.run != before.get(name, one).run for name, one in now.items())
+    report |= {"seconds": time.monotonic() - started, "busy": busy}
+    report["asked"] = 0 if restarted else last.get("asked", 0)
+    report["checks"] = ({} if restarted else last.get("checks", {})) | {"answer": fault}
     if not (fault or busy):
-        restarted = any(one.run != before.get(name, one).run for name, one in now.items())
         pause = 60 if any(report["checks"].values()) else BEHAVIOUR_EVERY
-        due = restarted or not 0 <= report["time"] - report["asked"] < pause
+        due = not 0 <= report["time"] - report["asked"] < pause
         if due and (route["thinks"] or route["calls_tools"]):
             found = router.behaviour_faults(route["thinks"], route["calls_tools"])
             report |= {"checks": report["checks"] | found, "asked": report["time"]}

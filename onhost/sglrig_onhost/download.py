@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 COMPLETE = ".sglrig-complete"  # sglrig/host/probe.py looks for it
-_OTHER_FORMATS = ["*.gguf", "*.h5", "*.msgpack", "*.onnx", "*.onnx_data", "original/*"]
 
 
 def main(model: str, revision: str) -> int:
@@ -21,12 +20,10 @@ def main(model: str, revision: str) -> int:
         leftover.unlink()  # the library never goes on with one
     threading.Thread(target=_report, args=[folder / "blobs", done], daemon=True).start()
     disable_progress_bars()
-    # Where the hub cannot be reached, the download itself would pass half a snapshot off as whole.
-    wanted = snapshot_download(
-        model, revision=revision, token=token, ignore_patterns=_OTHER_FORMATS, dry_run=True
-    )
+    # Every file, because offline the library refuses a snapshot that lacks one that is asked for.
+    wanted = snapshot_download(model, revision=revision, token=token, dry_run=True)
     print(f"{model} has {sum(file.file_size or 0 for file in wanted) / 1e9:.2f} GB", flush=True)
-    snapshot = Path(snapshot_download(model, revision=revision, token=token, ignore_patterns=_OTHER_FORMATS))
+    snapshot = Path(snapshot_download(model, revision=revision, token=token))
     done.set()
     if absent := [file.filename for file in wanted if not (snapshot / file.filename).exists()]:
         raise SystemExit(f"the download stopped before {absent[0]}")

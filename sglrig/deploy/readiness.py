@@ -4,11 +4,12 @@ import json
 import time
 from collections.abc import Sequence
 
-from sglrig.console import step
+from sglrig.console import note, step
 from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.journal import journal_tail
 from sglrig.deploy.units import described, helper
 from sglrig.errors import Failed
+from sglrig.host import layout
 from sglrig.host.facts import Facts, ask, units_question
 from sglrig.plan import Plan, Service
 from sglrig.verify.gate import START_SECONDS
@@ -75,9 +76,13 @@ def route(fleet: Fleet, plan: Plan, action: str, workers: Sequence[Service]) -> 
     fleet.main.output(helper(plan, "members", action, plan.router.url, json.dumps(described(workers))))
 
 
-def require_monitors(fleet: Fleet, plan: Plan) -> None:
+def check_monitors(fleet: Fleet, plan: Plan) -> None:
     """They start in a second or two, so by the end of the gate one that is not alive has failed."""
     for machine in plan.machines:
         for name, unit in ask(fleet[machine], units=units_question([])).installed.items():
             if name.split(".")[0].removeprefix("sglrig-") in MONITORS and not unit.alive:
                 raise Failed(f"{name} does not run", evidence=journal_tail(fleet[machine], name))
+        # A run now also keeps `status` from showing one from before the services were ready.
+        if plan.watch and fleet[machine].run(["systemctl", "restart", layout.CANARY_UNIT]).returncode:
+            said = journal_tail(fleet[machine], layout.CANARY_UNIT, lines=2)
+            note(f"warning: the canary does not run on {fleet[machine].target}: {said}")

@@ -8,7 +8,7 @@ from sglrig.deploy.change import Change, change_to, taken_over
 from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.jobs import Job
 from sglrig.deploy.kernels import prove_live, report_tuning, reports_on, tuning
-from sglrig.deploy.readiness import look, require_monitors, route, stop_if_any_died, wait_until_ready
+from sglrig.deploy.readiness import check_monitors, look, route, stop_if_any_died, wait_until_ready
 from sglrig.deploy.rolling import rolling_order
 from sglrig.deploy.state import Release, Replaced, State, stored_state
 from sglrig.deploy.switch import prune, record, switch, switch_back
@@ -152,9 +152,7 @@ def verify_serving(fleet: Fleet, plan: Plan, tools: Plan, quiet: bool = False) -
     except Failed:
         stop_if_any_died(fleet, plan.services, ready, look(fleet, plan.services))
         raise
-    require_monitors(fleet, plan)
-    if plan.watch:  # so that `status` does not show a canary from before the services were ready
-        fleet.main.run(["systemctl", "restart", layout.CANARY_UNIT])
+    check_monitors(fleet, plan)
     if plan.kernels != "stock":
         note(f"Kernels: {prove_live(plan, reports_on(fleet, plan))}")
 
