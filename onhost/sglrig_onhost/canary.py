@@ -47,7 +47,7 @@ def _stuck(workers: list[Json], now: dict[str, Pulse], before: dict[str, Pulse])
         if why := pulse.frozen(current, before.get(name)):
             problems.append({"kind": "frozen", "service": name, "detail": f"it is frozen: {why}"})
         elif current.starved >= pulse.STARVED_SECONDS:
-            detail = f"its KV transfer hangs: nothing has arrived for {current.starved:.0f} s"
+            detail = f"its KV transfer hangs or fails: nothing has arrived for {current.starved:.0f} s"
             problems.append({"kind": "transfer", "service": name, "detail": detail})
     return problems
 

@@ -30,8 +30,8 @@ def fetch(
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
     data = None if body is None else json.dumps(body).encode()
     with _DIRECT.open(urllib.request.Request(url, data, headers, method=method), timeout=seconds) as answer:
-        text = answer.read()
-        return json.loads(text) if text and "json" in answer.headers.get_content_type() else None
+        text = answer.read().decode()
+        return json.loads(text) if text and "json" in answer.headers.get_content_type() else text
 
 
 def answers(url: str) -> bool:

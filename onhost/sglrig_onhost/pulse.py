@@ -1,10 +1,12 @@
 """One look at a worker, and what a series of looks says: frozen, starved of its KV transfer, or just busy."""
 
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from urllib.error import HTTPError
 
 from sglrig_onhost.host import NO_ANSWER, fetch, shown
 
@@ -12,6 +14,7 @@ IDLE_SILENCE = 20  # seconds without a scheduler step, while it does no work
 BUSY_SILENCE = 300  # and while it does: one prefill step or one compile can take minutes
 DEAF_SECONDS = 45  # the HTTP server is a process of its own, and waits for no prefill
 STARVED_SECONDS = 40
+_FAILURES = re.compile(r"^sglang:num_transfer_failed_reqs_total\b.* (\S+)$", re.MULTILINE)
 _WORKING = 0.2  # of a core
 
 
@@ -26,6 +29,7 @@ class Pulse:
     progress: float = 0  # grows with each step that computes
     sending: int = 0  # prefilled requests whose KV cache has not gone yet
     receiving: int = 0  # requests that wait for theirs
+    failures: float = 0  # of transfers; a client that gives up counts too
     starved: float = 0  # seconds
 
 
@@ -35,6 +39,8 @@ def take(url: str, unit: str | None, before: Pulse | None) -> Pulse:
         _read_unit(pulse, unit)
     try:
         report = fetch(f"{url}/v1/loads")
+        if any((rank.get("disaggregation") or {}).get("mode") == "decode" for rank in report["loads"]):
+            pulse.failures = _failures(url)
     except NO_ANSWER:
         if before and before.run == pulse.run:
             pulse.silence = pulse.at - before.at + (0 if before.answers else before.silence)
@@ -47,6 +53,13 @@ def take(url: str, unit: str | None, before: Pulse | None) -> Pulse:
         pulse.sending += queues.get("prefill_inflight_queue_reqs", 0)
         pulse.receiving += queues.get("decode_transfer_queue_reqs", 0)
     return pulse
+
+
+def _failures(url: str) -> float:
+    try:
+        return sum(map(float, _FAILURES.findall(fetch(f"{url}/metrics"))))
+    except HTTPError:  # its metrics are off
+        return 0
 
 
 def _read_unit(pulse: Pulse, unit: str) -> None:
@@ -75,14 +88,19 @@ def frozen(now: Pulse, before: Pulse | None) -> str | None:
 
 
 def starvation(now: Pulse, before: Pulse | None, prefills: list[tuple[Pulse, Pulse | None]]) -> float:
-    """How long a decode worker has only waited for KV caches, with no prefill worker that explains it."""
-    if not (before and before.run == now.run and now.receiving and before.receiving):
+    """How long a decode worker has got no KV cache that it asked for, with no prefill worker to explain it.
+
+    A transfer may hang. After one has, prefill gives that decode worker up, and each later one fails at once.
+    """
+    if not before or before.run != now.run:
+        return 0
+    if not (now.receiving and before.receiving) and now.failures <= before.failures:
         return 0
     explained = not prefills or any(
         not earlier
         or not prefill.answers
         or prefill.silence > 5
-        or (prefill.progress != earlier.progress and not prefill.sending)
+        or (now.receiving and prefill.progress != earlier.progress and not prefill.sending)
         for prefill, earlier in prefills
     )
     return 0 if explained or now.progress != before.progress else before.starved + now.at - before.at

@@ -44,6 +44,8 @@ def test_a_jump_of_the_clock_is_no_freeze():
         pytest.param({}, {"answers": False}, False, id="prefill is down"),
         pytest.param({"progress": 9}, {}, False, id="a full queue"),
         pytest.param({"receiving": 0}, {}, False, id="idle"),
+        pytest.param({"receiving": 0, "failures": 1}, {"progress": 9}, True, id="each fails at once"),
+        pytest.param({"failures": 1}, {"progress": 9}, False, id="a client gives up behind a long prefill"),
     ],
 )
 def test_a_hung_transfer_is_told_from_a_wait(decode, prefill, starves):
