@@ -39,6 +39,7 @@ def test_a_patch_whose_cases_stock_passes_is_dropped_unless_another_needs_it(rel
     assert no_longer_needed(patches, Trial(release.scope, release.harness, {})) == {"mended-upstream"}
 
 
+@pytest.mark.drill
 def test_without_a_patch_one_of_its_cases_fails(release):
     patches = {path: Patch.read(path) for path in release.series.patches}
     for path, patch in patches.items():

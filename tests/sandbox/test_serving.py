@@ -63,6 +63,7 @@ def test_the_kernels_hooks_are_live_in_the_workers(first_deploy, host):
     assert "reads no table" in sglrig("tune", host, expect=2)
 
 
+@pytest.mark.drill
 def test_a_tuning_that_fails_is_reported_and_stops_nothing(capsys):
     units = [worker.unit for worker in PLAN.workers]
     change = Change(start=units)
@@ -96,6 +97,7 @@ def test_a_second_deploy_changes_nothing_and_restarts_nothing(host):
     assert (sh(look), restarted_since(before)) == (files, [])
 
 
+@pytest.mark.drill
 def test_service_returns_by_itself_after_decode_is_killed(host):
     before = runs()
     sh(f"kill -KILL {shown('sglrig-decode-0.service', 'MainPID')}")
@@ -104,6 +106,7 @@ def test_service_returns_by_itself_after_decode_is_killed(host):
     assert restarted_since(before) == ["decode-0"]
 
 
+@pytest.mark.drill
 def test_an_installed_sglrig_changes_one_flag_and_restarts_one_service(host, installed):
     before = runs()
     edit(host, router={"port": PLAN.router.port, "env": {"DEPLOYED_BY": str(installed)}})
@@ -111,6 +114,7 @@ def test_an_installed_sglrig_changes_one_flag_and_restarts_one_service(host, ins
     assert restarted_since(before) == ["router"]
 
 
+@pytest.mark.drill
 def test_a_release_that_fails_gives_way_to_the_one_before(host, host_file):
     before = runs()
     router = {"port": PLAN.router.port, "args": {"max-payload-size": 10}}
@@ -121,6 +125,7 @@ def test_a_release_that_fails_gives_way_to_the_one_before(host, host_file):
     assert "another release" not in sglrig("status", host)
 
 
+@pytest.mark.drill
 def test_service_returns_after_a_power_cut(sandbox, hand_made):
     sandbox.halt()
     assert not serves()

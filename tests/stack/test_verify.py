@@ -24,6 +24,7 @@ def test_every_check_passes_and_only_the_kernels_are_skipped(serving):
     assert "the host has no card" in ran.stdout
 
 
+@pytest.mark.drill
 def test_bench_saves_what_it_measured_with_the_release(serving, tmp_path):
     said = sglrig("bench", serving.file, *SMALL, "--prompt-tokens", "4k,100k", "--out", tmp_path)
     (run,) = (json.loads(path.read_text()) for path in tmp_path.glob("*.json"))
@@ -34,6 +35,7 @@ def test_bench_saves_what_it_measured_with_the_release(serving, tmp_path):
     assert ElementTree.parse(next(tmp_path.glob("*.svg"))).findall(".//{*}path")
 
 
+@pytest.mark.drill
 def test_bench_does_not_time_a_stream_that_broke_off(runtime, tmp_path):
     def renamed(handler):
         handler.body.setdefault("max_tokens", handler.body.get("max_completion_tokens"))
