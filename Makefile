@@ -37,13 +37,13 @@ logs: $(VENV) ## host=H [service=S]: show the journal
 verify: $(VENV) ## host=H or host=URL: check reasoning and tool calling, and name the cause of a failure
 	@exec $(BIN)/sglrig verify $(TARGET)
 
-gpu-test: $(VENV) ## host=H: the kernels' tests on its card, with the services stopped, then each check
+gpu-test: $(VENV) ## host=H: the kernels' tests on its card, with the workers stopped, then each check
 	@exec $(BIN)/pytest -v --tb=short tests/gpu --host=$(TARGET)
 
 bench: $(VENV) ## host=H or host=URL: measure latency and throughput
 	@exec $(BIN)/sglrig bench $(TARGET)
 
-tune: $(VENV) ## host=H: check and time the kernels on its card, with the services stopped
+tune: $(VENV) ## host=H: check and time the kernels on its card, with the workers stopped
 	@exec $(BIN)/sglrig tune $(TARGET)
 
 remove: $(VENV) ## host=H: take sglrig off the host, and give back the units that it replaced

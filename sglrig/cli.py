@@ -132,7 +132,7 @@ def logs(
 
 @app.command()
 def tune(host: Host, ssh: Ssh = None) -> None:
-    """Check and time the kernels on the host's card. The services stop for up to 5 minutes."""
+    """Check and time the kernels on the host's card. The workers stop for up to 5 minutes."""
     from sglrig.deploy import commands
 
     commands.tune(_plan(host, ssh))

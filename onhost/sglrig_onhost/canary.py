@@ -54,7 +54,7 @@ def _stuck(workers: list[Json], now: dict[str, Pulse], before: dict[str, Pulse])
 
 def _shut(worker: Json) -> bool:
     """A reload of the host's firewall flushes every table."""
-    return firewall.is_closed(worker["name"]) or firewall.close(worker["name"], *worker["firewall"])
+    return firewall.is_closed(worker["name"]) or firewall.close(worker["name"], worker["firewall"])
 
 
 def _restart(report: Json, workers: list[Json]) -> None:

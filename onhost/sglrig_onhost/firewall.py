@@ -1,20 +1,35 @@
 """Closes a worker's ports to all but this machine and its peers. SGLang binds some on every interface."""
 
+import json
 import subprocess
 import sys
+
+from sglrig_onhost.host import Json
 
 
 def table(name: str) -> str:
     return f"inet sglrig-{name}"
 
 
-def close(name: str, ports: str, *peers: str) -> bool:
-    """A table of its own only ever drops, and only on these ports, so the host's other rules stand."""
-    allowed = f"ip saddr {{ {', '.join(peers)} }} return; " if peers else ""
+def close(name: str, rule: Json) -> bool:
+    """A table of its own only ever drops, and only what is sglrig's, so the host's other rules stand."""
+    peers = f"{{ {', '.join(rule['peers'])} }} return;" if rule["peers"] else ""
     # No outgoing connection has one of these ports: they lie below the ephemeral range.
-    chain = f"type filter hook input priority -10; iif lo return; {allowed}tcp dport {ports} drop;"
+    chains = _chain(
+        "input", f"iif lo return; {peers and f'ip saddr {peers}'} tcp dport {rule['ports']} drop;"
+    )
+    if peers:
+        # With an address, a worker also listens on ports that it picks at random. None may accept a stranger.
+        accepting = f"meta skuid {rule['user']} tcp flags & (syn | ack) == syn | ack"
+        chains += _chain(
+            "output", f"oif lo return; ip daddr {peers} {accepting} tcp sport != {rule['door']} drop;"
+        )
     own = f"table {table(name)}"
-    return _nft(f"{own}; delete {own}; {own} {{ chain door {{ {chain} }}; }}")
+    return _nft(f"{own}; delete {own}; {own} {{ {chains} }}")
+
+
+def _chain(hook: str, rules: str) -> str:
+    return f"chain on_{hook} {{ type filter hook {hook} priority -10; {rules} }}; "
 
 
 def is_closed(name: str) -> bool:
@@ -28,9 +43,9 @@ def _nft(command: str) -> bool:
         return False
 
 
-def main(action: str, name: str, *rule: str) -> int:
+def main(action: str, name: str, rule: str = "") -> int:
     if action == "open":
         _nft(f"delete table {table(name)}")
-    elif not close(name, *rule):
+    elif not close(name, json.loads(rule)):
         print(f"nftables cannot close the ports of {name}", file=sys.stderr)
     return 0

@@ -111,13 +111,16 @@ def _block(worker: Service) -> str:
     return f"{worker.port}-{worker.port + BLOCK - 1}"
 
 
-def _peers(plan: Plan) -> list[str]:
-    return sorted(set(plan.machines.values()) - {LOOPBACK})
+def _rule(plan: Plan, ports: str) -> dict[str, object]:
+    peers = sorted(set(plan.machines.values()) - {LOOPBACK})
+    return {"ports": ports, "peers": peers} | (
+        {"user": layout.USER, "door": plan.router.port} if peers else {}
+    )
 
 
 def _firewall(plan: Plan, name: str, ports: str) -> list[Command]:
     return [
-        ("ExecStartPre=-+", helper(plan, "firewall", "close", name, ports, *_peers(plan))),
+        ("ExecStartPre=-+", helper(plan, "firewall", "close", name, json.dumps(_rule(plan, ports)))),
         ("ExecStopPost=-+", helper(plan, "firewall", "open", name)),
     ]
 
@@ -125,8 +128,7 @@ def _firewall(plan: Plan, name: str, ports: str) -> list[Command]:
 def _canary(plan: Plan, machine: str) -> str:
     assert plan.watch
     workers = [
-        entry
-        | {"unit": one.unit if one.machine == machine else None, "firewall": [_block(one), *_peers(plan)]}
+        entry | {"unit": one.unit if one.machine == machine else None, "firewall": _rule(plan, _block(one))}
         for entry, one in zip(described(plan.workers), plan.workers, strict=True)
     ]
     router = {"url": plan.url, "smg": plan.router.url, "unit": plan.router.unit, "needs_key": plan.exposed}
