@@ -27,6 +27,8 @@ def switch_back(
     facts = ask(connection, units=units_question(give))
     change = change_to(units, facts, give=give, stop_all=not start, start=start)
     switch(connection, change, "Go back" if units else f"Remove the services from {connection.target}")
+    if not units:  # one that was stopped while it started would stay listed as failed
+        connection.run(["systemctl", "reset-failed", "sglrig*"])
     for name, was in give.items():
         how = f"{'enabled' if was.links else 'not enabled'}, and {'starting' if was.active else 'stopped'}"
         load = facts.units[name].load

@@ -59,7 +59,7 @@ def hub(runtime):
 @pytest.fixture(scope="module")
 def host(hub):
     keys = {"profile": "smollm2", "workers": [{"role": "both"}], "env": {"HF_ENDPOINT": hub.url}}
-    keys |= {"canary": {"restart": True}, "args": {"chunked-prefill-size": -1}}
+    keys |= {"canary": {"restart": True}, "args": {"chunked-prefill-size": -1, "mem-fraction-static": 0.5}}
     with new_host("download", base_port=25000, router={"port": 25090}, **keys) as host:
         yield host
 
