@@ -13,7 +13,6 @@ from pathlib import Path
 from sglrig.plan import make_plan
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import recipe_for
-from sglrig.sandbox.machine import Sandbox
 
 SGLRIG = Path(sys.executable).with_name("sglrig")
 
@@ -56,19 +55,7 @@ def demo() -> Timing:
     return Timing(median_seconds([SGLRIG, "run", "demo", "--once"], 3), 90, "importing SGLang", imports)
 
 
-def redeploy() -> Timing:
-    os.environ["SGLRIG_SANDBOX"] = "benchmark"
-    sandbox, deploy = Sandbox(), (SGLRIG, "deploy", "sandbox")
-    sandbox.down()
-    try:
-        sandbox.up()
-        first = median_seconds(deploy, 1)
-        return Timing(median_seconds(deploy, 5), 30, "the first deploy", first)
-    finally:
-        sandbox.down()
-
-
-GOALS: dict[str, Callable[[], Timing]] = {"plan": plan, "demo": demo, "redeploy": redeploy}
+GOALS: dict[str, Callable[[], Timing]] = {"plan": plan, "demo": demo}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

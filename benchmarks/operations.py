@@ -23,10 +23,12 @@ PORTS = {"base_port": 23000, "router": {"port": 23090}}
 ROUNDS = 300
 
 
-def _deploy(host: Host) -> None:
+def _deploy(host: Host) -> float:
+    started = time.monotonic()
     subprocess.run(
         [Path(sys.executable).with_name("sglrig"), "deploy", host.file], check=True, capture_output=True
     )
+    return time.monotonic() - started
 
 
 def _when(condition: Callable[[], object], every: float = 0.05) -> float:
@@ -78,7 +80,8 @@ def two_workers() -> Iterator[str]:
 
 def prefill_and_decode() -> Iterator[str]:
     with new_host("benchmark-pair", None, canary={"restart": True}, **PORTS) as host:
-        _deploy(host)
+        first, again = _deploy(host), statistics.median(_deploy(host) for _ in range(3))
+        yield f"a second deploy took {_against(again, 30)} = {again / first:.2f} x the first, less its build"
         address, decode = Address(host.plan.url), host.plan.workers[1]
         with load(address, clients=200, length=300, requests=200) as tally:
             _when(lambda: tally.whole + len(tally.lost) == 200)

@@ -53,7 +53,7 @@ class Server:
         exchange = Exchange(self.address.url, path, body)
         library, client = self._anthropic if path == PATHS["messages"] else self._openai
         seconds = min(self.clock.request_seconds, self.clock.end - time.monotonic())
-        events: list[str] = []  # as text, because parsed JSON can be 30 times larger
+        events: list[bytes] = []  # packed, because parsed JSON can be 30 times larger
         heard = time.monotonic()
         try:
             async with asyncio.timeout(seconds):
@@ -70,7 +70,7 @@ class Server:
                     exchange.status = stream.response.status_code
                     async with stream:
                         async for event in stream:
-                            events.append(json.dumps(event, ensure_ascii=False))
+                            events.append(json.dumps(event, ensure_ascii=False).encode(errors="replace"))
                             heard = time.monotonic()
         except TimeoutError:
             exchange.stalled = time.monotonic() - heard > seconds / 2
@@ -122,7 +122,7 @@ def _note_error(exchange: Exchange, error: BaseException, library: Any) -> None:
     exchange.trouble, exchange.said = found
 
 
-def _read(exchange: Exchange, api: str, events: list[str]) -> None:
+def _read(exchange: Exchange, api: str, events: list[bytes]) -> None:
     """What came before some trouble is evidence too."""
     document, exchange.document = exchange.document, None
     found = None
@@ -135,7 +135,7 @@ def _read(exchange: Exchange, api: str, events: list[str]) -> None:
     except _MALFORMED:
         found = (
             Trouble.MALFORMED,
-            f"it is not this API's reply: {excerpt(events[-1] if events else document)}",
+            f"it is not this API's reply: {excerpt(events[-1].decode() if events else document)}",
         )
     if exchange.streamed and not found and exchange.reply.finish in (None, "failed"):
         found = Trouble.BROKEN_STREAM, f"the stream ended unfinished, after {len(events)} events"
