@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from sglrig.apt import install_packages
-from sglrig.deploy.build import build_runtime, completion_mark, prepare_host
+from sglrig.deploy.build import build_runtimes, completion_mark, prepare_host
 from sglrig.deploy.checking import checked
 from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.state import Release, State
@@ -63,13 +63,14 @@ def _template() -> Path:
             TEMPLATE, Path(folder), monitoring={"prometheus": True}, base_port=28000, router={"port": 28090}
         )
         plan, disk = host.plan, host.sandbox.folder
-        if not (disk / completion_mark(plan).lstrip("/")).exists():
+        if not all((disk / completion_mark(one).lstrip("/")).exists() for one in plan.runtimes):
             try:
                 with Fleet(plan, boot=True) as fleet:
                     release = Release.of(plan)
-                    prepare_host(fleet.main, checked(fleet, release, warn=False)[MAIN])
+                    facts = checked(fleet, release, warn=False)[MAIN]
+                    prepare_host(fleet.main, facts)
                     prune(fleet.main, State(release=release))
-                    build_runtime(fleet.main, plan)
+                    build_runtimes(fleet.main, plan, facts)
             finally:
                 host.sandbox.halt()
     return disk

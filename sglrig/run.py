@@ -23,7 +23,7 @@ from sglrig.plan.model import LOCAL, LOOPBACK
 from sglrig.processes import Child, Children, Interrupted
 from sglrig.runtime import launch, onhost
 from sglrig.runtime.local import local_runtime
-from sglrig.runtime.recipe import recipe_for
+from sglrig.runtime.recipe import recipes_for
 from sglrig.verify.gate import START_SECONDS, pass_gate
 from sglrig.verify.target import plans_target
 
@@ -56,22 +56,23 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
     facts = survey(Connection(), plan, reader=None)
     refuse_any([*run_problems(plan, facts), *key_problems(plan, None)])
     install_packages(facts.missing_packages)
-    runtime = local_runtime(recipe_for(plan.sglang, plan.card.device))
+    recipes = recipes_for(plan.sglang, plan.card.device)
+    runtimes = {one.name: local_runtime(recipes[plan.runtime_of(one)]) for one in plan.services}
     logs = _logs(plan)
     for service in plan.services:
         shutil.rmtree(_reports(plan, service), ignore_errors=True)
         _reports(plan, service).mkdir(parents=True)
     bundle = onhost.pack(logs)
     with Children() as children:
-        stack = {
-            service.name: children.start(
+        stack = {}
+        for service in plan.services:
+            runtime = runtimes[service.name]
+            stack[service.name] = children.start(
                 launch.command(service, runtime, bundle),
                 logs / f"{service.name}.log",
                 _environment(service, runtime) | {"SGLRIG_KERNELS_REPORTS": str(_reports(plan, service))},
                 runtime,
             )
-            for service in plan.services
-        }
         note(f"Started {', '.join(stack)}. Their logs are in {logs}")
         for service in plan.services:
             _wait_until_ready(service, stack)

@@ -20,13 +20,18 @@ from sglrig.plan import Plan
 from sglrig.plan.model import MAIN
 from sglrig.runtime import onhost
 from sglrig.runtime.build import COMPLETE
-from sglrig.runtime.recipe import build_command, recipe_for
+from sglrig.runtime.recipe import Recipe, build_command, recipes_for
 
 _DAEMONS = {"prometheus": "prometheus.service", "grafana": "grafana-server.service"}
 
 
-def completion_mark(plan: Plan) -> str:
-    return str(layout.RUNTIMES / plan.runtime / COMPLETE)
+def completion_mark(runtime: str) -> str:
+    return str(layout.RUNTIMES / runtime / COMPLETE)
+
+
+def unbuilt(plan: Plan, facts: Facts) -> list[str]:
+    """The facts must say which of the completion marks exist."""
+    return [runtime for runtime in plan.runtimes if completion_mark(runtime) not in facts.existing]
 
 
 def prepare_host(connection: Connection, facts: Facts) -> None:
@@ -63,7 +68,12 @@ def copy_files(connection: Connection, plan: Plan, machine: str, facts: Facts) -
             )
 
 
-def build_runtime(connection: Connection, plan: Plan) -> None:
+def build_runtimes(connection: Connection, plan: Plan, facts: Facts) -> None:
+    for runtime in unbuilt(plan, facts):
+        _build(connection, recipes_for(plan.sglang, plan.card.device)[runtime])
+
+
+def _build(connection: Connection, recipe: Recipe) -> None:
     """The build is a unit of its own, so its journal is the progress, and stopping it stops all of it."""
     unit = f"sglrig-build-{uuid.uuid4().hex[:8]}.service"
     with tempfile.TemporaryDirectory() as scratch:
@@ -71,18 +81,18 @@ def build_runtime(connection: Connection, plan: Plan) -> None:
             "runtime_folders": [layout.ROOT, layout.TOOLS, layout.RUNTIMES],
             "runtime_files": {
                 str(layout.UV): _uv_for_the_host(Path(scratch)),
-                str(layout.BUNDLE): recipe_for(plan.sglang, plan.card.device).pack(Path(scratch, "bundle")),
+                str(layout.BUNDLE): recipe.pack(Path(scratch, "bundle")),
             },
             "runtime_unit": unit,
             "runtime_pythons": layout.PYTHONS,
-            "runtime_command": build_command(layout.UV, layout.BUNDLE, layout.RUNTIMES / plan.runtime),
-            "runtime_mark": completion_mark(plan),
+            "runtime_command": build_command(layout.UV, layout.BUNDLE, layout.RUNTIMES / recipe.id),
+            "runtime_mark": completion_mark(recipe.id),
         }
         try:
             play(
                 connection,
                 "build",
-                "Build the patched runtime (10 GB, once)",
+                f"Build {recipe.title}",
                 variables,
                 watch=lambda: journal_tail(connection, unit, lines=1),
                 cancel=lambda: connection.run(["systemctl", "stop", unit]),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sglrig.console import note, step
 from sglrig.deploy import secrets
-from sglrig.deploy.build import completion_mark, release_files
+from sglrig.deploy.build import completion_mark, release_files, unbuilt
 from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.state import Release, stored_state
 from sglrig.errors import Problem, refuse_any
@@ -19,6 +19,7 @@ def checked(fleet: Fleet, release: Release, warn: bool = True) -> dict[str, Fact
     facts, problems, warnings = {}, [], []
     for machine in release.plan.machines:
         plan, connection = release.plan.on(machine), fleet[machine]
+        marks = map(completion_mark, plan.runtimes)
         with step(f"Check {connection.target}"):
             found = facts[machine] = survey(
                 connection,
@@ -26,11 +27,11 @@ def checked(fleet: Fleet, release: Release, warn: bool = True) -> dict[str, Fact
                 layout.USER,
                 units=units_question([*plan.replaces, *release.units_on(machine)]),
                 files=[[layout.STATE]],
-                existing=[[completion_mark(plan), layout.API_KEY, *release_files(fleet.plan, machine)]],
+                existing=[[*marks, layout.API_KEY, *release_files(fleet.plan, machine)]],
                 **resources.questions(plan),
                 **weights.questions(plan),
             )
-        builds = completion_mark(plan) not in found.existing
+        builds = plan.runtime in unbuilt(plan, found)
         own = [
             *deploy_problems(plan, found),
             *resources.problems(plan, found, builds),

@@ -3,7 +3,7 @@
 from sglrig.clients import directions
 from sglrig.console import say
 from sglrig.deploy.ansible import play
-from sglrig.deploy.build import build_runtime, completion_mark, copy_files, prepare_host
+from sglrig.deploy.build import build_runtimes, copy_files, prepare_host, unbuilt
 from sglrig.deploy.checking import checked
 from sglrig.deploy.difference import difference
 from sglrig.deploy.downloads import download
@@ -45,7 +45,7 @@ def deploy(plan: Plan) -> None:
         rebuilt = [
             machine
             for machine, found in facts.items()
-            if completion_mark(plan) not in found.existing and old and old.plan.runtime == plan.runtime
+            if old and set(unbuilt(plan.on(machine), found)) & set(old.plan.on(machine).runtimes)
         ]
         took_long = [_provide(fleet, machine, found) for machine, found in facts.items()]
         if any(took_long):
@@ -68,11 +68,10 @@ def _provide(fleet: Fleet, machine: str, facts: Facts) -> bool:
     plan, connection = fleet.plan.on(machine), fleet[machine]
     prepare_host(connection, facts)
     copy_files(connection, fleet.plan, machine, facts)
-    if builds := completion_mark(plan) not in facts.existing:
-        build_runtime(connection, plan)
+    build_runtimes(connection, plan, facts)
     for model in weights.absent(facts):
         download(connection, plan, model)
-    return builds or bool(weights.absent(facts))
+    return bool(unbuilt(plan, facts) or weights.absent(facts))
 
 
 def rollback(plan: Plan) -> None:
@@ -83,7 +82,7 @@ def rollback(plan: Plan) -> None:
             raise Refused(f"{plan.ssh} has no earlier release", "it keeps one from its second deploy on")
         facts = checked(fleet, previous, warn=False)
         for machine, found in facts.items():
-            if completion_mark(previous.plan) not in found.existing:
+            if unbuilt(previous.plan.on(machine), found):
                 raise Refused(
                     f"the runtime of release {previous.id} is gone from {fleet[machine].target}",
                     "deploy its host file again",

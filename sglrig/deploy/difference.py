@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from sglrig.deploy.build import completion_mark
+from sglrig.deploy.build import unbuilt
 from sglrig.deploy.change import change_to, taken_over
 from sglrig.deploy.rolling import rolling_order
 from sglrig.deploy.state import Release, stored_state
@@ -17,12 +17,12 @@ def difference(release: Release, facts: Mapping[str, Facts]) -> Iterator[str]:
     old = stored_state(facts[MAIN]).release
     for machine, found in facts.items():
         plan, units = release.plan.on(machine), release.units_on(machine)
-        taken, builds = taken_over(plan.replaces, found), completion_mark(plan) not in found.existing
+        taken = taken_over(plan.replaces, found)
         change = change_to(units, found, take=taken)
         rolled = [] if taken else [one.unit for one in rolling_order(old, release, change.stop)]
         steps = {
             "install": found.missing_packages,
-            "build": [plan.runtime] * builds,
+            "build": unbuilt(plan, found),
             "download": weights.absent(found),
             "replace one at a time": rolled,
             "restart": [name for name in change.stop if name in change.start and name not in rolled],

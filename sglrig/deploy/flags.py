@@ -13,8 +13,13 @@ from sglrig.runtime import launch
 
 
 def check_flags(connection: Connection, plan: Plan, services: Sequence[Service]) -> None:
-    if not services:
-        return
+    for runtime in plan.runtimes:
+        if own := [service for service in services if plan.runtime_of(service) == runtime]:
+            _check(connection, plan.model_copy(update={"runtime": runtime}), own)
+
+
+def _check(connection: Connection, plan: Plan, services: Sequence[Service]) -> None:
+    judge = "smg" if services[0].role == "router" else f"SGLang {plan.sglang}"
     environment = launch.environment(services[0], layout.RUNTIMES / plan.runtime)
     argv = [
         "runuser",
@@ -26,7 +31,7 @@ def check_flags(connection: Connection, plan: Plan, services: Sequence[Service])
         "/",
         *(f"{k}={v}" for k, v in environment.items()),
     ]
-    with step("Parse the flags with the new release"):
+    with step(f"Parse the flags with {judge}"):
         lines = json.dumps({service.name: service.argv for service in services})
         result = connection.run([*argv, *helper(plan, "flags")], lines, timeout=600)
     if result.returncode:
@@ -35,7 +40,7 @@ def check_flags(connection: Connection, plan: Plan, services: Sequence[Service])
         note("\n".join(f"  | {line}" for line in tail(result.stderr, 3).splitlines()))
     elif complaints := json.loads(result.stdout.splitlines()[-1]):
         raise Failed(
-            f"SGLang {plan.sglang} or smg does not take these flags",
+            f"{judge} does not take these flags",
             f"correct them in {plan.file}. No service was touched",
             tail("\n".join(f"{name}: {complaint}" for name, complaint in complaints.items())),
         )

@@ -63,7 +63,9 @@ class State(BaseModel):
 
     @property
     def runtimes(self) -> list[str]:
-        return [release.plan.runtime for release in (self.release, self.previous) if release]
+        return [
+            name for release in (self.release, self.previous) if release for name in release.plan.runtimes
+        ]
 
     @property
     def files(self) -> list[str]:

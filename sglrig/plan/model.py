@@ -58,6 +58,7 @@ class Service(Frozen):
     door: Door | None = None  # the router's
     machine: str = MAIN
     address: str = LOOPBACK
+    runtime: str = ""  # if it is not the plan's
 
     @property
     def unit(self) -> str:
@@ -117,6 +118,14 @@ class Plan(Frozen):
     @property
     def url(self) -> str:
         return f"http://{LOOPBACK}:{self.router.port}"
+
+    def runtime_of(self, service: Service) -> str:
+        return service.runtime or self.runtime
+
+    @property
+    def runtimes(self) -> list[str]:
+        """The helpers need SGLang's on every machine."""
+        return list(dict.fromkeys([self.runtime, *map(self.runtime_of, self.services)]))
 
     @property
     def exposed(self) -> bool:

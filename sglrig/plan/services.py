@@ -9,6 +9,7 @@ from sglrig.plan.model import LOOPBACK, Door, Kernels, Service
 from sglrig.plan.ports import Block, router_block, worker_block
 from sglrig.plan.schema import Worker
 from sglrig.plan.values import FlagValue
+from sglrig.runtime.recipe import router_recipe
 
 Flags = dict[str, FlagValue]
 DRAIN_SECONDS = 300  # for the answers in flight, when a service stops
@@ -179,6 +180,7 @@ def _router(sources: Sources, workers: list[Service]) -> Service:
         port=router.port,
         other_ports=[block.metrics, block.door],
         door=door,
+        runtime=router_recipe().id,
         ready_path="/readiness",  # /health is 200 with no worker at all
     )
 

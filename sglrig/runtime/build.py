@@ -30,17 +30,21 @@ def build(inputs: Path, uv: str, folder: Path) -> None:
     # The services cannot write here, and without bytecode each start takes three times as long.
     print("Installing the locked packages, and compiling their bytecode", flush=True)
     _run(uv, "pip", "sync", "--require-hashes", "--compile-bytecode", "--python", python, inputs / "lock.txt")
+    if (inputs / "patches").exists():  # the router's runtime has no SGLang
+        _patch(inputs, folder)
+    os.sync()  # a power cut must not leave the mark without the files
+    (folder / COMPLETE).touch()
 
+
+def _patch(inputs: Path, folder: Path) -> None:
     print("Applying the patch series", flush=True)
-    tree = find_tree(folder)
+    python, tree = folder / "bin" / "python", find_tree(folder)
     tree.apply(load_series(tree.version, inputs / "patches"))
     _install_kernels(inputs / "kernels", tree.root)
     if (inputs / "runtime").exists():
         shutil.copytree(inputs / "runtime", tree.root, dirs_exist_ok=True)
         _run(python, "-m", "sglrig_scripted.checkpoint", folder / SCRIPTED_WEIGHTS)
     _run(python, "-m", "compileall", "-q", tree.root / "sglang" / "srt", tree.root / "sglrig_kernels")
-    os.sync()  # a power cut must not leave the mark without the files
-    (folder / COMPLETE).touch()
 
 
 def _install_kernels(source: Path, site: Path) -> None:

@@ -17,5 +17,5 @@ def local_runtime(recipe: Recipe) -> Path:
     if not (folder / COMPLETE).exists():
         with tempfile.TemporaryDirectory() as scratch:
             argv = build_command(Path(find_uv_bin()), recipe.pack(Path(scratch, "runtime.pyz")), folder)
-            run_step("Build the patched runtime (10 GB, once)", argv, cache_dir() / "logs" / "build.log")
+            run_step(f"Build {recipe.title}", argv, cache_dir() / "logs" / "build.log")
     return folder

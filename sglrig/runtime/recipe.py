@@ -24,6 +24,7 @@ _MAIN = "from sglrig.runtime.build import main\nmain()\n"
 @dataclass(frozen=True)
 class Recipe:
     id: str
+    title: str
     inputs: dict[str, bytes]
 
     def pack(self, path: Path) -> Path:
@@ -48,11 +49,24 @@ def recipe_for(sglang: str, device: str) -> Recipe:
         files += sorted((ASSETS / "runtime").rglob("*.py"))
     inputs = {path.relative_to(ASSETS).as_posix(): path.read_bytes() for path in files}
     inputs["lock.txt"] = (LOCKS / sglang / f"{device}.txt").read_bytes()
+    return Recipe(f"{sglang}-{device}-{_digest(inputs)}", "the patched runtime (10 GB, once)", inputs)
 
+
+def router_recipe() -> Recipe:
+    """Apart from SGLang's, so that the router serves on while the workers roll to a new release."""
+    inputs = {"lock.txt": (LOCKS / "router.txt").read_bytes()}
+    return Recipe(f"router-{_digest(inputs)}", "the router's runtime", inputs)
+
+
+def recipes_for(sglang: str, device: str) -> dict[str, Recipe]:
+    return {recipe.id: recipe for recipe in (recipe_for(sglang, device), router_recipe())}
+
+
+def _digest(inputs: dict[str, bytes]) -> str:
     digest = hashlib.sha256(f"layout {LAYOUT_VERSION}".encode())
     for name, content in sorted(inputs.items()):
         digest.update(name.encode() + hashlib.sha256(content).digest())
-    return Recipe(f"{sglang}-{device}-{digest.hexdigest()[:12]}", inputs)
+    return digest.hexdigest()[:12]
 
 
 def build_command(uv: Path, bundle: Path, folder: Path) -> list[str]:

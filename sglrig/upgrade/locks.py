@@ -30,17 +30,25 @@ def lock(version: str, device: str, *flags: str) -> dict[str, str]:
     """The input and the lock, by file name. The nearest release's pins stay wherever they can."""
     model = LOCKS / nearest(version, locked_versions()) / device
     wanted = re.sub(r"(?m)^sglang==.*", f"sglang=={version}", model.with_suffix(".in").read_text())
+    omitted = [f"--no-emit-package={name}" for name in _GPU_ONLY if device == "cpu"]
+    return _compile(model, wanted, f"SGLang {version}", *omitted, *flags)
+
+
+def lock_router(*flags: str) -> dict[str, str]:
+    return _compile(LOCKS / "router", (LOCKS / "router.in").read_text(), "the router", *flags)
+
+
+def _compile(model: Path, wanted: str, title: str, *flags: str) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "lock.txt")
         output.write_text(model.with_suffix(".txt").read_text())
-        omitted = [f"--no-emit-package={name}" for name in _GPU_ONLY if device == "cpu"]
         uv(
             *("pip", "compile", "--no-header", "--no-annotate", "--generate-hashes", "--python-version=3.11"),
-            *(*PLATFORM, *omitted, *flags, "-", "--output-file", str(output)),
-            failure=f"cannot resolve the dependencies of SGLang {version}",
+            *(*PLATFORM, *flags, "-", "--output-file", str(output)),
+            failure=f"cannot resolve the dependencies of {title}",
             stdin=wanted,
         )
-        return {f"{device}.in": wanted, f"{device}.txt": output.read_text()}
+        return {f"{model.name}.in": wanted, f"{model.name}.txt": output.read_text()}
 
 
 def write(folder: Path, files: dict[str, str]) -> None:
@@ -50,6 +58,7 @@ def write(folder: Path, files: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
+    write(LOCKS, lock_router(*sys.argv[1:]))
     for shipped in locked_versions():
         for kind in DEVICES:
             write(LOCKS / shipped, lock(shipped, kind, *sys.argv[1:]))

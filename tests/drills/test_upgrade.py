@@ -3,8 +3,7 @@ import pytest
 from benchmarks.lab import new_host
 from benchmarks.load import load, tunnel
 from tests.support.cli import sglrig
-from tests.support.drills import canary, status
-from tests.support.stack import running
+from tests.support.drills import canary, restarted_since, runs, status
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill
@@ -13,24 +12,23 @@ pytestmark = pytest.mark.drill
 @pytest.fixture
 def host():
     with new_host(
-        "upgrade", sglang="0.5.22", workers=[{"role": "both"}], base_port=27000, router={"port": 27090}
+        "upgrade", sglang="0.5.22", workers=[{"role": "both"}] * 2, base_port=27000, router={"port": 27090}
     ) as host:
         yield host
 
 
-def test_from_0_5_22_to_0_5_23_and_back_with_no_network(host, network):
+def test_from_0_5_22_to_0_5_23_with_no_request_lost_and_back_with_no_network(host, network):
     host.sh("install -D /dev/null /var/lib/sglrig/weights/model.safetensors")
     assert "cannot run nftables" in sglrig("deploy", host.file)
-    assert host.sh("ls /opt/sglrig/runtimes").split() == [host.plan.runtime]  # the unused one is pruned
+    assert host.sh("ls /opt/sglrig/runtimes").split() == host.plan.runtimes  # the unused one is pruned
     eventually(lambda: canary(host).get("pulses", {}).get("worker-0", {}).get("answers"))
-    old = status(host)
+    old, before = status(host), runs(host)
 
     host.edit(sglang="0.5.23")
-    with tunnel(host.plan) as address, running("deploy", host.file, until="ok  Check") as deploy:
-        with load(address, clients=1, pause=2) as tally:
-            assert any("ok  Build" in line for line in deploy.stdout)
-        assert (tally.lost, tally.whole > 0) == ([], True)
-        assert "Deployed release" in deploy.stdout.read()
+    with tunnel(host.plan) as address, load(address, clients=1, pause=0.5) as tally:
+        assert "ok  Build the patched runtime" in sglrig("deploy", host.file)
+    assert (tally.lost, tally.whole > 0) == ([], True)
+    assert restarted_since(host, before) == ["worker-0", "worker-1"]
     assert status(host)["runtime"].startswith("0.5.23-")
 
     host.sandbox.halt()

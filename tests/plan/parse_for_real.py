@@ -1,4 +1,4 @@
-"""Runs in the runtime. Gives each command line on stdin to the real parser, and prints its verdict."""
+"""Runs in a runtime. Gives each command line on stdin to a program's real parser, and prints its verdict."""
 
 import argparse
 import contextlib
@@ -6,17 +6,18 @@ import io
 import json
 import sys
 
-from sglang.srt.server_args import ServerArgs
-from smg.launch_router import RouterArgs
+parser = argparse.ArgumentParser(allow_abbrev=False)  # a renamed flag could pass as the beginning of another
+if sys.argv[1] == "smg":
+    from smg.launch_router import RouterArgs
 
-parsers = {"sglang": argparse.ArgumentParser(), "smg": argparse.ArgumentParser()}
-ServerArgs.add_cli_args(parsers["sglang"])
-RouterArgs.add_cli_args(parsers["smg"], use_router_prefix=False)
+    RouterArgs.add_cli_args(parser, use_router_prefix=False)
+else:
+    from sglang.srt.server_args import ServerArgs
+
+    ServerArgs.add_cli_args(parser)
 
 
 def complaint(program, _verb, *words):
-    parser = parsers[program]
-    parser.allow_abbrev = False  # a renamed flag could pass as the beginning of another
     with contextlib.redirect_stderr(io.StringIO()) as said, contextlib.suppress(SystemExit):
         parsed = parser.parse_args(words)
         if program == "smg":
@@ -25,10 +26,5 @@ def complaint(program, _verb, *words):
 
 
 complaints = {name: complaint(*argv) for name, argv in json.load(sys.stdin).items()}
-flags = {
-    program: [
-        [option[2:] for option in action.option_strings if option[:2] == "--"] for action in parser._actions
-    ]
-    for program, parser in parsers.items()
-}
+flags = [[option[2:] for option in action.option_strings if option[:2] == "--"] for action in parser._actions]
 print(json.dumps({"complaints": complaints, "flags": flags}))

@@ -10,6 +10,8 @@ import yaml
 
 from sglrig.paths import HOSTS, PROFILES
 from sglrig.plan import guards, make_plan
+from sglrig.runtime.local import local_runtime
+from sglrig.runtime.recipe import router_recipe
 from tests.support.plans import pair
 
 pytestmark = pytest.mark.slow
@@ -36,13 +38,19 @@ def verdict(runtime, tmp_path_factory):
     plans = shipped_plans(tmp_path_factory.mktemp("hosts"))
     commands = {f"{plan.host} {service.name}": service.argv for plan in plans for service in plan.services}
     commands[RENAMED] = [*commands["kpro5 worker-0"], "--cuda-graph-max-bs", "8"]
-    output = subprocess.check_output(
-        [runtime / "bin/python", "-I", Path(__file__).with_name("parse_for_real.py")],
-        input=json.dumps(commands),
-        env=os.environ | make_plan("demo").services[0].env,
-        text=True,
-    )
-    return json.loads(output.splitlines()[-1])
+    verdict = {"complaints": {}, "flags": {}}
+    for program, folder in {"sglang": runtime, "smg": local_runtime(router_recipe())}.items():
+        output = subprocess.check_output(
+            [folder / "bin/python", "-I", Path(__file__).with_name("parse_for_real.py"), program],
+            input=json.dumps({name: argv for name, argv in commands.items() if argv[0] == program}),
+            env=os.environ | make_plan("demo").services[0].env,
+            text=True,
+        )
+        own = json.loads(output.splitlines()[-1])
+        verdict["complaints"] |= own["complaints"]
+        verdict["flags"][program] = own["flags"]
+    assert verdict["complaints"].keys() == commands.keys()
+    return verdict
 
 
 def test_every_shipped_plan_parses(verdict):
