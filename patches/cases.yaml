@@ -257,6 +257,13 @@
 - {id: qwen-answer-without-closing-think, model: qwen, output: Good morning, content: Good morning}
 - {id: a-thought-at-the-limit, output: Good, finish: length, reasoning: Good, content: ""}
 - {id: a-thought-at-a-stop-string, output: Good, finish: stop-string, reasoning: Good, content: ""}
+- id: a-thought-at-a-stop-token
+  api: chat
+  request: {stop_token_ids: [0]}
+  output: Good
+  finish: stop-token
+  reasoning: Good
+  content: ""
 - {id: an-empty-answer-stays-empty, output: R</think>, reasoning: R, content: ""}
 - id: call-without-closing-think
   tools: true

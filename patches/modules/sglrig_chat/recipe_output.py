@@ -48,7 +48,8 @@ class RecipeOutput:
         return sealed + tokens[done:]
 
     def note_end(self, finish_reason: Mapping[str, Any]) -> None:
-        stops = [finish_reason.get("matched") or -1]
+        matched = finish_reason.get("matched")
+        stops = [matched] if isinstance(matched, int) else []  # any but the end token is the client's
         self._ending = ending(finish_reason, self._tokenizer.token_to_id(_END), stops)
 
     def read(self, reasoning: str, content: str, last: bool) -> tuple[str, str, list[Piece]]:
