@@ -15,7 +15,7 @@ from sglrig.runtime import launch
 def check_flags(connection: Connection, plan: Plan, services: Sequence[Service]) -> None:
     for runtime in plan.runtimes:
         if own := [service for service in services if plan.runtime_of(service) == runtime]:
-            _check(connection, plan.model_copy(update={"runtime": runtime}), own)
+            _check(connection, plan.in_runtime(runtime), own)
 
 
 def _check(connection: Connection, plan: Plan, services: Sequence[Service]) -> None:

@@ -88,7 +88,7 @@ def _daemon(
 
 def _service(plan: Plan, service: Service) -> str:
     # Its helpers run in its own runtime too, so another service's new runtime leaves this text alone.
-    plan = plan.model_copy(update={"runtime": plan.runtime_of(service)})
+    plan = plan.in_runtime(plan.runtime_of(service))
     runtime, is_router = layout.RUNTIMES / plan.runtime, service.role == "router"
     command = launch.command(service, runtime, layout.FILES / plan.onhost)
     # The deploy has downloaded the weights. A restart must neither need the hub nor pick up a new revision.

@@ -122,6 +122,10 @@ class Plan(Frozen):
     def runtime_of(self, service: Service) -> str:
         return service.runtime or self.runtime
 
+    def in_runtime(self, runtime: str) -> "Plan":
+        """The same plan, with its helpers in another runtime."""
+        return self.model_copy(update={"runtime": runtime})
+
     @property
     def runtimes(self) -> list[str]:
         """The helpers need SGLang's on every machine."""
