@@ -5,7 +5,7 @@ import yaml
 
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
-from tests.support.stack import processes_in, running
+from tests.support.stack import running, service_processes
 
 
 @pytest.fixture(scope="session")
@@ -14,10 +14,10 @@ def serving(runtime, tmp_path_factory):
     path = tmp_path_factory.mktemp("demo") / "shared.yml"
     ports = {"router": {"port": 30100}, "base_port": 24000}
     path.write_text(yaml.safe_dump(yaml.safe_load((HOSTS / "demo.yml").read_text()) | ports))
-    before = processes_in(runtime)
+    before = service_processes()
     with running("run", path, until="Serving demo at http://127.0.0.1:30100/v1") as run:
-        assert len(processes_in(runtime) - before) > 3  # the workers have children
+        assert len(service_processes() - before) > 3  # the workers have children
         yield make_plan(str(path))
         run.send_signal(signal.SIGTERM)
         assert run.wait(60) == 0
-    assert processes_in(runtime) <= before
+    assert service_processes() <= before

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.support.cli import sglrig
-from tests.support.stack import processes_in, running
+from tests.support.stack import running, service_processes
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill
@@ -13,26 +13,26 @@ pytestmark = pytest.mark.drill
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_during_start_up_stops_everything(runtime, number):
-    before = processes_in(runtime)
+    before = service_processes()
     with running("run", "demo", until="Started") as run:
-        assert len(processes_in(runtime) - before) >= 3
+        assert len(service_processes() - before) >= 3
         run.send_signal(number)
         assert run.wait(60) == 128 + number
         assert "Traceback" not in run.stdout.read()
-    assert processes_in(runtime) <= before
+    assert service_processes() <= before
 
 
 def test_the_services_die_with_a_killed_sglrig(runtime):
-    before = processes_in(runtime)
+    before = service_processes()
     with running("run", "demo", until="Started") as run:
-        assert processes_in(runtime) - before
+        assert service_processes() - before
         run.kill()
-    eventually(lambda: processes_in(runtime) <= before)
+    eventually(lambda: service_processes() <= before)
 
 
 def test_a_service_that_dies_is_named_with_its_last_words(runtime, host_file):
-    before = processes_in(runtime)
+    before = service_processes()
     said = sglrig("run", host_file("demo", router={"args": {"policy": "fastest"}}), expect=1)
     assert "error: router exited with status 2" in said
     assert "invalid choice: 'fastest'" in said
-    assert processes_in(runtime) <= before
+    assert service_processes() <= before

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import openai
 
+from sglrig.paths import cache_dir
 from tests.support.cli import SGLRIG
 
 
@@ -32,11 +33,11 @@ def running(*words, until):
             run.stdout.read()
 
 
-def processes_in(folder):
-    """The services work in their runtime's folder, and so does all that they start."""
+def service_processes():
+    """The workers and the router each work in their runtime's folder, and so does all that they start."""
     found = set()
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if (process / "cwd").readlink() == folder:
+            if (process / "cwd").readlink().parent == cache_dir() / "runtimes":
                 found.add(int(process.name))
     return found
