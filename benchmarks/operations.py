@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks.lab import Host, new_host
 from benchmarks.load import load
 from sglrig.host.probe import answering
+from sglrig.plan.model import STAND_IN
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.server import Clock, Server
 from sglrig.verify.target import Address
@@ -59,8 +60,8 @@ async def _medians(urls: dict[str, str]) -> dict[str, float]:
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def two_workers() -> Iterator[str]:
-    with new_host("benchmark-two", None, workers=[{"role": "both"}] * 2, **PORTS) as host:
+def two_workers(stand_in: bool) -> Iterator[str]:
+    with new_host("benchmark-two", None, workers=[{"role": "both"}] * 2, stand_in=stand_in, **PORTS) as host:
         _deploy(host)
         plan = host.plan
         assert plan.router.door
@@ -78,8 +79,8 @@ def two_workers() -> Iterator[str]:
         yield f"a rolling deploy lost {len(tally.lost)} of {tally.whole + len(tally.lost)} requests (goal 0)"
 
 
-def prefill_and_decode() -> Iterator[str]:
-    with new_host("benchmark-pair", None, canary={"restart": True}, **PORTS) as host:
+def prefill_and_decode(stand_in: bool) -> Iterator[str]:
+    with new_host("benchmark-pair", None, canary={"restart": True}, stand_in=stand_in, **PORTS) as host:
         first, again = _deploy(host), statistics.median(_deploy(host) for _ in range(3))
         yield f"a second deploy took {_against(again, 30)} = {again / first:.2f} x the first, less its build"
         address, decode = Address(host.plan.url), host.plan.workers[1]
@@ -88,7 +89,7 @@ def prefill_and_decode() -> Iterator[str]:
         yield f"of 200 concurrent streams, {len(tally.lost)} were lost or mixed (goal 0)"
 
         run, pid = host.shown("decode-0", "InvocationID"), host.shown("decode-0", "MainPID")
-        host.sh(f"kill -STOP $(pgrep -P {pid} sglang::schedul)")
+        host.sh(f"kill -STOP $(pgrep -P {pid} -f schedul)")
         frozen = time.monotonic()
         killed = _when(lambda: host.shown("decode-0", "InvocationID") != run, every=1)
         with load(address, clients=1, length=1, pause=0.1) as tally:
@@ -104,7 +105,9 @@ PARTS = {"two-workers": two_workers, "pair": prefill_and_decode}
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    print(f"{os.cpu_count()} CPU cores")
-    for part in parser.parse_args().only:
-        for line in PARTS[part]():
+    parser.add_argument("--real-sglang", action="store_true", help="first read docs/testing.md#the-stand-in")
+    asked = parser.parse_args()
+    print(f"{os.cpu_count()} CPU cores. Each worker is {'SGLang' if asked.real_sglang else STAND_IN}")
+    for part in asked.only:
+        for line in PARTS[part](not asked.real_sglang):
             print(line, flush=True)

@@ -1,8 +1,9 @@
-# The demo's stack, deployed over SSH to a throw-away systemd host on this machine.
+# The demo's plan, deployed over SSH to a throw-away systemd host on this machine.
 ssh: sandbox
 card: cpu
 profile: demo
 sglang: 0.5.23
+stand_in: true  # false starts SGLang itself: first read docs/testing.md#the-stand-in
 workers:
   - role: prefill
   - role: decode

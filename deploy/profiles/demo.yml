@@ -1,6 +1,6 @@
 evidence: >-
-  Run on the CPU. Only the weights are scripted: SGLang, its DeepSeek-V4 encoder and parsers,
-  the KV transfer and the router are real.
+  Run on the CPU with scripted weights, in real SGLang: its DeepSeek-V4 encoder and parsers,
+  its KV transfer, and the router.
 model: scripted-weights  # a folder in the CPU runtime
 scripted: true
 efforts: [low, high, max]

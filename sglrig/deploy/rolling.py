@@ -40,6 +40,7 @@ def _can_mix(old: Release, new: Release) -> bool:
         argv = plan.workers[0].argv
         return (
             plan.sglang,
+            plan.stand_in,
             plan.model.source,
             [argv[argv.index(flag) + 1] for flag in _OF_A_TRANSFER if flag in argv],
         )

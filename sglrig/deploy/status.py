@@ -13,6 +13,7 @@ from sglrig.errors import Failed, Problem
 from sglrig.host import layout
 from sglrig.host.facts import Facts, ask, units_question
 from sglrig.plan import Plan, Service
+from sglrig.plan.model import STAND_IN
 
 _STALE_SECONDS = 300
 Json = dict[str, Any]
@@ -82,6 +83,7 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
         "profile": live.profile,
         "runtime": live.runtime,
         "patches": "changed" if edited else "intact",
+        "stand_in": live.stand_in,
         "kernels": kernels,
         "url": f"{live.url}/v1",
         "replaces": list(state.replaced),
@@ -122,6 +124,7 @@ def _table(report: Json) -> str:
         "release": report["release"] + (f", after {report['previous']}" if report["previous"] else ""),
         "model": f"{report['model']}, profile {report['profile']}",
         "runtime": f"{report['runtime']}, patches {report['patches']}",
+        "workers": report["stand_in"] and STAND_IN,
         "kernels": report["kernels"],
         "url": report["url"],
         "replaces": " ".join(report["replaces"]),

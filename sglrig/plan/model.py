@@ -8,6 +8,7 @@ WorkerRole = Literal["prefill", "decode", "both"]
 Kernels = Literal["auto", "cuda", "triton", "stock"]
 LOOPBACK = "127.0.0.1"
 LOCAL = "local"  # the `ssh` that means this machine
+STAND_IN = "a stand-in, and not SGLang"
 SANDBOX = "sandbox"  # the `ssh` that means the throw-away host; sandbox:NAME is another one
 MAIN = ""  # the machine that has the router and the state; any other goes by its `ssh`
 
@@ -59,6 +60,7 @@ class Service(Frozen):
     machine: str = MAIN
     address: str = LOOPBACK
     runtime: str = ""  # if it is not the plan's
+    stand_in: bool = False  # runtime/sglrig_stand_in gets the flags, and SGLang does not start
 
     @property
     def unit(self) -> str:
@@ -130,6 +132,10 @@ class Plan(Frozen):
     def runtimes(self) -> list[str]:
         """The helpers need SGLang's on every machine."""
         return list(dict.fromkeys([self.runtime, *map(self.runtime_of, self.services)]))
+
+    @property
+    def stand_in(self) -> bool:
+        return any(worker.stand_in for worker in self.workers)
 
     @property
     def exposed(self) -> bool:

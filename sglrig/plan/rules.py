@@ -18,6 +18,7 @@ def host_problems(sources: Sources) -> list[Problem]:
     found = [
         *_release(sources),
         *_kernels(sources),
+        *_stand_in(sources),
         *_roles(sources),
         *_machines(sources),
         *_monitoring(sources),
@@ -47,6 +48,17 @@ def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:
         yield (
             f"kernels is {sources.host.kernels}, but SGLang would never call them for this model and card",
             "remove it: they serve DeepSeek-V4 on sm_120",
+        )
+
+
+def _stand_in(sources: Sources) -> Iterator[tuple[str, str]]:
+    """It passes every check, so it must never answer in a real model's name."""
+    if sources.host.stand_in and not sources.profile.scripted:
+        yield f"stand_in is set, and the profile {sources.host.profile} is a real model's", "remove stand_in"
+    if sources.host.stand_in and sources.host.kernels in ("cuda", "triton"):
+        yield (
+            f"stand_in is set, and only SGLang can load kernels: {sources.host.kernels}",
+            "remove either",
         )
 
 

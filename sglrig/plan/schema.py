@@ -72,6 +72,7 @@ class HostFile(Section):
     router: Router = Field(default_factory=Router)
     base_port: Port = 20000
     kernels: Annotated[Kernels, BeforeValidator(values.kernels)] = "auto"
+    stand_in: Switch = False
     replaces: Annotated[list[str], BeforeValidator(values.units)] = []
     canary: Canary = Field(default_factory=Canary)
     monitoring: Monitoring = Field(default_factory=Monitoring)

@@ -146,6 +146,7 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
         ready_path="/health",
         machine=machine,
         address=address,
+        stand_in=sources.host.stand_in,
     )
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 
-from sglrig.plan.model import Plan, Service
+from sglrig.plan.model import STAND_IN, Plan, Service
 
 
 def describe(plan: Plan) -> str:
@@ -15,6 +15,8 @@ def describe(plan: Plan) -> str:
         f"kernels   {plan.kernels}",
         f"url       {plan.url}/v1",
     ]
+    if plan.stand_in:
+        lines.append(f"workers   {STAND_IN}")
     if door := plan.router.door:
         where = ", ".join(f"{address}:{door.port}" for address in door.addresses)
         lines.append(f"door      {where}, {'with' if door.needs_key else 'without'} an API key")

@@ -43,6 +43,8 @@ def _patch(inputs: Path, folder: Path) -> None:
     _install_kernels(inputs / "kernels", tree.root)
     if (inputs / "runtime").exists():
         shutil.copytree(inputs / "runtime", tree.root, dirs_exist_ok=True)
+        # The stand-in needs these too, and importing SGLang's copy would load torch.
+        shutil.copytree(inputs / "patches/modules", tree.root, dirs_exist_ok=True)
         _run(python, "-m", "sglrig_scripted.checkpoint", folder / SCRIPTED_WEIGHTS)
     _run(python, "-m", "compileall", "-q", tree.root / "sglang" / "srt", tree.root / "sglrig_kernels")
 

@@ -8,6 +8,8 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def command(service: Service, runtime: Path, bundle: Path) -> list[str]:
+    if service.stand_in:
+        return [str(runtime / "bin/python"), "-m", "sglrig_stand_in", *service.argv[2:]]
     own = [str(runtime / "bin" / service.argv[0]), *service.argv[1:]]
     return onhost(runtime, bundle, "router", service.door.model_dump_json(), *own) if service.door else own
 

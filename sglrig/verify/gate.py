@@ -4,6 +4,7 @@ import textwrap
 
 from sglrig.console import say, step
 from sglrig.errors import Failed, Problem
+from sglrig.plan.model import STAND_IN
 from sglrig.verify.checks import GATE
 from sglrig.verify.checks.base import Result
 from sglrig.verify.suite import Limits, verify
@@ -22,7 +23,9 @@ def pass_gate(target: Target, quiet: bool = False) -> None:
         whole = [_shown(result) for result in report.results if result.name in _IN_FULL]
         rest = [result for result in report.results[1:] if result.name not in _IN_FULL]
         say("\n" + "\n\n".join([*whole, "\n".join(map(_heading, rest))]) + "\n")
-    if target.plan and target.plan.model.scripted and not quiet:
+    if target.plan and target.plan.stand_in and not quiet:
+        say(f"Each worker is {STAND_IN}. The router is real.")
+    elif target.plan and target.plan.model.scripted and not quiet:
         say("Only the weights are scripted. SGLang, its patches, any KV transfer and the router are real.")
     if not report.ok:
         failed = [f"{result.name}: {result.detail}" for result in report.results if result.status == "fail"]

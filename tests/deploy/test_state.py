@@ -37,6 +37,7 @@ def test_a_state_from_before_the_canary_opens_whole_and_can_be_gone_back_to():
     old = opened(opened(text).serving(Release.of(make_plan("sandbox"))).model_dump_json()).previous
     stored = json.loads(text)["release"]
     assert (old.id, old.units_on(MAIN)) == (stored["id"], stored["units"])
+    assert not old.plan.stand_in
     assert old.plan.runtimes == [stored["plan"]["runtime"]]
     assert [service.ready_url for service in old.plan.services][-1] == "http://127.0.0.1:31000/readiness"
 

@@ -5,6 +5,8 @@ import pytest
 from benchmarks.lab import new_network
 from sglrig.sandbox.machine import obstacle
 
+ROUTINE = '" 200|Sending signal|: (Starting|Finished) sglrig-canary|canary.service: (Deactivated|Consumed)'
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _can_run(request):
@@ -21,12 +23,11 @@ def network(request):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """A failed drill shows what its host said."""
+    """A failed drill shows what each unit said, so that a noisy one cannot bury the cause."""
     report = yield
     host = getattr(item, "funcargs", {}).get("host")
     if report.failed and host and host.sandbox.running:
-        journal = host.sh(
-            "journalctl -n 2000 --no-hostname -u 'sglrig-*' | grep -v ' 200 OK' | tail -n 60 | cut -c-250"
-        )
-        report.sections.append(("journal", journal))
+        for name in ("canary", *(service.name for service in host.plan.services)):
+            lines = f"journalctl -n 5000 --no-hostname -u sglrig-{name} | grep -Ev '{ROUTINE}' | tail -n 40"
+            report.sections.append((name, host.sh(f"{lines} | cut -c-250")))
     return report

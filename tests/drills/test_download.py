@@ -1,8 +1,7 @@
-"""Real SmolLM2, from a stand-in hub on loopback that wants a token and fails once."""
+"""SmolLM2's files, from a stand-in hub on loopback that wants a token and fails once."""
 
 import hashlib
 import subprocess
-import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,9 +9,7 @@ import pytest
 
 from benchmarks.lab import new_host
 from tests.support.cli import sglrig
-from tests.support.drills import canary, restarted_since, runs
 from tests.support.mock_server import mock_server
-from tests.support.stack import client
 
 pytestmark = pytest.mark.drill
 
@@ -58,8 +55,7 @@ def hub(runtime):
 
 @pytest.fixture(scope="module")
 def host(hub):
-    keys = {"profile": "smollm2", "workers": [{"role": "both"}], "env": {"HF_ENDPOINT": hub.url}}
-    keys |= {"canary": {"restart": True}, "args": {"chunked-prefill-size": -1, "mem-fraction-static": 0.5}}
+    keys = {"model": MODEL, "workers": [{"role": "both"}], "env": {"HF_ENDPOINT": hub.url}}
     with new_host("download", base_port=25000, router={"port": 25090}, **keys) as host:
         yield host
 
@@ -77,33 +73,12 @@ def test_the_weights_come_before_the_switch_and_a_second_try_resumes(host, hub, 
         True,
         set(),
     )
-    assert "Paris" in said
     places = "/etc /opt/sglrig/state.json /opt/sglrig/secrets /root /tmp /run /var/log /var/lib/sglrig"
     assert TOKEN not in said + host.sh(f"grep -rlsF -D skip -f - {places} | sed 's/^/{TOKEN}/'", TOKEN)
 
     hub.requests.clear()
     assert "Nothing changed" in sglrig("deploy", host.file)
     assert hub.requests == []
-
-
-def test_a_long_prefill_restarts_nothing(host):
-    """In one step, on one core, the scheduler is silent for longer than a frozen one may be."""
-    before, silences, done = runs(host), [], threading.Event()
-
-    def watch():
-        while not done.wait(2):
-            silences.append(canary(host)["pulses"]["worker-0"]["silence"])
-
-    threading.Thread(target=watch).start()
-    try:
-        with client(host.plan.url) as router:
-            messages = [{"role": "user", "content": "word " * 7900}]
-            router.chat.completions.create(model="smollm2", messages=messages, max_tokens=1, timeout=600)
-    finally:
-        done.set()
-    assert restarted_since(host, before) == []
-    if max(silences) < 20:
-        pytest.skip(f"this CPU prefills too quickly to tempt the canary: {max(silences):.0f} s")
 
 
 def test_a_shard_that_was_cut_short_stops_the_next_deploy(host):

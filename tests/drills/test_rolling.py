@@ -1,5 +1,7 @@
 """Two workers in one role, under load, on a host that reaches no registry."""
 
+import re
+
 import pytest
 
 from benchmarks.lab import new_host
@@ -67,10 +69,10 @@ def test_a_worker_that_cannot_start_ends_the_roll_and_no_request_is_lost(host):
 def test_a_worker_that_leaves_is_removed_after_its_streams_have_drained(host):
     before = runs(host)
     host.edit(workers=TWO[:1])
-    with tunnel(host.plan) as address, load(address, clients=8, length=6000, requests=8) as tally:
+    with tunnel(host.plan) as address, load(address, clients=8, length=20_000, requests=8) as tally:
         sglrig("deploy", host.file)
     assert (tally.lost, tally.whole) == ([], 8)
-    assert "Gracefully exiting... Remaining number of requests" in host.sh("journalctl -u sglrig-worker-1")
+    assert re.search("Draining [1-8] requests", host.sh("journalctl -u sglrig-worker-1"))
     assert "worker-1" not in host.sh("ls /etc/systemd/system; nft list tables")
     assert restarted_since(host, before) == ["router"]
     assert serves(host)

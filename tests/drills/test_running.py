@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from benchmarks.lab import ADDRESSES, new_host
 from benchmarks.load import load, tunnel
 from sglrig import monitoring
+from sglrig_onhost.pulse import IDLE_SILENCE
 from tests.support.cli import sglrig
 from tests.support.drills import (
     canary,
@@ -20,6 +22,7 @@ from tests.support.drills import (
     serves,
     status,
 )
+from tests.support.stack import client
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill
@@ -136,9 +139,23 @@ def test_status_shows_the_last_canary(host):
     )
 
 
+def test_a_long_prefill_restarts_nothing(host):
+    """In one step, the scheduler is silent for longer than a frozen one may be."""
+    before, silences = runs(host), []
+    messages = [{"role": "user", "content": "word " * 13_000}]
+    with tunnel(host.plan) as address, client(address.tunnel, KEY) as router, ThreadPoolExecutor() as pool:
+        asked = pool.submit(router.chat.completions.create, model="demo", messages=messages, max_tokens=2)
+        eventually(
+            lambda: silences.append(canary(host)["pulses"]["prefill-0"]["silence"]) or asked.done(), 120
+        )
+    assert asked.result().choices
+    assert max(silences) > IDLE_SILENCE
+    assert restarted_since(host, before) == []
+
+
 def test_a_frozen_worker_is_named_and_replaced(host):
     before = runs(host)
-    host.sh("kill -STOP $(pgrep -P $(systemctl show --value -p MainPID sglrig-decode-0) sglang::schedul)")
+    host.sh("kill -STOP $(pgrep -P $(systemctl show --value -p MainPID sglrig-decode-0))")
     with tunnel(host.plan) as address, load(address, clients=1):
         eventually(lambda: restarted_since(host, before), seconds=300)
     eventually(lambda: serves(host), seconds=400)

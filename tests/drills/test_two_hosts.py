@@ -30,8 +30,8 @@ def host(network, other):
         yield host
 
 
-def test_the_kv_cache_crosses_the_network(host, other):
-    """The scripted model can answer only from a KV cache that has arrived."""
+def test_the_transfer_crosses_the_network(host, other):
+    """Decode answers only from what has arrived."""
     with tunnel(host.plan) as address, load(address, clients=8) as tally:
         eventually(lambda: tally.whole + len(tally.lost) >= 24)
     assert tally.lost == []

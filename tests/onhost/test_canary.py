@@ -1,4 +1,4 @@
-"""What the canary makes of what it sees. The drills show it on real workers."""
+"""What the canary makes of what it sees. The drills show it on real SGLang."""
 
 from dataclasses import replace
 

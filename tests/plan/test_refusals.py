@@ -22,6 +22,8 @@ def both(gpus):
         ("blackwell", {"workers": both([0, 1, 2])}, "heads cannot be split over 3"),
         ("kpro5", {"workers": [{"role": "both"}]}, "workers[0].gpus is missing"),
         ("demo", {"workers": both([0])}, "card is cpu"),
+        ("kpro5", {"stand_in": True}, "the profile qwen3.6-27b is a real model's"),
+        ("sandbox", {"kernels": "triton"}, "only SGLang can load kernels: triton"),
         ("blackwell", {"card": "rtx-a6000"}, "needs sm_100"),
         ("kpro5", {"sglang": "0.5.10"}, "sglang 0.5.10 is older than 0.5.11"),
         ("kpro5", {"sglang": "0.9.99"}, "sglang 0.9.99 has no patch series"),

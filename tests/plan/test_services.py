@@ -1,12 +1,15 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
+from sglrig.runtime import launch
 from tests.support.cli import sglrig
 from tests.support.plans import flag, pair
 
@@ -88,3 +91,16 @@ def test_planning_loads_none_of_the_heavy_libraries():
     code = "import sys, sglrig.cli, sglrig.plan; sglrig.plan.make_plan('blackwell'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"ansible_runner", "openai", "sglang", "torch"}.intersection(loaded)
+
+
+def test_only_the_sandbox_has_a_stand_in_and_a_file_without_the_key_starts_sglang(host_file):
+    assert [path.stem for path in HOSTS.glob("*.yml") if make_plan(path.stem).stand_in] == ["sandbox"]
+    light, real = (
+        launch.command(make_plan(host).workers[0], Path("/venv"), Path("/helpers"))
+        for host in ("sandbox", host_file("sandbox", stand_in=None))
+    )
+    assert (light[:3], real[:2]) == (
+        ["/venv/bin/python", "-m", "sglrig_stand_in"],
+        ["/venv/bin/sglang", "serve"],
+    )
+    assert light[3:] == real[2:]

@@ -9,6 +9,7 @@ from sglrig.deploy.kernels import report_tuning, tuning
 from sglrig.deploy.switch import switch
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
+from sglrig.plan.model import STAND_IN
 from sglrig.verify.checks import GATE
 from sglrig.verify.suite import verify
 from sglrig.verify.target import Address, Target
@@ -41,7 +42,7 @@ def edit(path, **changes):
 def host(tmp_path_factory, hand_made):
     path = tmp_path_factory.mktemp("my hosts") / "box.yml"
     path.write_text((HOSTS / "sandbox.yml").read_text())
-    edit(path, replaces=[hand_made], kernels="triton")
+    edit(path, replaces=[hand_made])
     return path
 
 
@@ -57,9 +58,14 @@ def test_a_deploy_ends_with_reasoning_a_tool_call_and_the_url(first_deploy):
     assert serves()
 
 
-def test_the_kernels_hooks_are_live_in_the_workers(first_deploy, host):
-    assert "Kernels: triton, hooks live" in first_deploy
-    assert "kernels   triton, hooks live" in sglrig("status", host)
+def test_no_command_passes_the_stand_in_off_as_sglang(first_deploy, host):
+    assert STAND_IN in first_deploy
+    for command in ("plan", "status", "verify"):
+        assert STAND_IN in sglrig(command, host)
+    assert "torch" not in sh(f"cat /proc/{shown('sglrig-decode-0.service', 'MainPID')}/maps")
+
+
+def test_stock_kernels_are_not_tuned(host):
     assert "reads no table" in sglrig("tune", host, expect=2)
 
 
@@ -118,7 +124,7 @@ def test_an_installed_sglrig_changes_one_flag_and_restarts_one_service(host, ins
 def test_a_release_that_fails_gives_way_to_the_one_before(host, host_file):
     before = runs()
     router = {"port": PLAN.router.port, "args": {"max-payload-size": 10}}
-    said = sglrig("deploy", host_file("sandbox", kernels="triton", router=router), expect=1)
+    said = sglrig("deploy", host_file("sandbox", router=router), expect=1)
     assert "HTTP 413" in said
     assert "is back (verified)" in said
     assert restarted_since(before) == ["router"]

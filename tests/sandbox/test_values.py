@@ -39,7 +39,7 @@ def test_each_value_reaches_the_process_unchanged(sandbox, host_file):
     plan = make_plan(host_file("sandbox", workers=[{"role": "both"}], env=env, args=args))
     # The same unit and arguments, for a program that leaves its own /proc entries as they are.
     idle = ["/usr/bin/python3", "-c", "import signal; signal.pause()"]
-    worker = plan.services[0].model_copy(update={"argv": idle + plan.services[0].argv})
+    worker = plan.services[0].model_copy(update={"argv": idle + plan.services[0].argv, "stand_in": False})
     plan = plan.model_copy(update={"services": [worker, plan.router], "runtime": "/"})
 
     unit = Release.of(plan).text_of(worker)

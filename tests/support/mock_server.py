@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from sglrig.verify.exchange import PATHS
-from tests.support import mock_apis, mock_model
+from sglrig_stand_in import apis
+from tests.support import mock_model
 
-APIS = {path: api for api, path in PATHS.items()}
 INFO = {
     "model_path": "/models/DeepSeek",
     "version": "0.5.23",
@@ -44,8 +44,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.send(server.routes[self.path])
             elif self.path == "/generate":
                 self.send({"text": mock_model.raw(self.body["text"], server.fault)})
-            elif self.path in APIS and server.fault != f"no {self.path}":
-                self.complete(APIS[self.path])
+            elif self.path in apis.PATHS and server.fault != f"no {self.path}":
+                self.complete(apis.PATHS[self.path])
             else:
                 self.send({"error": "not found"}, status=404)
 
@@ -53,10 +53,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def complete(self, api):
         server = self.server
-        reply = mock_model.complete(mock_apis.as_chat(api, self.body), server.fault)
+        reply = mock_model.complete(apis.as_chat(api, self.body), server.fault)
         if server.fault == "mixes" and "this code" in reply.content:
             reply.content, server.stray = reply.content + server.stray, reply.content
-        whole, events = getattr(mock_apis, api)(reply)
+        whole, events = apis.FORMS[api](reply)
         if not self.body.get("stream"):
             self.send(whole)
             return
@@ -65,7 +65,7 @@ class Handler(BaseHTTPRequestHandler):
             "breaks off": events[:2],
             "error event": [*events[:2], {"error": {"message": "decode died"}}],
         }.get(server.fault, events)
-        self.send(*map(mock_apis.sse, events), kind="text/event-stream")
+        self.send(*map(apis.sse, events), kind="text/event-stream")
         if server.fault == "stalls":
             server.closing.wait()
         if server.fault != "breaks off":

@@ -10,9 +10,9 @@ from sglrig.paths import cache_dir
 from tests.support.cli import SGLRIG
 
 
-def client(url):
+def client(url, key="none"):
     direct = openai.DefaultHttpxClient(trust_env=False)
-    return openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=120, http_client=direct)
+    return openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=120, http_client=direct)
 
 
 @contextmanager

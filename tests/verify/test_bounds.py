@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from sglrig.verify.report import as_json, as_junit, as_table
 from sglrig.verify.suite import Limits
-from tests.support.mock_apis import sse
+from sglrig_stand_in.apis import sse
 from tests.support.mock_server import mock_server
 
 STREAM = "text/event-stream"

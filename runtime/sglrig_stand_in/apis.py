@@ -1,9 +1,14 @@
-"""The three APIs' wire formats, for a mock server: any request to chat's form, and a Reply to each API's."""
+"""The three APIs' wire formats: any request to chat's form, and a Reply to each API's."""
 
 import json
 
+from sglrig_stand_in.chat import Json, Reply
 
-def as_chat(api, body):
+PATHS = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "messages"}
+Forms = tuple[Json, list[Json]]  # the whole body, and the events of a stream
+
+
+def as_chat(api: str, body: Json) -> Json:
     if api == "responses":
         messages = [
             item if "role" in item else {"role": "tool", "content": item["output"]}
@@ -22,23 +27,22 @@ def as_chat(api, body):
         tools = [tool | {"parameters": tool["input_schema"]} for tool in body.get("tools", [])]
     else:
         return body
-    return {"messages": messages, "tools": [{"function": tool} for tool in tools], "max_tokens": 4096}
+    return body | {"messages": messages, "tools": [{"function": tool} for tool in tools], "max_tokens": 4096}
 
 
-def chat(reply):
-    """The whole body, and the events of a stream."""
+def chat(reply: Reply) -> Forms:
     calls = [
         {"index": index, "id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
         for index, call in enumerate(reply.calls)
     ]
     message = {"reasoning_content": reply.reasoning, "content": reply.content, "tool_calls": calls}
     usage = {"prompt_tokens": reply.prompt_tokens, "completion_tokens": reply.output_tokens}
-    events = [{"choices": [{"delta": {key: value}}]} for key, value in message.items()]
+    events: list[Json] = [{"choices": [{"delta": {key: value}}]} for key, value in message.items()]
     events += [{"choices": [{"delta": {}, "finish_reason": reply.finish}]}, {"choices": [], "usage": usage}]
     return {"choices": [{"message": message, "finish_reason": reply.finish}], "usage": usage}, events
 
 
-def responses(reply):
+def responses(reply: Reply) -> Forms:
     items = [
         {"type": "reasoning", "content": [{"text": reply.reasoning}]},
         {"type": "message", "content": [{"text": reply.content}]},
@@ -52,8 +56,8 @@ def responses(reply):
     return body, [*events, {"type": "response.completed", "response": body}]
 
 
-def messages(reply):
-    blocks = [
+def messages(reply: Reply) -> Forms:
+    blocks: list[Json] = [
         {"type": "thinking", "thinking": reply.reasoning},
         {"type": "text", "text": reply.content},
         *(
@@ -75,6 +79,9 @@ def messages(reply):
     return {"content": blocks} | ending, [*events, {"type": "message_delta", "delta": ending}]
 
 
-def sse(event):
+FORMS = {"chat": chat, "responses": responses, "messages": messages}
+
+
+def sse(event: Json) -> bytes:
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n".encode()
