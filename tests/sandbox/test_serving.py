@@ -60,9 +60,14 @@ def test_a_deploy_ends_with_reasoning_a_tool_call_and_the_url(first_deploy):
 
 def test_no_command_passes_the_stand_in_off_as_sglang(first_deploy, host):
     assert STAND_IN in first_deploy
-    for command in ("plan", "status", "verify --samples=1"):
-        assert STAND_IN in sglrig(*command.split(), host)
+    for command in ("plan", "status"):
+        assert STAND_IN in sglrig(command, host)
     assert "torch" not in sh(f"cat /proc/{shown('sglrig-decode-0.service', 'MainPID')}/maps")
+
+
+@pytest.mark.drill
+def test_verify_passes_on_the_stand_in_and_names_it(host):
+    assert STAND_IN in sglrig("verify", "--samples=1", host)
 
 
 def test_stock_kernels_are_not_tuned(host):
