@@ -53,7 +53,7 @@ class Host:
 def _host(name: str, folder: Path, **keys: Any) -> Host:
     host = Host(name, folder / f"{name}.yml")
     shutil.copy(HOSTS / "sandbox.yml", host.file)
-    host.edit(ssh=f"{SANDBOX}:{name}", **keys)
+    host.edit(**{"ssh": f"{SANDBOX}:{name}", "stand_in": True} | keys)
     return host
 
 
@@ -78,7 +78,10 @@ def _template() -> Path:
 
 @contextmanager
 def new_host(name: str, network: Path | None = None, **keys: Any) -> Iterator[Host]:
-    """With a network of its own it reaches no registry. `keys` change the host file `sandbox`."""
+    """With a network of its own it reaches no registry. `keys` change the host file `sandbox`.
+
+    Its workers are stand-ins, unless the keys say otherwise.
+    """
     template = _template()
     with tempfile.TemporaryDirectory() as folder:
         host = _host(name, Path(folder), **keys)

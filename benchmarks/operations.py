@@ -105,7 +105,7 @@ PARTS = {"two-workers": two_workers, "pair": prefill_and_decode}
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--real-sglang", action="store_true", help="first read docs/testing.md#the-stand-in")
+    parser.add_argument("--real-sglang", action="store_true", help="start SGLang, and not the stand-in")
     asked = parser.parse_args()
     print(f"{os.cpu_count()} CPU cores. Each worker is {'SGLang' if asked.real_sglang else STAND_IN}")
     for part in asked.only:

@@ -52,14 +52,43 @@ def _plan(host: str, ssh: str | None) -> "Plan":
 
 
 @app.command()
-def plan(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
-    """Show what would run. Contacts nothing."""
+def plan(
+    host: Host,
+    ssh: Ssh = None,
+    as_json: AsJson = False,
+    resolve: Annotated[
+        bool, typer.Option("--resolve", help="Ask SGLang's own code what it will decide, and what will fit.")
+    ] = False,
+) -> None:
+    """Show what would run. Without --resolve, contacts nothing."""
     import json
 
     from sglrig.plan.show import describe
 
     planned = _plan(host, ssh)
-    say(json.dumps(planned.model_dump(), indent=2) if as_json else describe(planned))
+    if resolve:
+        from sglrig.resolve.local import show_resolved
+
+        show_resolved(planned, as_json)
+    else:
+        say(json.dumps(planned.model_dump(), indent=2) if as_json else describe(planned))
+
+
+@app.command("import")
+def import_host(
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="An SSH target, or units and the scripts that they call."),
+    ],
+    ssh: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="The host that the files are from.")
+    ] = None,
+    card: Annotated[str | None, typer.Option(help="Its card: a name, or {name, memory_gb, sm}.")] = None,
+) -> None:
+    """Print a host file for the SGLang that you run today. Changes nothing, and executes no file."""
+    from sglrig.importing import command
+
+    command.run(sources, ssh, card)
 
 
 @app.command()
@@ -85,11 +114,17 @@ def deploy(
     host: Host,
     ssh: Ssh = None,
     check: Annotated[bool, typer.Option("--check", help="Show the difference, and change nothing.")] = False,
+    no_resolve: Annotated[
+        bool, typer.Option("--no-resolve", help="Neither rehearse the workers nor compile before the switch.")
+    ] = False,
 ) -> None:
     """Check the host, build the release, switch to it and verify it. Goes back if that fails."""
     from sglrig.deploy import commands
 
-    (commands.check if check else commands.deploy)(_plan(host, ssh))
+    if check:
+        commands.check(_plan(host, ssh))
+    else:
+        commands.deploy(_plan(host, ssh), resolve=not no_resolve)
 
 
 @app.command()
@@ -128,6 +163,16 @@ def logs(
     from sglrig.deploy.logs import logs
 
     logs(_plan(host, ssh), service, lines, follow)
+
+
+@app.command()
+def report(
+    host: Host, file: Annotated[Path, typer.Argument(help="A .tar.gz or .zip file.")], ssh: Ssh = None
+) -> None:
+    """Write the plan, the host's facts, its logs and the last results into one archive, without secrets."""
+    from sglrig.report.command import write_report
+
+    write_report(_plan(host, ssh), file)
 
 
 @app.command()

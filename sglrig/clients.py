@@ -5,6 +5,8 @@ import shlex
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from sglrig import records
+from sglrig.capacity import Capacity, last_capacity
 from sglrig.console import note, say
 from sglrig.plan import Plan
 from sglrig.plan.model import LOCAL, LOOPBACK, SANDBOX
@@ -30,30 +32,52 @@ class Endpoint:
 
 
 def configure(plan: Plan, program: str, url: str | None, context: int | None) -> None:
-    model, door = plan.model, plan.router.door
-    # smg refuses Codex's requests until the door has adapted them.
-    port = door.port if door and program == "codex" else plan.router.port
-    endpoint = Endpoint(
-        _url(plan, port) if url is None else base_url(url),
-        model.name,
-        model.thinks,
-        model.calls_tools,
-        context or min(model.context or CAUTIOUS_CONTEXT, CAUTIOUS_CONTEXT),
-        plan.exposed,
-    )
-    write, where = _PROGRAMS[program]
+    capacity = last_capacity(plan)
+    write, where, _ = _PROGRAMS[program]
+    endpoint = _endpoint(plan, program, url, context, capacity)
     say(write(endpoint))
     note(where)
+    if not (context or capacity):
+        note("The context is a guess, until a deploy or a verify reads the real one.")
     if plan.exposed:
         note(f"It reads the key from {VARIABLE}.")
     elif url is None and _needs_a_tunnel(plan):
-        note(f"Keep a tunnel open: {_tunnel(plan, port)}")
+        note(f"Keep a tunnel open: {_tunnel(plan, _port(plan, program))}")
+
+
+def remember(plan: Plan, capacity: Capacity) -> None:
+    """Keeps what the workers got for `client`, and writes each client's settings from it."""
+    capacity.save(plan)
+    for program, (write, _, name) in _PROGRAMS.items():
+        records.write(plan, f"clients/{name}", write(_endpoint(plan, program, None, None, capacity)))
+
+
+def _endpoint(
+    plan: Plan, program: str, url: str | None, context: int | None, capacity: Capacity | None
+) -> Endpoint:
+    model = plan.with_detected(capacity.detected if capacity else None).model
+    held = capacity.context if capacity else min(model.context or CAUTIOUS_CONTEXT, CAUTIOUS_CONTEXT)
+    return Endpoint(
+        _url(plan, _port(plan, program)) if url is None else base_url(url),
+        model.name,
+        model.thinks,
+        model.calls_tools,
+        context or held,
+        plan.exposed,
+    )
+
+
+def _port(plan: Plan, program: str) -> int:
+    """smg refuses Codex's requests until the door has adapted them."""
+    return plan.router.door.port if plan.router.door and program == "codex" else plan.router.port
 
 
 def directions(plan: Plan) -> str:
     """The end of a deploy."""
     port, far = plan.router.port, _needs_a_tunnel(plan)
     lines = [f"URL    {_url(plan, port)}/v1{f' on {plan.ssh}' * far}", f"model  {plan.model.name}"]
+    if (folder := records.folder(plan) / "clients").exists():
+        lines.append(f"Settings for opencode, Codex and Claude Code are in {folder}")
     return "\n".join(lines + [f"From another machine: {_tunnel(plan, port)}"] * far)
 
 
@@ -147,8 +171,12 @@ def _quoted(text: str) -> str:
 
 
 _PROGRAMS = {
-    "opencode": (_opencode, "Save it as opencode.json, in a project or in ~/.config/opencode/."),
-    "codex": (_codex, "Save it as ~/.codex/config.toml."),
-    "claude": (_claude, "Source it in the shell that starts `claude`."),
-    "openai": (_openai, "Run it with Python and the package openai."),
+    "opencode": (
+        _opencode,
+        "Save it as opencode.json, in a project or in ~/.config/opencode/.",
+        "opencode.json",
+    ),
+    "codex": (_codex, "Save it as ~/.codex/config.toml.", "codex.toml"),
+    "claude": (_claude, "Source it in the shell that starts `claude`.", "claude.sh"),
+    "openai": (_openai, "Run it with Python and the package openai.", "chat.py"),
 }

@@ -9,12 +9,13 @@ _PACKAGE = Path(__file__).parent
 ASSETS = _PACKAGE / "_assets" if (_PACKAGE / "_assets").is_dir() else _PACKAGE.parent
 HOSTS = ASSETS / "deploy" / "hosts"
 PROFILES = ASSETS / "deploy" / "profiles"
+CHECKPOINTS = ASSETS / "deploy" / "checkpoints"
 LOCKS = ASSETS / "deploy" / "locks"
 PATCHES = ASSETS / "patches"
 
 
 def data_dir() -> Path:
-    """Holds what cannot be made again: benchmark results."""
+    """Holds what cannot be made again: benchmark results, and the last results of each host."""
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "sglrig"
 
 

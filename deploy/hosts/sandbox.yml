@@ -3,7 +3,6 @@ ssh: sandbox
 card: cpu
 profile: demo
 sglang: 0.5.23
-stand_in: true  # false starts SGLang itself: first read docs/testing.md#the-stand-in
 workers:
   - role: prefill
   - role: decode

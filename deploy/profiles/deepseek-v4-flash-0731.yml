@@ -1,13 +1,14 @@
 extends: deepseek-v4-flash
 evidence: >-
-  Not run on a GPU. The flags pass SGLang's parser on the CPU. They add to the cookbook's line those
+  Not run on a GPU. Rehearsed on the CPU for RTX PRO 6000. The flags add to the cookbook's line those
   of a public report from 2 x RTX PRO 6000, which used DSpark on a patched image, as one worker.
 model: deepseek-ai/DeepSeek-V4-Flash-0731
+checkpoint: deepseek-v4-flash-0731
 efforts: [low, high, max]
 min_sglang: 0.5.22  # tells this checkpoint's effort prompts from the original's
+weights_gb: 167  # an estimate: two more draft layers than the original
 args:
   speculative-algorithm: DSPARK
   kv-cache-dtype: fp8_e4m3
-  chunked-prefill-size: 8192
   max-running-requests: 48
   disable-custom-all-reduce: true

@@ -1,7 +1,8 @@
 evidence: >-
-  Not run on a GPU. The flags pass SGLang's parser on the CPU. They are the line that SGLang's
-  cookbook marks as verified on 2 x RTX PRO 6000, as one worker.
+  Not run on a GPU. Rehearsed on the CPU for RTX PRO 6000. The flags are the line that SGLang's cookbook
+  marks as verified on two of those cards, with a context that the indexer's logits have room for.
 model: deepseek-ai/DeepSeek-V4-Flash
+checkpoint: deepseek-v4-flash
 efforts: [high, max]  # only max has a prompt of its own
 context: 1048576
 own_encoder: true
@@ -18,3 +19,6 @@ args:
   moe-runner-backend: flashinfer_mxfp4
   mem-fraction-static: 0.92
   cuda-graph-max-bs-decode: 32
+  # On sm_120 the indexer's logits take chunk x context bytes outside the KV pool: here, 2 GiB.
+  chunked-prefill-size: 8192
+  context-length: 262144

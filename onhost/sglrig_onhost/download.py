@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-COMPLETE = ".sglrig-complete"  # sglrig/host/probe.py looks for it
+COMPLETE = ".sglrig-complete"  # sglrig/host/probe_resources.py looks for it
 
 
 def main(model: str, revision: str) -> int:
@@ -23,6 +23,9 @@ def main(model: str, revision: str) -> int:
     # Every file, because offline the library refuses a snapshot that lacks one that is asked for.
     wanted = snapshot_download(model, revision=revision, token=token, dry_run=True)
     print(f"{model} has {sum(file.file_size or 0 for file in wanted) / 1e9:.2f} GB", flush=True)
+    if wanted and (borrowed := folder / "snapshots" / wanted[0].commit_hash).is_symlink():
+        (folder / f"{COMPLETE}-{borrowed.name}").unlink(missing_ok=True)
+        borrowed.unlink()  # it led to another cache, which no longer has these weights
     snapshot = Path(snapshot_download(model, revision=revision, token=token))
     done.set()
     if absent := [file.filename for file in wanted if not (snapshot / file.filename).exists()]:

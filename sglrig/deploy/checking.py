@@ -12,6 +12,7 @@ from sglrig.errors import Problem, refuse_any
 from sglrig.host import layout, resources, weights
 from sglrig.host.facts import Facts, survey, units_question
 from sglrig.host.preflight import deploy_problems, deploy_warnings
+from sglrig.host.worker_access import try_as_workers
 from sglrig.plan.model import MAIN
 
 
@@ -28,12 +29,15 @@ def checked(fleet: Fleet, release: Release, warn: bool = True) -> dict[str, Fact
                 units=units_question([*plan.replaces, *release.units_on(machine)]),
                 files=[[layout.STATE]],
                 existing=[[*marks, layout.API_KEY, *release_files(fleet.plan, machine)]],
+                unreadable=[[], None],  # the weights are tried below, where a worker would see them
                 **resources.questions(plan),
                 **weights.questions(plan),
             )
+            as_workers = try_as_workers(connection, plan, found)
         builds = plan.runtime in unbuilt(plan, found)
         own = [
             *deploy_problems(plan, found),
+            *as_workers,
             *resources.problems(plan, found, builds),
             *weights.problems(plan, found),
         ]

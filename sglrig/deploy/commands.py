@@ -1,15 +1,19 @@
 """`preflight`, `deploy`, `rollback`, `tune` and `remove`."""
 
+from collections.abc import Mapping
+
+from sglrig import records
 from sglrig.clients import directions
-from sglrig.console import say
+from sglrig.console import note, say
 from sglrig.deploy.ansible import play
 from sglrig.deploy.build import build_runtimes, copy_files, prepare_host, unbuilt
 from sglrig.deploy.checking import checked
 from sglrig.deploy.difference import difference
-from sglrig.deploy.downloads import download
+from sglrig.deploy.downloads import download, link
 from sglrig.deploy.flags import check_flags
 from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.kernels import report_tuning, tuning
+from sglrig.deploy.rehearsal import precompile, rehearse_on
 from sglrig.deploy.rollout import between_stop_and_start, roll_out
 from sglrig.deploy.secrets import store_key
 from sglrig.deploy.state import Release, State, deployed, stored_state
@@ -30,16 +34,17 @@ def preflight(plan: Plan) -> None:
 
 
 def check(plan: Plan) -> None:
-    release = Release.of(plan)
     with Fleet(plan, boot=True) as fleet:
-        lines = list(difference(release, checked(fleet, release)))
+        facts = checked(fleet, Release.of(plan))
+        release = Release.of(stored_state(facts[MAIN]).completing(plan))
+        lines = list(difference(release, facts))
     say("\n".join(lines) or f"Release {release.id} is installed. A deploy would change nothing.")
 
 
-def deploy(plan: Plan) -> None:
-    release = Release.of(plan)
+def deploy(plan: Plan, resolve: bool = True) -> None:
+    """Without `resolve`, SGLang only parses the workers' flags before the switch."""
     with Fleet(plan, boot=True, lock=True) as fleet:
-        facts = checked(fleet, release)
+        facts = checked(fleet, Release.of(plan))
         old = stored_state(facts[MAIN]).release
         # A runtime that had to be built again was missing under the services that use it.
         rebuilt = [
@@ -47,15 +52,10 @@ def deploy(plan: Plan) -> None:
             for machine, found in facts.items()
             if old and set(unbuilt(plan.on(machine), found)) & set(old.plan.on(machine).runtimes)
         ]
-        took_long = [_provide(fleet, machine, found) for machine, found in facts.items()]
-        if any(took_long):
-            facts = checked(fleet, release, warn=False)  # minutes have passed
-        for machine, found in facts.items():
-            installed = {name: unit.text for name, unit in found.installed.items()}
-            new = [
-                one for one in plan.on(machine).services if installed.get(one.unit) != release.text_of(one)
-            ]
-            check_flags(fleet[machine], plan, new)
+        provided = [_provide(fleet, machine, found) for machine, found in facts.items()]
+        if any(provided):
+            facts = checked(fleet, Release.of(plan), warn=False)
+        release = Release.of(_rehearsed(fleet, facts, resolve and not plan.stand_in))
         changed = store_key(fleet.main, plan) | roll_out(fleet, release, facts, rebuilt)
     say(
         f"Deployed release {release.id}." if changed else f"Release {release.id} is serving. Nothing changed."
@@ -64,14 +64,39 @@ def deploy(plan: Plan) -> None:
 
 
 def _provide(fleet: Fleet, machine: str, facts: Facts) -> bool:
-    """All that a release needs from elsewhere. True if that took long."""
+    """Brings all that a release needs from elsewhere. True if that has made the facts stale."""
     plan, connection = fleet.plan.on(machine), fleet[machine]
     prepare_host(connection, facts)
     copy_files(connection, fleet.plan, machine, facts)
     build_runtimes(connection, plan, facts)
+    for model, cached in weights.to_link(facts).items():
+        link(connection, plan, model, cached)
     for model in weights.absent(facts):
         download(connection, plan, model)
-    return bool(unbuilt(plan, facts) or weights.absent(facts))
+    return (
+        bool(unbuilt(plan, facts) or weights.absent(facts) or facts.missing_packages)
+        or not facts.system.has_user
+    )
+
+
+def _rehearsed(fleet: Fleet, facts: Mapping[str, Facts], resolve: bool) -> Plan:
+    """Has the release's own code judge each service that changes, and returns the plan as it detects it."""
+    plan, resolutions = fleet.plan, {}
+    expected = Release.of(stored_state(facts[MAIN]).completing(plan))
+    for machine, found in facts.items():
+        installed = {name: unit.text for name, unit in found.installed.items()}
+        new = [one for one in plan.on(machine).services if installed.get(one.unit) != expected.text_of(one)]
+        workers = [one for one in new if resolve and one.role != "router"]
+        check_flags(fleet[machine], plan, [one for one in new if one not in workers])
+        if workers:
+            resolutions[machine] = rehearse_on(fleet[machine], plan, workers, found)
+    for machine, resolution in resolutions.items():
+        records.save(plan, "resolve", resolution.model_dump())
+        precompile(fleet[machine], plan, resolution, facts[machine])
+    if detected := next((one.detected for one in resolutions.values() if one.detected), None):
+        note(f"SGLang detects: {detected}")
+        return plan.with_detected(detected)
+    return expected.plan
 
 
 def rollback(plan: Plan) -> None:

@@ -24,6 +24,7 @@ def difference(release: Release, facts: Mapping[str, Facts]) -> Iterator[str]:
             "install": found.missing_packages,
             "build": unbuilt(plan, found),
             "download": weights.absent(found),
+            "read in place": [cached.elsewhere for cached in weights.to_link(found).values()],
             "replace one at a time": rolled,
             "restart": [name for name in change.stop if name in change.start and name not in rolled],
             "start": [name for name in change.start if name not in change.stop],

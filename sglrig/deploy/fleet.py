@@ -2,14 +2,14 @@
 
 from contextlib import AbstractContextManager, ExitStack
 
-from sglrig.host.connection import Connection, connect
+from sglrig.host.connection import Connection, Destination, connect
 from sglrig.host.lease import leased
 from sglrig.plan import Plan
 from sglrig.plan.model import LOCAL, MAIN
 from sglrig.sandbox.machine import sandbox_at
 
 
-def reach(plan: Plan, boot: bool = False) -> AbstractContextManager[Connection]:
+def reach(plan: Destination, boot: bool = False) -> AbstractContextManager[Connection]:
     sandbox = sandbox_at(plan.ssh)
     if sandbox is None:
         return connect(plan)

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from sglrig.console import step
 from sglrig.deploy.journal import journal_tail
 from sglrig.errors import Failed
-from sglrig.host import layout
+from sglrig.host import hardening, layout
 from sglrig.host.connection import Connection
 from sglrig.plan import Plan, Service
-from sglrig.runtime import launch
 
 _DONE = "sglrig: the job succeeded"
 
@@ -39,12 +38,11 @@ def job_on(
 ) -> Job:
     """The runtime's Python, as the service user, with that worker's cards and environment."""
     runtime, unit = layout.RUNTIMES / plan.runtime, f"sglrig-{name}-{uuid.uuid4().hex[:8]}.service"
-    argv = ["systemd-run", "--quiet", "--wait", "--collect", f"--unit={unit}", f"--uid={layout.USER}"]
-    argv += [f"--property={one}" for one in (f"RuntimeMaxSec={seconds}", "KillSignal=SIGKILL", *properties)]
-    argv += [f"--setenv={key}={value}" for key, value in (launch.environment(worker, runtime) | env).items()]
     # The pause lets the journal learn which unit the last line came from.
-    argv += ["sh", "-c", f'"$@" && echo {_DONE} && sleep 1', "-", str(runtime / "bin/python"), *words]
-    return Job(unit, argv)
+    command = ["sh", "-c", f'"$@" && echo {_DONE} && sleep 1', "-", str(runtime / "bin/python"), *words]
+    variables = hardening.unit_environment(worker, runtime) | env
+    limits = [f"RuntimeMaxSec={seconds}", "KillSignal=SIGKILL", *properties]
+    return Job(unit, hardening.systemd_run(command, layout.USER, variables, limits, f"--unit={unit}"))
 
 
 def run_job(connection: Connection, job: Job, title: str, failure: str, help: str) -> None:

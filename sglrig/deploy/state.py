@@ -58,6 +58,11 @@ class State(BaseModel):
             return self
         return self.model_copy(update={"release": release, "previous": self.release})
 
+    def completing(self, plan: Plan) -> Plan:
+        """The plan, with what its last deploy detected in the same checkpoint."""
+        was = self.release and self.release.plan
+        return plan.with_detected(was.model.detected) if was and was.detects_like(plan) else plan
+
     def replacing(self, replaced: dict[str, Replaced]) -> "State":
         return self.model_copy(update={"replaced": replaced})
 

@@ -78,7 +78,7 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
     return {
         "release": release.id,
         "previous": state.previous and state.previous.id,
-        "planned": Release.of(fleet.plan).id,
+        "planned": Release.of(state.completing(fleet.plan)).id,
         "model": live.model.name,
         "profile": live.profile,
         "runtime": live.runtime,

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sglrig import monitoring
-from sglrig.host import layout
+from sglrig.host import hardening, layout
 from sglrig.paths import ASSETS
 from sglrig.plan import Plan, Service
 from sglrig.plan.model import LOOPBACK, MAIN
@@ -71,8 +71,16 @@ def _render(template: str, **values: object) -> str:
 
 
 def _daemon(
-    plan: Plan, name: str, commands: Sequence[Command], environment: Mapping[str, str], model: str = ""
+    plan: Plan,
+    name: str,
+    commands: Sequence[Command],
+    environment: Mapping[str, str],
+    model: str = "",
+    environment_file: str = "",
+    mounts: Iterable[tuple[str, str]] = (),
 ) -> str:
+    sandbox = [*hardening.DIRECTIVES, *[hardening.NO_SECRETS] * (name != "router")]
+    sandbox += [f"BindReadOnlyPaths={quoted(f'-{source}')}:{quoted(at)}" for source, at in mounts]
     return _render(
         "service.j2",
         name=name,
@@ -82,7 +90,8 @@ def _daemon(
         environment=environment,
         commands=commands,
         stop_seconds=DRAIN_SECONDS + 20,
-        hidden=None if name == "router" else layout.SECRETS,
+        environment_file=environment_file,
+        sandbox=sandbox,
     )
 
 
@@ -90,14 +99,21 @@ def _service(plan: Plan, service: Service) -> str:
     # Its helpers run in its own runtime too, so another service's new runtime leaves this text alone.
     plan = plan.in_runtime(plan.runtime_of(service))
     runtime, is_router = layout.RUNTIMES / plan.runtime, service.role == "router"
-    command = launch.command(service, runtime, layout.FILES / plan.onhost)
-    # The deploy has downloaded the weights. A restart must neither need the hub nor pick up a new revision.
-    environment = {"HF_HUB_OFFLINE": "1"} | launch.environment(service, runtime)
+    command = launch.with_paths(
+        launch.command(service, runtime, layout.FILES / plan.onhost), hardening.mounted_inputs(plan, service)
+    )
+    environment = hardening.unit_environment(service, runtime)
     version = hashlib.sha256(repr((command, environment)).encode()).hexdigest()[:12]
     commands: list[Command] = [("ExecStartPre=-", helper(plan, "backoff", "starting", version))]
     if service.gpus:
-        # After a boot the first CUDA program makes the device nodes with this, which NoNewPrivileges forbids.
+        # After a boot the first CUDA program makes the device nodes, which NoNewPrivileges forbids.
+        # As root, nvidia-smi makes those of the cards, and nvidia-modprobe those of unified memory.
+        commands.append(("ExecStartPre=-+", ["env", "nvidia-smi", "-L"]))
         commands.append(("ExecStartPre=-+", ["env", "nvidia-modprobe", "-u", "-c=0"]))
+    # The file is root's, since the commands that run as root get its variables too.
+    jobs_file = "" if is_router or "MAX_JOBS" in environment else f"/run/sglrig-{service.name}.env"
+    if jobs_file:
+        commands.append(("ExecStartPre=-+", helper(plan, "compile_jobs", "start", jobs_file)))
     if not is_router:
         commands += _firewall(plan, service.name, _block(service))
     commands += [
@@ -106,7 +122,8 @@ def _service(plan: Plan, service: Service) -> str:
         ("ExecStopPost=-", helper(plan, "backoff", "stopped", version)),
     ]
     # The router learns the model's name once, so a new name must restart it too.
-    return _daemon(plan, service.name, commands, environment, plan.model.name)
+    mounts = [] if is_router else hardening.mounts(plan, service)
+    return _daemon(plan, service.name, commands, environment, plan.model.name, jobs_file, mounts)
 
 
 def _block(worker: Service) -> str:

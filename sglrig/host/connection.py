@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from sglrig.errors import Failed, Refused, tail
-from sglrig.plan.model import LOCAL, LOOPBACK, Plan
+from sglrig.plan.model import LOCAL, LOOPBACK
 
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=10", "ServerAliveCountMax=6")
 _FIRST_LOOK = """
@@ -20,6 +21,16 @@ _FIRST_LOOK = """
 command -v python3 >/dev/null && echo python
 exit 0
 """
+
+
+class Destination(Protocol):
+    """A plan, or anything else that names an SSH target and the host file that it belongs in."""
+
+    @property
+    def ssh(self) -> str: ...
+
+    @property
+    def file(self) -> str: ...
 
 
 class LeaseLost(Failed):
@@ -59,8 +70,8 @@ class Connection:
         except subprocess.TimeoutExpired:
             return subprocess.CompletedProcess(command, 255, "", f"no answer within {timeout:.0f} s")
 
-    def output(self, command: Sequence[str], stdin: str = "") -> str:
-        result = self.run(command, stdin)
+    def output(self, command: Sequence[str], stdin: str = "", timeout: float = 120) -> str:
+        result = self.run(command, stdin, timeout)
         if result.returncode:
             self.require_lease()
             raise Failed(f"{command[0]} failed on {self.target}", evidence=tail(result.stderr))
@@ -94,7 +105,7 @@ class Connection:
 
 
 @contextmanager
-def connect(plan: Plan, options: Sequence[str] = ()) -> Iterator[Connection]:
+def connect(plan: Destination, options: Sequence[str] = ()) -> Iterator[Connection]:
     """A connection that acts as root. All commands, Ansible's too, share one SSH session."""
     if plan.ssh != LOCAL and not shutil.which("ssh"):
         raise Refused("there is no ssh on this machine", "sudo apt-get install -y openssh-client")
@@ -108,7 +119,7 @@ def connect(plan: Plan, options: Sequence[str] = ()) -> Iterator[Connection]:
             connection.close()
 
 
-def _as_root(connection: Connection, plan: Plan) -> Connection:
+def _as_root(connection: Connection, plan: Destination) -> Connection:
     result = connection.run(["sh"], _FIRST_LOOK, timeout=40)
     if result.returncode:
         raise _unreachable(plan, result.stderr)
@@ -132,7 +143,7 @@ def _as_root(connection: Connection, plan: Plan) -> Connection:
     return replace(connection, sudo="root" not in has)
 
 
-def _unreachable(plan: Plan, stderr: str) -> Refused:
+def _unreachable(plan: Destination, stderr: str) -> Refused:
     name = plan.ssh.removeprefix("ssh://").rpartition("@")[2]
     way_out = (
         "tell ssh where it is, in ~/.ssh/config:\n"

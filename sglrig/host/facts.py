@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,9 @@ from sglrig.host import layout
 from sglrig.host.connection import Connection
 from sglrig.plan import Plan
 from sglrig.runtime.system import deploy_needs, system_needs
+
+_PROBES = ("probe_resources.py", "probe_worker.py", "probe.py")
+_FUTURE = "from __future__ import annotations"
 
 
 class Holder(BaseModel):
@@ -31,6 +34,8 @@ class Gpu(BaseModel):
     index: int
     name: str
     memory_mib: int | None
+    sm: int | None = None
+    uuid: str = ""
     holders: list[Holder] = []
 
 
@@ -74,6 +79,18 @@ class Cached(BaseModel):
     complete: bool
     bytes: int
     faults: list[str]
+    snapshot: str = ""
+    elsewhere: str = ""  # the whole snapshot in another cache, which the workers read or can read
+
+
+class Process(BaseModel):
+    """A running process that may be an SGLang server or a router."""
+
+    holder: Holder
+    argv: list[str]
+    env: dict[str, str]
+    folder: str
+    home: str
 
 
 class Unit(BaseModel):
@@ -128,6 +145,13 @@ class Facts(BaseModel):
     cuda: Cuda = Cuda()
     broken_shards: dict[str, list[str]] = {}
     downloaded: dict[str, Cached] = {}
+    unreadable_files: list[str] = []
+    unwritable: dict[str, str] = {}
+    closed_devices: list[str] = []
+    compile_error: str = ""
+    compiling: list[str] = []
+    processes: list[Process] = []
+    matching: dict[str, str] = {}
 
     @property
     def installed(self) -> dict[str, Unit]:
@@ -135,12 +159,20 @@ class Facts(BaseModel):
 
 
 def ask(connection: Connection, **questions: list[Any]) -> Facts:
-    more, first = (
-        Path(__file__).with_name(name).read_text("utf-8") for name in ("probe_resources.py", "probe.py")
-    )
-    probe = more + first.replace("from __future__ import annotations", "")
     python = sys.executable if connection.is_local else "python3"
-    answer = connection.output([python, "-I", "-B", "-", json.dumps(questions, default=str)], probe)
+    return ask_through(connection, questions, lambda words: [python, *words[2:]])
+
+
+def ask_through(
+    connection: Connection,
+    questions: dict[str, list[Any]],
+    launcher: Callable[[list[str]], list[str]],
+    seconds: float = 120,
+) -> Facts:
+    """`launcher` turns the probe's command into the one that is run."""
+    parts = [Path(__file__).with_name(name).read_text("utf-8").replace(_FUTURE, "") for name in _PROBES]
+    command = launcher(["env", "python3", "-I", "-B", "-", json.dumps(questions, default=str)])
+    answer = connection.output(command, "\n".join([_FUTURE, *parts]), seconds)
     # A login script may have printed something first.
     return Facts.model_validate_json(answer.splitlines()[-1])
 
@@ -163,6 +195,5 @@ def survey(connection: Connection, plan: Plan, reader: str | None, **more: list[
         system=[layout.USER],
         missing_packages=[needs],
         ports=[ports],
-        unreadable=[plan.weights, reader],
-        **more,
+        **{"unreadable": [plan.weights, reader]} | more,
     )

@@ -18,6 +18,7 @@ API_KEY = SECRETS / "api-key"
 HUB_TOKEN = SECRETS / "hub-token"
 LOCK = Path("/run/sglrig-deploy.lock")
 CANARY = Path("/run/sglrig-canary/last.json")
+MOUNTS = Path("/run/sglrig-mounts")  # in a worker's unit, the weights that lie in someone's home
 UNITS = Path("/etc/systemd/system")
 TARGET = "sglrig.target"
 CANARY_UNIT = "sglrig-canary.service"

@@ -7,9 +7,9 @@ from sglrig.errors import Problem
 from sglrig.host import layout
 from sglrig.host.facts import Facts, Holder
 from sglrig.plan import Plan
+from sglrig.plan.cards import card_as_yaml, is_card
 
 PLATFORM = "Linux x86_64"
-MEMORY_TOLERANCE = 0.9  # ECC and the driver keep some of a card's memory back
 # A process that was started by hand sits in one of these, and stopping the unit is not the fix.
 _NOT_ITS_OWN = re.compile(r".*\.scope|(sshd?|cron|getty|docker|containerd|rc-local)([@-].*)?\.service")
 
@@ -56,17 +56,14 @@ def _machine(plan: Plan, facts: Facts) -> Iterator[Problem]:
             "A container needs /dev/nvidia* passed through, and the same driver version as its hypervisor",
             facts.gpus.error or "\n".join(f"{card.index}: {card.name}" for card in cards.values()),
         )
-    least_mib = plan.card.memory_gb * 1024 * MEMORY_TOLERANCE
-    different = [
-        f"{card.index}: {card.name}, {card.memory_mib or '?'} MiB"
-        for card in (cards[index] for index in wanted if index in cards)
-        if not re.search(plan.card.reported_as, card.name) or (card.memory_mib or least_mib) < least_mib
-    ]
-    if different:
+    own = [cards[index] for index in wanted if index in cards]
+    if different := [card for card in own if not is_card(plan.card, card.name, card.memory_mib, card.sm)]:
+        found = card_as_yaml(different[0].name, different[0].memory_mib, different[0].sm)
         yield Problem(
-            f"the cards differ from {plan.file}, which says {plan.card.name} ({plan.card.memory_gb} GB)",
-            "correct card or gpus in the host file",
-            "\n".join(different),
+            f"the cards differ from {plan.file}, which says {plan.card.name} "
+            f"({plan.card.memory_gb:g} GB, sm_{plan.card.sm})",
+            f"correct gpus in the host file, or write\n  card: {found}",
+            "\n".join(f"{card.index}: {card.name}, {card.memory_mib or '?'} MiB" for card in different),
         )
 
 
@@ -85,7 +82,7 @@ def _held(plan: Plan, facts: Facts, deploying: bool) -> Iterator[Problem]:
     for what, holders in held.items():
         for holder in holders:
             if not will_stop.intersection(holder.units[:1]):
-                blockers.setdefault(_own_unit(holder) or str(holder.pid), (holder, {}))[1][what] = None
+                blockers.setdefault(own_unit(holder) or str(holder.pid), (holder, {}))[1][what] = None
     for holder, things in blockers.values():
         fix = _release(holder, plan, deploying)
         if all(thing.startswith("port") for thing in things):
@@ -95,7 +92,8 @@ def _held(plan: Plan, facts: Facts, deploying: bool) -> Iterator[Problem]:
         )
 
 
-def _own_unit(holder: Holder) -> str | None:
+def own_unit(holder: Holder) -> str | None:
+    """The unit that exists to run this process, if there is one."""
     return holder.units[-1] if holder.units and not _NOT_ITS_OWN.fullmatch(holder.units[-1]) else None
 
 
@@ -106,7 +104,7 @@ def _name(holder: Holder) -> str:
 
 
 def _release(holder: Holder, plan: Plan, deploying: bool) -> str:
-    unit = _own_unit(holder)
+    unit = own_unit(holder)
     if holder.pid is None:
         return "find it as root on the outermost machine (`ss -ltnp`, `nvidia-smi`), and stop it"
     if unit is None:

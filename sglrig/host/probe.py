@@ -12,6 +12,7 @@ import json
 import os
 import platform
 import pwd
+import re
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,7 @@ NOBODY = 65534
 LISTENING = "0A"
 IDLE_MIB = 2048  # a desktop's share of a card; more than this means that something computes on it
 UNIT_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRestarts,Job"
+COMPILERS = ("nvcc", "cicc", "ptxas", "cc1plus", "ninja")
 STARTED_BY = ("WantedBy", "RequiredBy", "BoundBy", "TriggeredBy")
 
 
@@ -64,6 +66,7 @@ def gpus() -> dict[str, Any]:
     except subprocess.SubprocessError as error:
         said = f"{getattr(error, 'stdout', '') or ''}{getattr(error, 'stderr', '') or ''}".strip()
         return {"error": f"nvidia-smi failed: {said or error}"}
+    capabilities = _capabilities()
     cuda_users = sorted(_open_files().get("/dev/nvidia-uvm", ()))
     cards = []
     for index, uuid, name, total, used in found:
@@ -76,10 +79,21 @@ def gpus() -> dict[str, Any]:
                 "index": int(index),
                 "name": name,
                 "memory_mib": int(total) if total.isdigit() else None,
+                "sm": capabilities.get(index),
+                "uuid": uuid,
                 "holders": _holders(here or cuda_users) if busy else [],
             }
         )
     return {"cards": cards}
+
+
+def _capabilities() -> dict[str, int]:
+    """Empty with a driver too old to say."""
+    with suppress(subprocess.SubprocessError, ValueError):
+        return {
+            index: int(cap.replace(".", "")) for index, cap in _nvidia_smi("--query-gpu=index,compute_cap")
+        }
+    return {}
 
 
 def _nvidia_smi(query: str) -> list[list[str]]:
@@ -123,6 +137,34 @@ def _holders(pids: list[int]) -> list[dict[str, Any]]:
             command = Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
             holders.append({"pid": pid, "command": command, "cgroup": "".join(cgroup).split(":", 2)[-1]})
     return holders or [{}]
+
+
+def _visible() -> list[dict[str, Any]]:
+    return [one for one in _holders([int(path.name) for path in Path("/proc").glob("[0-9]*")]) if one]
+
+
+def compiling(names: list[str]) -> list[str]:
+    """Those of the units in which a compiler runs."""
+    groups = [one["cgroup"].split("/") for one in _visible() if one["command"] in COMPILERS]
+    return [name for name in names if any(name in group for group in groups)]
+
+
+def processes(pattern: str) -> list[dict[str, Any]]:
+    """The processes whose command line matches, with their environment."""
+    found = []
+    for holder in _visible():
+        with suppress(OSError, KeyError):
+            folder = Path(f"/proc/{holder['pid']}")
+            argv, environ = (
+                (folder / name).read_bytes().decode(errors="replace").rstrip("\0").split("\0")
+                for name in ("cmdline", "environ")
+            )
+            if holder["pid"] != os.getpid() and re.search(pattern, " ".join(argv)):
+                env = dict(entry.split("=", 1) for entry in environ if "=" in entry)
+                home = pwd.getpwuid(folder.stat().st_uid).pw_dir
+                cwd = os.readlink(folder / "cwd")
+                found.append({"holder": holder, "argv": argv, "env": env, "folder": cwd, "home": home})
+    return found
 
 
 def unreadable(folders: list[str], user: str | None) -> list[str]:
@@ -194,6 +236,10 @@ def answering(urls: list[str]) -> list[str]:
 
 def files(paths: list[str]) -> dict[str, str]:
     return {path: Path(path).read_text(encoding="utf-8") for path in paths if Path(path).exists()}
+
+
+def matching(folder: str, pattern: str) -> dict[str, str]:
+    return files([str(path) for path in Path(folder).glob(pattern)])
 
 
 def kernel_reports(folders: list[str]) -> dict[str, list[str]]:

@@ -10,6 +10,7 @@ import shutil
 import socket
 import struct
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -121,18 +122,42 @@ def _shard_fault(shard: Path) -> str | None:
     return f"has {size:,} of {whole:,} bytes" if size < whole else None
 
 
-def downloaded(cache: str, revisions: dict[str, str]) -> dict[str, dict[str, Any]]:
+def downloaded(
+    cache: str, revisions: dict[str, str], others: Sequence[str] = (), mounts: str = ""
+) -> dict[str, dict[str, Any]]:
+    """`others` are caches that a worker sees under `mounts`, and that its own cache may link to."""
     found = {}
     for model, revision in revisions.items():
-        folder = Path(cache, f"models--{model.replace('/', '--')}")
-        commit = _text(folder / "refs" / revision).strip() or revision
-        complete = (folder / f".sglrig-complete-{commit}").exists()
+        snapshot = _snapshot(cache, model, revision)
+        folder, linked = snapshot.parents[1], snapshot.is_symlink()
+        files = Path(os.readlink(snapshot)[len(mounts) :]) if linked else snapshot
+        complete = (folder / f".sglrig-complete-{snapshot.name}").exists()
+        if linked and not (str(files.parents[2]) in others and _is_whole(files)):
+            complete = False
+        candidates = [files] * linked if complete else [_snapshot(one, model, revision) for one in others]
         found[model] = {
             "complete": complete,
             "bytes": sum(blob.stat().st_size for blob in folder.glob("blobs/*") if blob.exists()),
-            "faults": _shard_faults(folder / "snapshots" / commit) if complete else [],
+            "faults": _shard_faults(files) if complete else [],
+            "snapshot": str(snapshot),
+            "elsewhere": next((str(one) for one in candidates if _is_whole(one)), ""),
         }
     return found
+
+
+def _snapshot(cache: str, model: str, revision: str) -> Path:
+    folder = Path(cache, f"models--{model.replace('/', '--')}")
+    return folder / "snapshots" / (_text(folder / "refs" / revision).strip() or revision).replace("/", "-")
+
+
+def _is_whole(snapshot: Path) -> bool:
+    """Whether it has a config, a tokenizer and every shard. The first of several needs the index."""
+    shards = [shard.name for shard in snapshot.glob("*.safetensors")]
+    indexed = shards == ["model.safetensors"] or (snapshot / "model.safetensors.index.json").exists()
+    tokenizer = any(
+        (snapshot / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")
+    )
+    return indexed and tokenizer and (snapshot / "config.json").exists() and not _shard_faults(snapshot)
 
 
 def _text(path: str | os.PathLike[str]) -> str:

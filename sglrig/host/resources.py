@@ -9,9 +9,8 @@ from sglrig.errors import Problem
 from sglrig.host import layout, weights
 from sglrig.host.facts import Facts
 from sglrig.plan import Plan
-from sglrig.plan.model import LOOPBACK
+from sglrig.plan.model import GIB, LOOPBACK
 
-GIB = 2**30
 GLIBC, DRIVER, CUDA = (2, 34), (580,), (13, 0)  # the locked wheels are built for CUDA 13
 NVCC_FOR_SM120 = (12, 8)
 RUNTIME_BYTES = 12 * 10**9
@@ -52,8 +51,9 @@ def problems(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
 
 def _disk(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
     wanted = {str(layout.RUNTIMES): RUNTIME_BYTES * builds}
-    if (cached := facts.downloaded.get(plan.model.source)) and not cached.complete:
-        wanted[weights.hub_cache(plan)] = max(0, int(plan.weights_gb * 1e9) - cached.bytes)
+    if plan.model.source in weights.absent(facts):
+        fetched = facts.downloaded[plan.model.source].bytes
+        wanted[weights.hub_cache(plan)] = max(0, int(plan.weights_gb * 1e9) - fetched)
     disks, by_device = facts.capacity.disks, Counter[int]()
     for path, size in wanted.items():
         by_device[disks[path].device] += size

@@ -6,7 +6,7 @@ from typing import Any
 
 from sglrig.errors import Problem, tail
 from sglrig.host import layout
-from sglrig.host.facts import Facts
+from sglrig.host.facts import Cached, Facts
 from sglrig.plan import Plan
 
 
@@ -26,14 +26,21 @@ def revision(plan: Plan, model: str) -> str:
 
 
 def questions(plan: Plan) -> dict[str, list[Any]]:
+    revisions = {model: revision(plan, model) for model in plan.downloads}
     return {
         "broken_shards": [plan.weights],
-        "downloaded": [hub_cache(plan), {model: revision(plan, model) for model in plan.downloads}],
+        "downloaded": [hub_cache(plan), revisions, plan.hub_caches, layout.MOUNTS],
     }
 
 
 def absent(facts: Facts) -> list[str]:
-    return [model for model, cached in facts.downloaded.items() if not cached.complete]
+    """The models that must be downloaded."""
+    return [model for model, cached in facts.downloaded.items() if not (cached.complete or cached.elsewhere)]
+
+
+def to_link(facts: Facts) -> dict[str, Cached]:
+    """The models that another cache on the host holds, and the workers' own does not lead to yet."""
+    return {model: one for model, one in facts.downloaded.items() if one.elsewhere and not one.complete}
 
 
 def problems(plan: Plan, facts: Facts) -> Iterator[Problem]:

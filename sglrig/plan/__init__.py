@@ -7,19 +7,23 @@ from sglrig.plan.model import MAIN, Model, Plan, Service, Watch
 from sglrig.plan.ports import router_block
 from sglrig.plan.rules import host_problems
 from sglrig.plan.schema import MAX_PROBLEMS
-from sglrig.plan.services import kernels, model_source, plan_services, shared_flag, worker_flags
+from sglrig.plan.services import flag_value, kernels, model_source, plan_services, shared_flag, worker_flags
 from sglrig.plan.values import HUB_ID
 from sglrig.runtime.onhost import bundle_name
 from sglrig.runtime.recipe import recipe_for
 
 __all__ = ["Plan", "Service", "make_plan", "shipped_efforts"]
 
+ROOTS_HUB_CACHE = "/root/.cache/huggingface/hub"
 _WEIGHT_FLAGS = ("tokenizer-path", "speculative-draft-model-path", "speculative-draft-model")
 
 
 def make_plan(host: str, ssh: str | None = None) -> Plan:
     """`host` is a shipped host's name or a host file's path; `ssh` overrides the file's."""
-    sources = read_sources(host, ssh)
+    return plan_of(read_sources(host, ssh))
+
+
+def plan_of(sources: Sources) -> Plan:
     refuse_any([*host_problems(sources), *setting_problems(sources)][:MAX_PROBLEMS])
     services = plan_services(sources)
     shared_flag(sources, "disaggregation-transfer-backend")
@@ -28,7 +32,7 @@ def make_plan(host: str, ssh: str | None = None) -> Plan:
         file=str(sources.host_path),
         ssh=sources.host.ssh,
         card=sources.card,
-        profile=sources.profile_path.stem,
+        profile=sources.profile_name,
         evidence=sources.profile.evidence.strip(),
         model=_model(sources),
         sglang=sources.host.sglang,
@@ -42,6 +46,9 @@ def make_plan(host: str, ssh: str | None = None) -> Plan:
         downloads=[source for source in _weights(sources) if HUB_ID.fullmatch(source)],
         address=sources.address(MAIN),
         watch=_watch(sources),
+        hub_caches=list(dict.fromkeys([sources.host.hub_cache or ROOTS_HUB_CACHE, ROOTS_HUB_CACHE])),
+        checkpoint=sources.profile.checkpoint if model_source(sources) == sources.profile.model else "",
+        assumptions=list(sources.assumptions),
     )
 
 
@@ -62,7 +69,7 @@ def _model(sources: Sources) -> Model:
 
 def _context(sources: Sources) -> int | None:
     limits = [
-        worker_flags(sources, worker).get(flag)
+        flag_value(worker_flags(sources, worker), flag)
         for worker in sources.host.workers
         for flag in ("context-length", "max-total-tokens")
     ]

@@ -1,5 +1,8 @@
 """The cards that a host file can name."""
 
+import json
+import re
+
 from sglrig.plan.model import Card
 
 CARDS = {
@@ -17,3 +20,17 @@ CARDS = {
         Card(name="h200", memory_gb=141, sm=90, reported_as=r"\bH200\b"),
     )
 }
+MEMORY_TOLERANCE = 0.9  # ECC and the driver keep some of a card's memory back
+
+
+def is_card(card: Card, name: str, memory_mib: int | None, sm: int | None) -> bool:
+    """Whether what nvidia-smi reports is this card. A figure that it does not give is taken on trust."""
+    enough = memory_mib is None or memory_mib >= card.memory_gb * 1024 * MEMORY_TOLERANCE
+    return bool(re.search(card.reported_as, name)) and enough and sm in (None, card.sm)
+
+
+def card_as_yaml(name: str, memory_mib: int | None, sm: int | None) -> str:
+    """The value of `card` for what nvidia-smi reports: a known card's name, or else a description."""
+    known = (card.name for card in CARDS.values() if card.sm and is_card(card, name, memory_mib, sm))
+    memory = round(memory_mib / 1024) if memory_mib else "GIB"
+    return next(known, f"{{name: {json.dumps(name)}, memory_gb: {memory}, sm: {sm or 'SM'}}}")

@@ -8,8 +8,9 @@ from sglrig.errors import Refused
 from sglrig.paths import HOSTS, PROFILES
 from sglrig.plan import values
 from sglrig.plan.cards import CARDS
+from sglrig.plan.checkpoint import assumed_profile
 from sglrig.plan.document import read_document
-from sglrig.plan.model import LOOPBACK, MAIN, Card
+from sglrig.plan.model import LOOPBACK, MAIN, NO_PROFILE, Card
 from sglrig.plan.schema import HostFile, Profile, Section, Worker, validate
 
 _SUFFIXES = (".yml", ".yaml")
@@ -20,11 +21,17 @@ class Sources:
     host: HostFile
     host_path: Path
     profile: Profile
-    profile_path: Path
+    profile_path: Path  # the host file's, if that names no profile
+    assumptions: tuple[str, ...] = ()
+
+    @property
+    def profile_name(self) -> str:
+        return NO_PROFILE if self.host.profile is None else self.profile_path.stem
 
     @property
     def card(self) -> Card:
-        return CARDS[self.host.card]
+        card = self.host.card
+        return CARDS[card] if isinstance(card, str) else card
 
     def machine(self, worker: Worker) -> str:
         return MAIN if worker.ssh in (None, self.host.ssh) else str(worker.ssh)
@@ -50,7 +57,20 @@ def read_sources(host: str, ssh: str | None) -> Sources:
             document["ssh"] = values.ssh_target(ssh)
         except values.BadValue as error:
             raise Refused(f"--ssh {error}", error.help) from None
+    return sources_of(document, host_path)
+
+
+def sources_of(document: dict[str, Any], host_path: Path) -> Sources:
+    """Validates a host file's keys, and reads its profile or else assumes one."""
     host_file = validate(HostFile, document, host_path)
+    if host_file.profile is None:
+        if host_file.model is None:
+            raise Refused(
+                f"{host_path}: profile is missing",
+                "add it, as in `profile: qwen3.6-27b`, or name any checkpoint with `model:`",
+            )
+        profile, assumptions = assumed_profile(host_file.model, host_path)
+        return Sources(host_file, host_path, profile, host_path, assumptions)
     profile_path = _locate(
         host_file.profile, PROFILES, host_path.parent, f"{host_path}: profile: there is no profile"
     )
@@ -61,8 +81,12 @@ def read_sources(host: str, ssh: str | None) -> Sources:
 
 def shipped_profiles() -> list[Profile]:
     """A profile comes before those that extend it."""
+    return list(profiles_by_name().values())
+
+
+def profiles_by_name() -> dict[str, Profile]:
     paths = sorted(PROFILES.glob("*.yml"), key=lambda path: path.stem)
-    return [validate(Profile, _extended(path), path) for path in paths]
+    return {path.stem: validate(Profile, _extended(path), path) for path in paths}
 
 
 def _locate(name: str, shipped: Path, beside: Path, missing: str) -> Path:

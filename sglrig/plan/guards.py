@@ -1,5 +1,6 @@
 """Refuses flags and variables that bypass the patches, or that would undo what the plan decided."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from sglrig.errors import Problem
@@ -9,6 +10,9 @@ from sglrig.plan.values import FlagValue
 
 Reason = tuple[str, str]  # what the setting would do, and the way out
 SECRETS = ("SGLRIG_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+_SECRET_NAME = re.compile(
+    r"(\b|api)keys?$|(?<!per-)\btoken$|secret|passw(or)?d|credential|\bauth(orization)?$"
+)
 PARSERS = ("reasoning-parser", "tool-call-parser")
 
 _BYPASS = ("bypasses the Python chat layer, and with it every patch", "remove it")
@@ -57,6 +61,11 @@ ROUTER_FLAGS = {
 }
 
 
+def is_secret(name: str) -> bool:
+    """Whether a flag's or a variable's name says that its value is a key, a token or a password."""
+    return bool(_SECRET_NAME.search(name.lower().replace("_", "-")))
+
+
 def names(typed: str, flag: str) -> bool:
     """Both programs use argparse, which takes any unambiguous beginning of a flag."""
     return flag.startswith(typed)
@@ -64,19 +73,23 @@ def names(typed: str, flag: str) -> bool:
 
 def setting_problems(sources: Sources) -> list[Problem]:
     host, file = sources.host, f"{sources.host_path}: "
-    sections: dict[str, Section] = {f"{sources.profile_path}: ": sources.profile, file: host}
+    sections: dict[str, Section] = {f"{sources.profile_path}: ": sources.profile} | {file: host}
     sections |= {f"{file}workers[{index}].": worker for index, worker in enumerate(host.workers)}
     found = [
         (where + key, reason)
         for where, section in sections.items()
-        for key, reason in _worker(section, sources)
+        for key, reason in refused_for_a_worker(section, sources)
     ]
-    found += [(f"{file}router.{key}", reason) for key, reason in _guarded(host.router.args, ROUTER_FLAGS)]
-    found += [(f"{file}router.env.{name}", _SECRET) for name in host.router.env if name in SECRETS]
+    found += [(f"{file}router.{key}", reason) for key, reason in refused_for_the_router(host.router)]
     return [Problem(f"{key} {what}", help) for key, (what, help) in found]
 
 
-def _worker(section: Section, sources: Sources) -> Iterator[tuple[str, Reason]]:
+def refused_for_the_router(section: Section) -> Iterator[tuple[str, Reason]]:
+    yield from _guarded(section.args, ROUTER_FLAGS)
+    yield from ((f"env.{name}", _SECRET) for name in section.env if name in SECRETS)
+
+
+def refused_for_a_worker(section: Section, sources: Sources) -> Iterator[tuple[str, Reason]]:
     profile = sources.profile
     yield from _guarded(section.args, WORKER_FLAGS | (TEMPLATE_FLAGS if profile.own_encoder else {}))
 
@@ -90,7 +103,12 @@ def _worker(section: Section, sources: Sources) -> Iterator[tuple[str, Reason]]:
     for name, value in section.args.items():
         for parser in PARSERS:
             wanted = profile.args.get(parser)
-            if wanted and names(name, parser) and value != wanted and (profile.own_encoder or not value):
+            if (
+                wanted not in (None, False, "auto")
+                and names(name, parser)
+                and value != wanted
+                and (profile.own_encoder or not value)
+            ):
                 yield f"args.{name}", (f"must be {wanted}: anything else bypasses the patches", "remove it")
 
     for name, value in section.env.items():

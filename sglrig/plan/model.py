@@ -8,6 +8,8 @@ WorkerRole = Literal["prefill", "decode", "both"]
 Kernels = Literal["auto", "cuda", "triton", "stock"]
 LOOPBACK = "127.0.0.1"
 LOCAL = "local"  # the `ssh` that means this machine
+NO_PROFILE = "none"
+GIB = 2**30
 STAND_IN = "a stand-in, and not SGLang"
 SANDBOX = "sandbox"  # the `ssh` that means the throw-away host; sandbox:NAME is another one
 MAIN = ""  # the machine that has the router and the state; any other goes by its `ssh`
@@ -19,13 +21,26 @@ class Frozen(BaseModel):
 
 class Card(Frozen):
     name: str
-    memory_gb: int
+    memory_gb: int | float  # as the maker states it, which is in GiB
     sm: int  # compute capability; 0 for the CPU
-    reported_as: str  # a pattern for the name that nvidia-smi gives
+    reported_as: str  # a pattern for the name that nvidia-smi gives; empty takes any
 
     @property
     def device(self) -> str:
         return "cuda" if self.sm else "cpu"
+
+
+class Detected(Frozen):
+    """What SGLang detects in a checkpoint that has no profile."""
+
+    reasoning_parser: str | None
+    tool_call_parser: str | None
+    thinks: bool
+
+    def __str__(self) -> str:
+        reasoning, tools = self.reasoning_parser or "none", self.tool_call_parser or "none"
+        switch = "a switch" if self.thinks else "no switch"
+        return f"reasoning parser {reasoning}, tool-call parser {tools}, {switch} for thinking"
 
 
 class Model(Frozen):
@@ -36,6 +51,7 @@ class Model(Frozen):
     scripted: bool
     efforts: list[str] = []  # tiers whose prompts differ, weakest first
     context: int | None = None  # tokens, at most: the KV cache may hold fewer
+    detected: Detected | None = None
 
 
 class Door(Frozen):
@@ -61,6 +77,15 @@ class Service(Frozen):
     address: str = LOOPBACK
     runtime: str = ""  # if it is not the plan's
     stand_in: bool = False  # runtime/sglrig_stand_in gets the flags, and SGLang does not start
+
+    def flag(self, name: str) -> str | None:
+        """The value of one of its flags, in whichever spelling argparse would take."""
+        value = None
+        for word, following in zip(self.argv, [*self.argv[1:], None], strict=True):
+            typed, joined, rest = word.partition("=")
+            if len(typed) > 2 and f"--{name}".startswith(typed):
+                value = rest if joined else following
+        return value
 
     @property
     def unit(self) -> str:
@@ -104,10 +129,13 @@ class Plan(Frozen):
     replaces: list[str]
     kernels: Kernels = "stock"
     onhost: str = ""  # the name of its bundle
-    weights_gb: float = 0
+    weights_gb: float = 0  # in units of 10**9 bytes
     downloads: list[str] = []  # hub ids
     address: str = LOOPBACK  # of the main machine, as the others reach it
     watch: Watch | None = None  # None in a stored release that had no canary
+    hub_caches: list[str] = []  # others' Hugging Face caches on the host, read before anything is downloaded
+    checkpoint: str = ""  # the description in deploy/checkpoints/ that stands for config files out of reach
+    assumptions: list[str] = []  # of a plan that has no profile
 
     @property
     def workers(self) -> list[Service]:
@@ -127,6 +155,29 @@ class Plan(Frozen):
     def in_runtime(self, runtime: str) -> "Plan":
         """The same plan, with its helpers in another runtime."""
         return self.model_copy(update={"runtime": runtime})
+
+    def with_detected(self, detected: Detected | None) -> "Plan":
+        """The same plan, with the parsers that SGLang detects in the place of `auto`."""
+        if detected is None or self.profile != NO_PROFILE:
+            return self
+        parsers = {
+            "--reasoning-parser": detected.reasoning_parser,
+            "--tool-call-parser": detected.tool_call_parser,
+        }
+        services = []
+        for service in self.services:
+            argv = list(service.argv)
+            for flag, parser in parsers.items():
+                if flag in argv and service.flag(flag[2:]) == "auto":
+                    at = argv.index(flag)
+                    argv[at : at + 2] = [flag, parser] if parser else []
+            services.append(service.model_copy(update={"argv": argv}))
+        abilities = {"thinks": detected.thinks, "calls_tools": bool(detected.tool_call_parser)}
+        model = self.model.model_copy(update=abilities | {"detected": detected})
+        return self.model_copy(update={"services": services, "model": model})
+
+    def detects_like(self, other: "Plan") -> bool:
+        return (self.model.source, self.sglang) == (other.model.source, other.sglang)
 
     @property
     def runtimes(self) -> list[str]:

@@ -6,12 +6,11 @@ from packaging.version import Version
 
 from sglrig.errors import Problem
 from sglrig.patching.series import versions
-from sglrig.paths import LOCKS, PROFILES
+from sglrig.paths import LOCKS
 from sglrig.plan.files import Sources
+from sglrig.plan.memory import memory_problems
 from sglrig.plan.model import LOOPBACK, MAIN
 from sglrig.plan.services import kernels_can_serve
-
-USABLE_MEMORY = 0.9  # the rest is the least that CUDA, activations and a KV cache need
 
 
 def host_problems(sources: Sources) -> list[Problem]:
@@ -33,7 +32,7 @@ def _release(sources: Sources) -> Iterator[tuple[str, str]]:
     way_out = f"use sglang: {' or '.join(usable)}" if usable else "upgrade sglrig"
     if Version(asked) < Version(oldest):
         yield (
-            f"sglang {asked} is older than {oldest}, which the profile {sources.host.profile} needs",
+            f"sglang {asked} is older than {oldest}, which the profile {sources.profile_name} needs",
             way_out,
         )
     elif asked not in versions():
@@ -54,7 +53,7 @@ def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:
 def _stand_in(sources: Sources) -> Iterator[tuple[str, str]]:
     """It passes every check, so it must never answer in a real model's name."""
     if sources.host.stand_in and not sources.profile.scripted:
-        yield f"stand_in is set, and the profile {sources.host.profile} is a real model's", "remove stand_in"
+        yield f"stand_in is set, and the profile {sources.profile_name} is a real model's", "remove stand_in"
     if sources.host.stand_in and sources.host.kernels in ("cuda", "triton"):
         yield (
             f"stand_in is set, and only SGLang can load kernels: {sources.host.kernels}",
@@ -94,7 +93,7 @@ def _monitoring(sources: Sources) -> Iterator[tuple[str, str]]:
 
 
 def _card(sources: Sources) -> Iterator[tuple[str, str]]:
-    card, profile, name = sources.card, sources.profile, sources.host.profile
+    card, profile, name = sources.card, sources.profile, sources.profile_name
     if profile.scripted and card.sm:
         yield f"card is {card.name}, and the profile {name} runs on the CPU only", "use card: cpu"
     elif card.sm < profile.min_sm:
@@ -119,26 +118,4 @@ def _gpus(sources: Sources) -> Iterator[tuple[str, str]]:
                 "give each worker cards of its own",
             )
         owners |= dict.fromkeys(worker.gpus, key)
-        yield from _size(sources, key, len(worker.gpus))
-
-
-def _size(sources: Sources, key: str, count: int) -> Iterator[tuple[str, str]]:
-    card, profile = sources.card, sources.profile
-    enough = [n for n in profile.tensor_parallel if n * card.memory_gb * USABLE_MEMORY >= profile.weights_gb]
-    way_out = "use cards with more memory"
-    if enough:
-        counts = " or ".join(map(str, enough))
-        way_out = f"give one worker {counts} cards (role: both, gpus: {list(range(enough[0]))})"
-    if not count:
-        yield f"{key}.gpus is missing", way_out
-    elif count not in profile.tensor_parallel:
-        yield f"{key}.gpus has {count} cards, and the model's heads cannot be split over {count}", way_out
-    elif count not in enough:
-        smaller = PROFILES / f"{sources.profile_path.stem}-fp8.yml"
-        memory = count * card.memory_gb
-        needs = f"{key} needs {profile.weights_gb:g} GB for weights"
-        yield (
-            f"{needs}, and its {count} x {card.name} has {memory} GB"
-            + (", which leaves no room for the KV cache" if memory >= profile.weights_gb else ""),
-            way_out + (f", or use the profile {smaller.stem}" if smaller.exists() else ""),
-        )
+        yield from memory_problems(sources, worker, key)

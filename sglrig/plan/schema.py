@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from sglrig.errors import Problem, refuse_any
 from sglrig.plan import values
-from sglrig.plan.model import Kernels, WorkerRole
+from sglrig.plan.model import Card, Kernels, WorkerRole
 
 DEFAULT_SGLANG = "0.5.23"
 MAX_PROBLEMS = 10
@@ -64,9 +64,10 @@ class Monitoring(Keys):
 class HostFile(Section):
     ssh: SshTarget
     address: Address | None = None
-    card: Annotated[str, BeforeValidator(values.card)]
-    profile: Text
+    card: Annotated[str | Card, BeforeValidator(values.card)]
+    profile: Text | None = None
     model: Annotated[str, BeforeValidator(values.model_source)] | None = None
+    hub_cache: Annotated[str, BeforeValidator(values.folder)] | None = None
     sglang: Version = DEFAULT_SGLANG
     workers: Annotated[list[Worker], Field(min_length=1)]
     router: Router = Field(default_factory=Router)
@@ -81,6 +82,7 @@ class HostFile(Section):
 class Profile(Section):
     evidence: Text
     model: Text
+    checkpoint: Text = ""
     min_sglang: Version
     weights_gb: Annotated[float, Field(ge=0, allow_inf_nan=False)]
     tensor_parallel: Annotated[list[int], Field(min_length=1)]
@@ -97,7 +99,6 @@ class Profile(Section):
 _EXAMPLES = {
     "ssh": "add `ssh: user@address`, an alias from ~/.ssh/config, or `ssh: local` for this machine",
     "card": "add it, as in `card: rtx-a6000`",
-    "profile": "add it, as in `profile: qwen3.6-27b`",
     "workers": "write it as in `workers: [{role: both, gpus: [0, 1]}]`",
     "role": "add `role: prefill`, `role: decode` or `role: both`",
     "router": "write it as in `router: {port: 30000}`",

@@ -34,7 +34,7 @@ _CPU_FLAGS: Flags = {
 _CPU_ENV = {"SGLANG_USE_CPU_ENGINE": "1", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 _CUDA_ENV = {"CUDA_HOME": "/usr/local/cuda", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # nvidia-smi's numbering
 
-_A_DAY = str(24 * 3600)
+_AN_HOUR, _A_DAY = str(3600), str(24 * 3600)
 _ROUTER_FLAGS: Flags = {
     # By default a request that times out is silently sent four more times.
     "disable-retries": True,
@@ -85,6 +85,12 @@ def worker_flags(sources: Sources, worker: Worker) -> Flags:
     return flags
 
 
+def flag_value(flags: Flags, name: str) -> FlagValue:
+    """The value that argparse would take: it accepts a flag's beginning, and the last spelling wins."""
+    given = [value for typed, value in flags.items() if name.startswith(typed) and value is not False]
+    return given[-1] if given else False
+
+
 def shared_flag(sources: Sources, name: str) -> FlagValue:
     """The value of a flag on which all the workers must agree."""
     first, *rest = (worker_flags(sources, worker).get(name, False) for worker in sources.host.workers)
@@ -131,6 +137,9 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
             "MC_TCP_BIND_ADDRESS": address,
             "MC_MIN_RPC_PORT": str(block.transfer[0]),
             "MC_MAX_RPC_PORT": str(block.transfer[-1]),
+            # By default each end gives a request up after 300 s, even one that only waits its turn.
+            "SGLANG_DISAGGREGATION_WAITING_TIMEOUT": _AN_HOUR,
+            "SGLANG_DISAGGREGATION_BOOTSTRAP_TIMEOUT": _AN_HOUR,
         }
     if worker.role == "prefill":
         fixed["disaggregation-bootstrap-port"] = str(block.bootstrap)

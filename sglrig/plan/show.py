@@ -15,6 +15,7 @@ def describe(plan: Plan) -> str:
         f"kernels   {plan.kernels}",
         f"url       {plan.url}/v1",
     ]
+    lines += [f"assumed   {assumption}" for assumption in plan.assumptions]
     if plan.stand_in:
         lines.append(f"workers   {STAND_IN}")
     if door := plan.router.door:

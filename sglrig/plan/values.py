@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from sglrig.plan.cards import CARDS
 from sglrig.plan.document import Unquoted
-from sglrig.plan.model import Kernels, WorkerRole
+from sglrig.plan.model import Card, Kernels, WorkerRole
 
 MAX_TEXT = 32_000  # in UTF-8 this stays under Linux's 128 KiB for one argument
 MAX_GPU = 255
@@ -58,8 +58,30 @@ def _one_of(value: object, known: Iterable[str], what: str) -> str:
     return name
 
 
-def card(value: object) -> str:
-    return _one_of(value, CARDS, "card")
+def card(value: object) -> str | Card:
+    """A known card's name, or the card that `{name, memory_gb, sm}` describes."""
+    example = "{name: NVIDIA L40S, memory_gb: 48, sm: 89}"
+    if not isinstance(value, dict):
+        try:
+            return _one_of(value, CARDS, "card")
+        except BadValue as error:
+            raise BadValue(str(error), f"{error.help}\nor describe it, as in {example}") from None
+    hint = f"write it as in {example}; `nvidia-smi --query-gpu=name,memory.total,compute_cap` has the facts"
+    keys = ("name", "memory_gb", "sm")
+    if unknown := [key for key in value if key not in keys]:
+        raise BadValue(f"has the unknown key {unknown[0]}", suggestion(unknown[0], keys))
+    if absent := [key for key in keys if not (isinstance(value.get(key), str) and value[key].strip())]:
+        raise BadValue(f"has no {absent[0]}", hint)
+    name, memory, sm = (" ".join(text(value[key]).split()) for key in keys)
+    size = re.fullmatch(r"([1-9][0-9]{0,2}(?:\.[0-9]{1,9})?) ?(?:gi?b?)?", memory.lower())
+    if not size:
+        raise BadValue(f"has memory_gb {memory!r}, which is not a size from 1 to 999 GB", hint)
+    capability = re.fullmatch(r"(?:sm[_ -]?)?([5-9]|1[0-9])\.?([0-9])[af]?", sm.lower())
+    if not capability:
+        raise BadValue(f"has sm {sm!r}, which is not a compute capability, such as 86 or 12.0", hint)
+    return Card(
+        name=name, memory_gb=json.loads(size[1]), sm=int("".join(capability.groups())), reported_as=""
+    )
 
 
 def role(value: object) -> str:
@@ -149,6 +171,15 @@ def model_source(value: object) -> str:
             "give a full path on the host (/models/Qwen3.6-27B), or an id (Qwen/Qwen3.6-27B)",
         )
     return source
+
+
+def folder(value: object) -> str:
+    path = text(value).strip()
+    if not path.startswith("/") or not path.strip("/"):
+        raise BadValue(
+            f"is {path!r}, which is not a folder's full path", "write it as in /data/huggingface/hub"
+        )
+    return path.rstrip("/")
 
 
 def units(value: object) -> list[str]:

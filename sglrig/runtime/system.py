@@ -11,6 +11,7 @@ _EVERYWHERE = {
 _WITH_CUDA = {
     "g++": "command:g++",
     "ibverbs-providers": "library:libmlx5.so.1",
+    "numactl": "command:numactl",  # without it, SGLang silently binds no rank to its card's NUMA node
     "python3-dev": "header:Python.h",
 }
 

@@ -1,5 +1,6 @@
 """What makes one sandbox's files differ from the image: its keys, and its way to the registries."""
 
+import os
 import shlex
 import shutil
 import socket
@@ -11,7 +12,9 @@ from uv import find_uv_bin
 from sglrig.plan.model import LOOPBACK, SANDBOX
 
 # The sandbox reaches packages as this machine does.
-_FROM_THIS_MACHINE = ("etc/resolv.conf", "etc/ssl/certs/ca-certificates.crt")
+_AUTHORITIES = "etc/ssl/certs/ca-certificates.crt"
+_FROM_THIS_MACHINE = ("etc/resolv.conf", _AUTHORITIES)
+_HUB_SETTINGS = ("HF_ENDPOINT", "HF_HUB_DISABLE_XET", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT")
 _LOCAL_AUTHORITIES = "usr/local/share/ca-certificates"
 
 
@@ -26,6 +29,8 @@ def lay_out(folder: Path, image: Path) -> None:
         _write(folder, name, Path("/", name).read_text("utf-8"))
     for certificate in Path("/", _LOCAL_AUTHORITIES).glob("*.crt"):
         _write(folder, f"{_LOCAL_AUTHORITIES}/{certificate.name}", certificate.read_text("utf-8"))
+    hub = [f"{name}={os.environ[name]}\n" for name in _HUB_SETTINGS if name in os.environ]
+    _write(folder, "etc/environment", "".join([f"SSL_CERT_FILE=/{_AUTHORITIES}\n", *hub]))
     _share_uv_cache(folder)
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
     _write(folder, "root/.ssh/authorized_keys", (folder / "key.pub").read_text())

@@ -148,7 +148,8 @@ class Sandbox:
 
 
 def sandbox_at(ssh: str) -> Sandbox | None:
-    kind, _, name = ssh.partition(":")
+    """`sandbox`, `sandbox:NAME`, or either after `USER@`."""
+    kind, _, name = ssh.rpartition("@")[2].partition(":")
     return Sandbox(name) if kind == SANDBOX else None
 
 

@@ -2,9 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
+from json import loads
 from pathlib import Path
 from typing import Any
 
+from sglrig import records
+from sglrig.capacity import measured
+from sglrig.clients import remember
 from sglrig.console import say, step
 from sglrig.errors import Refused
 from sglrig.verify.key import api_key
@@ -35,6 +40,10 @@ def run(
             progress=lambda detail: setattr(progress, "detail", detail),
         )
     say(as_json(report) if json else as_table(report))
+    if plan := target.plan:
+        records.save(plan, "verify", loads(as_json(report)) | {"time": datetime.now(UTC).isoformat()})
+        if capacity := measured(plan, report.settings.context, report.settings.slots):
+            remember(plan, capacity)
     if junit:
         junit.write_text(as_junit(report), "utf-8")
     return report.ok

@@ -7,7 +7,7 @@ from sglrig.errors import Failed, Problem
 from sglrig.plan.model import STAND_IN
 from sglrig.verify.checks import GATE
 from sglrig.verify.checks.base import Result
-from sglrig.verify.suite import Limits, verify
+from sglrig.verify.suite import Limits, Report, verify
 from sglrig.verify.target import Target
 
 START_SECONDS = 3 * 3600  # a first start may read 160 GB of weights from a slow disk
@@ -15,7 +15,7 @@ _LIMITS = Limits(seconds=1800, request_seconds=600)  # a first request may compi
 _IN_FULL = ("answer", "tool call")
 
 
-def pass_gate(target: Target, quiet: bool = False) -> None:
+def pass_gate(target: Target, quiet: bool = False) -> Report:
     """Shows what the model wrote, and raises with the diagnosis if a check fails."""
     with step("Ask through the router"):
         report = verify(target, _LIMITS, GATE)
@@ -34,6 +34,7 @@ def pass_gate(target: Target, quiet: bool = False) -> None:
             for finding in report.findings
         ]
         raise Failed("the services run, but fail the gate", evidence="\n".join(failed), more=causes)
+    return report
 
 
 def _heading(result: Result) -> str:

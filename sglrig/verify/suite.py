@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sglrig.verify.checks import CHECKS
 from sglrig.verify.checks.base import Check, Result
@@ -12,6 +12,7 @@ from sglrig.verify.diagnosis import Finding, diagnose
 from sglrig.verify.key import api_key
 from sglrig.verify.sampling import run_check
 from sglrig.verify.server import Clock, Server
+from sglrig.verify.settings import Settings
 from sglrig.verify.target import Target
 from sglrig.verify.transport import http_client
 
@@ -32,6 +33,7 @@ class Report:
     model: str | None
     results: list[Result]
     findings: list[Finding]
+    settings: Settings = field(default_factory=Settings)  # what the workers say of themselves, together
 
     @property
     def ok(self) -> bool:
@@ -58,7 +60,7 @@ async def _verify(
         clock.end = start + limits.seconds
         progress("diagnosis")
         findings = await diagnose(contact, results, checks)
-    return Report(target.address.url, contact.blank.expected.model, results, findings)
+    return Report(target.address.url, contact.blank.expected.model, results, findings, contact.blank.settings)
 
 
 async def _run_all(

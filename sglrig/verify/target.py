@@ -6,13 +6,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from sglrig.capacity import last_capacity
 from sglrig.deploy.fleet import Fleet
+from sglrig.deploy.state import stored_state
 from sglrig.errors import Refused
 from sglrig.host import layout
 from sglrig.host.connection import Connection
 from sglrig.host.facts import ask
 from sglrig.plan import Plan, make_plan
-from sglrig.plan.model import Model
+from sglrig.plan.model import NO_PROFILE, Model
 from sglrig.verify.key import VARIABLE, api_key
 
 _ROUTES = ("/chat/completions", "/models", "/v1")
@@ -58,8 +60,18 @@ def open_target(name: str, ssh: str | None = None) -> Iterator[Target]:
     if name.rpartition(":")[2].partition("/")[0].isdecimal() and ":" in name:
         raise Refused(f"{name!r} is neither a host nor a URL", f"write http://{name}")
     plan = make_plan(name, ssh)
-    with Fleet(plan, as_root=False) as fleet, plans_target(plan, fleet) as target:
+    with Fleet(plan, as_root=False) as fleet, plans_target(_as_served(plan, fleet), fleet) as target:
         yield target
+
+
+def _as_served(plan: Plan, fleet: Fleet) -> Plan:
+    """Without a profile, what is expected of the model is what SGLang detected when it was started."""
+    if plan.profile != NO_PROFILE:
+        return plan
+    if fleet.main.is_local and not os.access(layout.STATE, os.R_OK):  # under `sglrig run`
+        capacity = last_capacity(plan)
+        return plan.with_detected(capacity.detected if capacity else None)
+    return stored_state(ask(fleet.main, files=[[layout.STATE]])).completing(plan)
 
 
 @contextmanager

@@ -50,6 +50,16 @@ def test_another_card_is_named(look, other):
     assert f"1: {other} MiB" in said
 
 
+def test_a_card_that_sglrig_does_not_know_is_printed_as_the_host_file_takes_it(look):
+    script = (
+        "case $1 in *compute_cap) echo '0, 8.9\n1, 8.9';; "
+        "--query-gpu=*) echo '0, GPU-0, NVIDIA L40S, 46068, 2\n1, GPU-1, NVIDIA L40S, 46068, 2';; esac"
+    )
+    assert 'card: {name: "NVIDIA L40S", memory_gb: 45, sm: 89}' in look(script=script)
+    assert look(script=script, card={"name": "l40s", "memory_gb": 48, "sm": 89}) == ""
+    assert "the cards differ" in look(script=script, card={"name": "l40s", "memory_gb": 48, "sm": 86})
+
+
 def test_a_broken_driver_is_quoted(look):
     assert "version mismatch" in look(script="echo 'Driver/library version mismatch'; exit 18")
 

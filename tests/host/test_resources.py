@@ -80,7 +80,7 @@ def test_a_sound_host_passes_in_silence(judge, driver):
 def test_every_problem_is_reported_at_once_with_its_fix(judge):
     has = {"glibc": "2.31", "memory_bytes": 4 * GIB, "shm_bytes": 64 * 2**20}
     problems, _ = judge(driver="570.86.10", nvcc="12.4", nodes=["ctl"], free=100 * 10**9, **has)
-    expected = ["glibc is 2.31", "4 GiB of memory", "will take 112 GB, and 100 GB are free", "driver is 570"]
+    expected = ["glibc is 2.31", "4 GiB of memory", "will take 120 GB, and 100 GB are free", "driver is 570"]
     expected += ["cannot compile for sm_120", "lacks /dev/nvidia-uvm", "/dev/shm has 64 MiB"]
     assert [part in problem.message for part, problem in zip(expected, problems, strict=True)] == [True] * 7
     assert all(problem.help for problem in problems)

@@ -109,9 +109,9 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 def test_a_profile_beside_the_host_file_extends_a_shipped_one(saved, tmp_path):
-    (tmp_path / "mine.yml").write_text("extends: deepseek-v4-flash\nargs: {mem_fraction_static: 0.5}\n")
+    (tmp_path / "mine.yml").write_text("extends: deepseek-v4-flash\nargs: {mem_fraction_static: 0.9}\n")
     worker = make_plan(saved(CLEAN.replace("deepseek-v4-flash", "mine.yml"))).services[0]
-    assert flag(worker, "mem-fraction-static") == "0.5"
+    assert flag(worker, "mem-fraction-static") == "0.9"
     assert flag(worker, "reasoning-parser") == "deepseek-v4"
 
 

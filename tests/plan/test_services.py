@@ -41,11 +41,11 @@ def test_every_service_stays_on_loopback(host):
 
 
 def test_a_worker_outranks_the_host_which_outranks_the_profile(host_file):
-    workers = pair([0, 1], [2, 3], args={"mem-fraction-static": 0.7}, env={"A": "worker"})
-    path = host_file("blackwell", workers=workers, args={"mem-fraction-static": 0.8}, env={"A": "host"})
+    workers = pair([0, 1], [2, 3], args={"mem-fraction-static": 0.88}, env={"A": "worker"})
+    path = host_file("blackwell", workers=workers, args={"mem-fraction-static": 0.9}, env={"A": "host"})
     assert [
         (flag(worker, "mem-fraction-static"), worker.env["A"]) for worker in make_plan(path).services[:2]
-    ] == [("0.8", "host"), ("0.7", "worker")]
+    ] == [("0.9", "host"), ("0.88", "worker")]
 
 
 def test_false_drops_a_flag_of_the_profile(host_file):
@@ -93,11 +93,11 @@ def test_planning_loads_none_of_the_heavy_libraries():
     assert not {"ansible_runner", "openai", "sglang", "torch"}.intersection(loaded)
 
 
-def test_only_the_sandbox_has_a_stand_in_and_a_file_without_the_key_starts_sglang(host_file):
-    assert [path.stem for path in HOSTS.glob("*.yml") if make_plan(path.stem).stand_in] == ["sandbox"]
+def test_no_shipped_host_has_a_stand_in_and_only_the_key_starts_one(host_file):
+    assert [path.stem for path in HOSTS.glob("*.yml") if make_plan(path.stem).stand_in] == []
     light, real = (
         launch.command(make_plan(host).workers[0], Path("/venv"), Path("/helpers"))
-        for host in ("sandbox", host_file("sandbox", stand_in=None))
+        for host in (host_file("sandbox", stand_in=True), "sandbox")
     )
     assert (light[:3], real[:2]) == (
         ["/venv/bin/python", "-m", "sglrig_stand_in"],

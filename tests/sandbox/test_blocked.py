@@ -46,6 +46,28 @@ def test_weights_must_be_readable_by_the_service_user(sandbox, host_file):
     assert "can take this deploy" in sglrig("preflight", path)
 
 
+@pytest.mark.parametrize("folder", ["/tmp/weights", "/var/tmp/weights"])
+def test_weights_that_the_workers_sandbox_hides_are_refused(sandbox, host_file, folder):
+    sh(f"install -D -m644 /dev/null {folder}/config.json")
+    said = refused(host_file("sandbox", model=folder))
+    assert f"cannot read the weights: {folder}" in said
+    assert "PrivateTmp" in said
+
+
+def test_a_cache_that_the_workers_sandbox_makes_read_only_is_refused(sandbox, host_file):
+    sh("install -d -m777 /home/cache /srv/cache")
+    said = refused(host_file("sandbox", env={"HF_HOME": "/home/cache"}))
+    assert "cannot write the cache /home/cache: Read-only file system" in said
+    assert "can take this deploy" in sglrig("preflight", host_file("sandbox", env={"HF_HOME": "/srv/cache"}))
+
+
+def test_weights_in_a_home_that_others_may_not_enter_are_readable_as_they_are(sandbox, host_file):
+    folder = "/root/my weights: 100% $HOME"
+    sh(f"install -D -m644 /dev/null '{folder}/config.json'")
+    assert "can take this deploy" in sglrig("preflight", host_file("sandbox", model=folder))
+    assert sh("stat -c %a /root") == "700\n"
+
+
 def test_a_hand_made_unit_on_the_routers_port_is_named_and_left_running(hand_made):
     pid = shown(hand_made, "MainPID")
     said = refused("sandbox")

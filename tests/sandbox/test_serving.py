@@ -1,15 +1,23 @@
 """The life of a deploy that works. One stack serves all of these, and the last test removes it."""
 
+import json
+import re
+import tarfile
+
 import pytest
 import yaml
 
 from sglrig.deploy.change import Change
 from sglrig.deploy.fleet import reach
 from sglrig.deploy.kernels import report_tuning, tuning
+from sglrig.deploy.rehearsal import rehearse_on
 from sglrig.deploy.switch import switch
+from sglrig.host.facts import Facts, Gpu, Gpus
+from sglrig.host.probe import answering
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
 from sglrig.plan.model import STAND_IN
+from sglrig.resolve.checkpoints import write_described
 from sglrig.verify.checks import GATE
 from sglrig.verify.suite import verify
 from sglrig.verify.target import Address, Target
@@ -58,16 +66,65 @@ def test_a_deploy_ends_with_reasoning_a_tool_call_and_the_url(first_deploy):
     assert serves()
 
 
-def test_no_command_passes_the_stand_in_off_as_sglang(first_deploy, host):
-    assert STAND_IN in first_deploy
-    for command in ("plan", "status"):
-        assert STAND_IN in sglrig(command, host)
-    assert "torch" not in sh(f"cat /proc/{shown('sglrig-decode-0.service', 'MainPID')}/maps")
+def test_the_workers_are_sglang_itself_and_hand_over_through_mooncake(first_deploy):
+    assert STAND_IN not in first_deploy
+    assert len(sh("pgrep -f '^sglang::scheduler'").split()) == 2
+    assert "TcpTransport: listen" in sh("journalctl -u sglrig-decode-0")
+
+
+def test_a_deploy_rehearses_before_the_switch_and_shows_each_stage(first_deploy):
+    steps = ["ok  Rehearse prefill-0, decode-0", "ok  Switch the services", "decode-0: import SGLang"]
+    assert sorted(steps, key=first_deploy.index) == steps
+
+
+def test_a_deploy_says_what_the_workers_got_and_clients_get_that(first_deploy, host):
+    assert "The workers hold 64 requests at once, and a context of 65,530 tokens" in first_deploy
+    assert "model_context_window = 65530" in sglrig("client", host, "codex")
+
+
+def test_a_worker_starts_with_a_limit_on_compile_jobs():
+    environ = sh(f"cat /proc/{shown('sglrig-decode-0.service', 'MainPID')}/environ")
+    assert re.search(r"\0MAX_JOBS=[1-9]\d*\0", environ)
+
+
+def test_a_flag_that_sglang_refuses_stops_no_service(host_file):
+    before = runs()
+    said = sglrig("deploy", host_file("sandbox", args={"context-length": 10**6}), expect=1)
+    assert "is greater than the derived context_length" in said
+    assert restarted_since(before) == []
+
+
+def test_a_card_is_rehearsed_inside_a_workers_sandbox_with_the_memory_that_it_reports(host_file, tmp_path):
+    config = write_described("qwen3.6-27b", tmp_path / "model") / "config.json"
+    sh("install -D -m644 /dev/stdin /root/qwen/config.json", config.read_text())
+    plan = make_plan(host_file("kpro5", ssh="sandbox", model="/root/qwen")).in_runtime(PLAN.runtime)
+    with_ecc = Facts(gpus=Gpus(cards=[Gpu(index=0, name="NVIDIA RTX A6000", memory_mib=46068)]))
+    with reach(plan) as connection:
+        (worker,) = rehearse_on(connection, plan, plan.workers, with_ecc).workers
+    assert (worker.unfinished, worker.budget.card_gib) == ("", 45)
+    assert "--max-running-requests 8 becomes" in worker.overrides[0]
+
+
+def test_a_report_has_the_hosts_facts_and_logs_and_not_its_key(host, tmp_path):
+    key = "a-key-of-this-host"
+    sh("install -D /dev/stdin /opt/sglrig/secrets/api-key", key)
+    answering([f"{PLAN.workers[1].url}/{key}"])  # the worker logs the path
+    eventually(lambda: key in sh("journalctl -n 200 -u sglrig-decode-0"))
+    sglrig("report", host, tmp_path / "report.tar.gz")
+    with tarfile.open(tmp_path / "report.tar.gz") as archive:
+        files = {one.name.partition("/")[2]: archive.extractfile(one).read().decode() for one in archive}
+    assert "Load weight end" in files["host-0/logs/decode-0.log"]
+    assert "sglang-0.5.23" in files["host-0/versions.txt"]
+    assert json.loads(files["host-0/facts.json"])["capacity"]["memory_bytes"]
+    assert [name for name, text in files.items() if key in text] == []
 
 
 @pytest.mark.drill
-def test_verify_passes_on_the_stand_in_and_names_it(host):
-    assert STAND_IN in sglrig("verify", "--samples=1", host)
+def test_a_worker_that_dies_at_its_start_gets_a_cause(host_file):
+    keys = {"args": {"mem-fraction-static": 0.0001}, "workers": [{"role": "both"}]}
+    said = sglrig("deploy", host_file("sandbox", **keys), expect=1)
+    assert "cause [kv-pool]: in worker-0" in said
+    assert "is back (verified)" in said
 
 
 def test_stock_kernels_are_not_tuned(host):

@@ -18,9 +18,9 @@ WantedBy=multi-user.target
 """
 
 
-def sh(command, stdin=""):
+def sh(command, stdin="", seconds=300):
     argv = ["ssh", *Sandbox().ssh_options(), "sandbox", command]
-    return subprocess.check_output(argv, input=stdin, text=True, timeout=300)
+    return subprocess.check_output(argv, input=stdin, text=True, timeout=seconds)
 
 
 def shown(unit, name):

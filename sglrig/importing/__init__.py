@@ -1,0 +1,1 @@
+"""`sglrig import`: turns hand-made SGLang services into a host file. It reads them, and runs nothing."""

@@ -1,0 +1,165 @@
+"""Gathers a report's files from this machine and from the host, and writes the archive."""
+
+import io
+import json
+import os
+import platform
+import tarfile
+import time
+import zipfile
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from sglrig import records
+from sglrig.bench.results import last_run
+from sglrig.console import note, say, step
+from sglrig.deploy.fleet import Fleet
+from sglrig.errors import Refused, SglrigError
+from sglrig.host import layout, resources, weights
+from sglrig.host.facts import ask, survey, units_question
+from sglrig.paths import data_dir
+from sglrig.plan import Plan
+from sglrig.plan.guards import is_secret
+from sglrig.plan.model import LOCAL
+from sglrig.report.redaction import redact, secrets_in
+from sglrig.run import log_folder
+
+FOLDER = "sglrig-report"
+LOG_LINES = 3000
+_COMMANDS = (
+    "uname -a",
+    "cat /etc/os-release",
+    "systemctl --version",
+    "c++ --version",
+    "nvidia-smi",
+    "nvidia-smi topo -m",
+    f"ls -d {layout.RUNTIMES}/*/lib/*/site-packages/*.dist-info",
+)
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.texts: dict[str, str] = {}
+        self.secrets = [value.strip() for name, value in os.environ.items() if is_secret(name)]
+        self.missing: list[str] = []
+
+    def add(self, name: str, document: object) -> None:
+        self.secrets += secrets_in(document)
+        self.texts[name] = json.dumps(document, indent=1, default=str) + "\n"
+
+
+def write_report(plan: Plan, file: Path) -> None:
+    """A host that cannot be reached still gets a report, which says what it lacks."""
+    _refuse_to_lose(file)
+    report = _Report()
+    _from_this_machine(plan, report)
+    with Fleet(plan) as fleet:
+        for number, machine in enumerate(plan.machines):
+            try:
+                with step(f"Read {plan.on(machine).ssh}"):
+                    _from_a_host(fleet, machine, f"host-{number}", report)
+            except SglrigError as error:
+                report.missing.append(
+                    f"the facts and journals of {plan.on(machine).ssh}: {error.problems[0].message}"
+                )
+    report.texts["missing.txt"] = "".join(f"{line}\n" for line in report.missing)
+    _write(file, redact(report.texts, report.secrets))
+    for line in report.missing:
+        note(f"warning: the report lacks {line}")
+    say(f"Wrote {file}. Keys and tokens are taken out. It still holds addresses, paths and logs.")
+
+
+def _refuse_to_lose(file: Path) -> None:
+    if file.is_dir() or not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
+        raise Refused(f"cannot write {file}", "name a .tar.gz or .zip file, in a folder that you can write")
+    if file.exists() and not (file.is_file() and (not file.stat().st_size or _is_a_report(file))):
+        raise Refused(f"{file} exists, and is not an earlier report", "name another file")
+
+
+def _is_a_report(file: Path) -> bool:
+    if zipfile.is_zipfile(file):
+        return zipfile.Path(file, f"{FOLDER}/plan.json").exists()
+    try:
+        with tarfile.open(file) as archive:
+            return getattr(archive.next(), "name", "").startswith(f"{FOLDER}/")
+    except (tarfile.TarError, EOFError):
+        return False
+
+
+def _from_this_machine(plan: Plan, report: _Report) -> None:
+    report.add("plan.json", plan.model_dump())
+    tools = {name: version(name) for name in ("sglrig", "ansible-core", "uv")}
+    own = {"sglang": plan.sglang, "runtime": plan.runtime, "python": platform.python_version()}
+    report.add("versions.json", tools | own)
+    bench = last_run(data_dir() / "bench", plan.host, plan.model.name)
+    results = {name: records.load(plan, name) for name in ("resolve", "capacity", "verify")}
+    for name, document in (results | {"bench": bench.model_dump() if bench else {}}).items():
+        if document:
+            report.add(f"{name}.json", document)
+        elif name in ("verify", "bench"):
+            report.missing.append(f"a result of `sglrig {name}`: this machine has none for {plan.file}")
+    for log in sorted(log_folder(plan).glob("*.log")) if plan.ssh == LOCAL else ():
+        lines = log.read_text(errors="replace").splitlines(keepends=True)
+        report.texts[f"run/{log.name}"] = "".join(lines[-LOG_LINES:])
+
+
+def _from_a_host(fleet: Fleet, machine: str, folder: str, report: _Report) -> None:
+    plan, connection = fleet.plan.on(machine), fleet[machine]
+    files = ask(connection, files=[[layout.API_KEY, layout.HUB_TOKEN, layout.STATE]]).files
+    if state := files.pop(str(layout.STATE), ""):
+        report.texts[f"{folder}/state.json"] = state
+        with suppress(ValueError):  # a damaged one is worth sending too
+            report.secrets += secrets_in(json.loads(state))
+    report.secrets += map(str.strip, files.values())
+    env = plan.workers[0].env if plan.workers else {}
+    tables = env.get("SGLRIG_KERNELS_HOME") or Path(
+        env.get("XDG_CACHE_HOME") or layout.HOME / ".cache", "sglrig-kernels"
+    )
+    facts = survey(
+        connection,
+        plan,
+        layout.USER,
+        unreadable=[[], None],
+        units=units_question(plan.replaces),
+        canary=[layout.CANARY],
+        matching=[tables, "table-*.json"],
+        **resources.questions(plan),
+        **weights.questions(plan),
+    )
+    report.add(f"{folder}/facts.json", facts.model_dump(exclude={"matching"}, exclude_unset=True))
+    report.texts |= {f"{folder}/tune/{Path(path).name}": text for path, text in facts.matching.items()}
+    script = "; ".join(f"echo '$ {command}'; {command} 2>&1" for command in _COMMANDS)
+    report.texts[f"{folder}/versions.txt"] = connection.run(["sh", "-c", script]).stdout
+    jobs = [f"{name}-*" for name in ("build", "download", "compile", "tune", "test")]
+    for name in [*(service.name for service in plan.services), "canary", "guard", *jobs]:
+        argv = [
+            "journalctl",
+            "--quiet",
+            "--all",
+            "--no-hostname",
+            "--output=short-iso",
+            f"--unit=sglrig-{name}",
+        ]
+        # Health probes would push a worker's start out of its last lines.
+        recent = f'"$@" --lines=200000 | grep -avE \'"GET /\\S* HTTP/1.1" 200\' | tail -n {LOG_LINES}'
+        if journal := connection.run(["sh", "-c", recent, "-", *argv]).stdout:
+            report.texts[f"{folder}/logs/{name.removesuffix('-*')}.log"] = journal
+
+
+def _write(file: Path, texts: dict[str, str]) -> None:
+    packed, members = (
+        io.BytesIO(),
+        {f"{FOLDER}/{name}": text.encode(errors="replace") for name, text in texts.items()},
+    )
+    if file.suffix.lower() == ".zip":
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+    else:
+        with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+            for name, content in members.items():
+                info = tarfile.TarInfo(name)
+                info.size, info.mtime = len(content), int(time.time())
+                tar.addfile(info, io.BytesIO(content))
+    file.write_bytes(packed.getvalue())

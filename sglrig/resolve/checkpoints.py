@@ -1,0 +1,85 @@
+"""Brings a checkpoint's config files to this machine: from a folder, the hub, the host or a description."""
+
+import json
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sglrig.deploy.fleet import reach
+from sglrig.errors import Refused, tail
+from sglrig.host import weights
+from sglrig.host.facts import ask
+from sglrig.paths import CHECKPOINTS
+from sglrig.plan import Plan
+from sglrig.plan.model import LOCAL
+from sglrig.plan.values import suggestion
+
+_CONFIG_FILES = (
+    "config.json",
+    "hf_quant_config.json",
+    "generation_config.json",
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "chat_template.jinja",
+)
+Helper = Callable[[Sequence[str]], subprocess.CompletedProcess[str]]
+
+
+def config_folder(plan: Plan, source: str, scratch: Path, helper: Helper) -> tuple[str, str]:
+    """Returns a folder on this machine for one of the plan's weights, and where its files came from."""
+    if source in plan.weights:
+        if _is_here(source):
+            return source, f"{source}, on this machine"
+        return str(_from_the_host(plan, source, scratch)), f"{source}, on the host"
+    result = helper(["config_files", source, weights.revision(plan, source)])
+    if not result.returncode:
+        return result.stdout.splitlines()[-1], f"{source}, from the hub"
+    if source != plan.model.source or not plan.checkpoint:
+        raise Refused(
+            f"cannot get the config files of {source}",
+            "check the id. For a gated model export HF_TOKEN, or name a folder under model",
+            tail(result.stderr, 1),
+        )
+    folder = write_described(plan.checkpoint, scratch)
+    return str(folder), f"sglrig's own description of {source}, since the hub did not give its files"
+
+
+def write_described(name: str, folder: Path) -> Path:
+    """Writes the config.json of a description in deploy/checkpoints/."""
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(_described(name)))
+    return folder
+
+
+def _described(name: str) -> dict[str, Any]:
+    known = {path.stem: path for path in sorted(CHECKPOINTS.glob("*.yml"))}
+    if name not in known:
+        raise Refused(
+            f"the profile's checkpoint is {name!r}, which is not described", suggestion(name, known)
+        )
+    keys: dict[str, Any] = yaml.safe_load(known[name].read_bytes())
+    return (_described(keys.pop("extends")) if "extends" in keys else {}) | keys
+
+
+def _is_here(source: str) -> bool:
+    try:
+        return Path(source, "config.json").is_file()
+    except OSError:
+        return False
+
+
+def _from_the_host(plan: Plan, source: str, folder: Path) -> Path:
+    part = plan.on(plan.workers[0].machine)
+    files: dict[str, str] = {}
+    if part.ssh != LOCAL:
+        with reach(part) as connection:
+            files = ask(connection, files=[[str(Path(source, name)) for name in _CONFIG_FILES]]).files
+    if str(Path(source, "config.json")) not in files:
+        raise Refused(f"there is no config.json in {source}", f"correct the path in {plan.file}")
+    folder.mkdir(parents=True)
+    for path, text in files.items():
+        (folder / Path(path).name).write_text(text, "utf-8")
+    return folder

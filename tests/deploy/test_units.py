@@ -1,0 +1,61 @@
+import pytest
+
+from sglrig.deploy.state import Release
+from sglrig.plan import make_plan
+from sglrig.runtime.system import system_needs
+from sglrig_onhost import compile_jobs
+
+GIB = 2**30
+
+
+@pytest.fixture
+def unit(host_file):
+    return lambda **keys: Release.of(make_plan(host_file("kpro5", **keys))).units["sglrig-worker-0.service"]
+
+
+def test_root_makes_every_device_node_before_a_worker_starts(unit):
+    lines = unit().splitlines()
+    assert 'ExecStartPre=-+"env" "nvidia-smi" "-L"' in lines
+    assert 'ExecStartPre=-+"env" "nvidia-modprobe" "-u" "-c=0"' in lines
+
+
+def test_a_host_with_cards_gets_numactl():
+    assert "numactl" in system_needs("cuda")
+
+
+def test_each_runtime_has_a_flashinfer_cache_of_its_own(unit):
+    def cache(**keys):
+        (line,) = [line for line in unit(**keys).splitlines() if "FLASHINFER_WORKSPACE_BASE" in line]
+        return line
+
+    assert cache(sglang="0.5.22") != cache(sglang="0.5.23") == cache(args={"max-running-requests": 4})
+    assert "=/fast/runtimes/0.5.23-cuda-" in cache(env={"SGLANG_CACHE_DIR": "/fast"})
+    assert cache(env={"FLASHINFER_WORKSPACE_BASE": "/own"}).endswith('=/own"')
+
+
+def test_the_host_files_own_limit_on_compile_jobs_wins(unit):
+    assert "EnvironmentFile=-/run/sglrig-worker-0.env" in unit()
+    assert "EnvironmentFile" not in unit(env={"MAX_JOBS": 2})
+
+
+@pytest.mark.parametrize(
+    ("memory_gib", "cards", "cores", "jobs"),
+    [(64, 2, 64, 3), (256, 8, 128, 14), (32, 8, 64, 1), (512, 2, 8, 8)],
+)
+def test_compile_jobs_follow_from_the_memory(memory_gib, cards, cores, jobs):
+    assert compile_jobs.at_start(memory_gib * GIB, cards, cores) == jobs
+
+
+def test_a_compile_beside_the_old_server_takes_only_what_is_free():
+    assert compile_jobs.beside_a_server(30 * GIB, cores=64) == 3
+
+
+def test_weights_in_roots_cache_are_mounted_with_the_blobs_that_they_link_to(unit):
+    hub = "/root/.cache/huggingface/hub"
+    text = unit(model=f"{hub}/models--a--b/snapshots/1", args={"served-model-name": False})
+    assert f'BindReadOnlyPaths="-{hub}":"/run/sglrig-mounts{hub}"' in text
+    assert f'"--model-path" "/run/sglrig-mounts{hub}/models--a--b/snapshots/1"' in text
+
+
+def test_weights_outside_the_homes_need_no_mount(unit):
+    assert "BindReadOnlyPaths" not in unit(model="/models/qwen")

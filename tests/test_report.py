@@ -1,0 +1,71 @@
+import json
+import tarfile
+import zipfile
+
+import pytest
+
+from sglrig import records
+from sglrig.plan import make_plan
+from sglrig.report.redaction import MASK, redact
+from tests.support.cli import sglrig
+
+SECRET = "Zq81-secret-77"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "server_args={'api_key': '%s', 'port': 1}",
+        "ServerArgs(admin_api_key='%s', port=1)",
+        'Environment="WANDB_API_KEY=%s"',
+        '{"text": "Environment=\\"AWS_SECRET_ACCESS_KEY=%s\\"\\n"}',
+        "smg launch --api-key %s --port 1",
+        '"--api-key",\n   "%s",',
+        "Authorization: Bearer %s",
+        "x-api-key: %s",
+        "HTTPS_PROXY=http://me:%s@proxy:3128",
+    ],
+)
+def test_a_secret_is_told_by_its_name_or_its_shape(line):
+    assert redact({"log": line % SECRET}, [])["log"].replace("Bearer ", "").count(MASK) == 1
+    assert SECRET not in redact({"log": line % SECRET}, [])["log"]
+
+
+def test_a_secret_that_is_known_or_named_once_goes_wherever_it_stands():
+    texts = {"a": f"MY_TOKEN={SECRET}", "b": f"got {SECRET}, hf_{'x' * 30} and plainwords"}
+    assert redact(texts, ["plainwords"])["b"] == f"got {MASK}, {MASK} and {MASK}"
+
+
+def test_counts_of_tokens_stay():
+    text = (
+        "max_total_num_tokens=131072 --max-total-tokens 8192 #new-token: 8192, 'api_key': None, token usage"
+    )
+    assert redact({"log": text}, [])["log"] == text
+
+
+@pytest.fixture
+def host(host_file):
+    """Its sandbox does not run."""
+    return host_file("kpro5", ssh="sandbox:never-booted", env={"WANDB_API_KEY": f"{SECRET} and more"})
+
+
+def test_a_host_that_cannot_be_reached_still_gets_a_report(host, tmp_path):
+    records.save(make_plan(host), "verify", {"ok": False})
+    for _ in range(2):
+        assert "the report lacks the facts and journals" in sglrig("report", host, tmp_path / "r.tar.gz")
+    with tarfile.open(tmp_path / "r.tar.gz") as archive:
+        files = {one.name.partition("/")[2]: archive.extractfile(one).read().decode() for one in archive}
+    assert json.loads(files["plan.json"])["services"][0]["env"]["WANDB_API_KEY"] == MASK
+    assert json.loads(files["verify.json"])["ok"] is False
+    assert "sglrig bench" in files["missing.txt"]
+
+
+def test_a_zip_is_written_when_one_is_named(host, tmp_path):
+    sglrig("report", host, tmp_path / "r.zip")
+    assert "sglrig-report/versions.json" in zipfile.ZipFile(tmp_path / "r.zip").namelist()
+
+
+def test_another_file_is_never_overwritten(host, tmp_path):
+    assert "is not an earlier report" in sglrig("report", host, host, expect=2)
+    assert "cannot write" in sglrig("report", host, tmp_path / "absent/r.tgz", expect=2)
+    assert make_plan(host)
