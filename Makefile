@@ -5,7 +5,7 @@ VENV := .venv/.installed
 export host ssh tree series service sglang
 TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
 
-.PHONY: help demo plan preflight deploy rollback status logs verify gpu-test bench tune remove patch upgrade test drills quick lint lock goals
+.PHONY: help demo plan resolve preflight deploy rollback status logs verify gpu-test bench tune remove patch upgrade test drills quick lint lock goals
 
 help: ## list the targets
 	@sed -n 's/^\([a-z ]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -18,6 +18,9 @@ demo: $(VENV) ## run patched SGLang and the router on this CPU, check them, and 
 
 plan: $(VENV) ## host=H: show what would run
 	@exec $(BIN)/sglrig plan $(TARGET)
+
+resolve: $(VENV) ## host=H: show what SGLang will decide on its cards, and what will fit
+	@exec $(BIN)/sglrig plan $(TARGET) --resolve
 
 preflight: $(VENV) ## host=H [ssh=T]: check the host, and change nothing
 	@exec $(BIN)/sglrig preflight $(TARGET)

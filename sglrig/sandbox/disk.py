@@ -34,6 +34,7 @@ def lay_out(folder: Path, image: Path) -> None:
     _share_uv_cache(folder)
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
     _write(folder, "root/.ssh/authorized_keys", (folder / "key.pub").read_text())
+    (folder / "changes/root").chmod(0o700)  # as on a real host
     (folder / "known_hosts").write_text(
         f"{SANDBOX} {(image / 'etc/ssh/ssh_host_ed25519_key.pub').read_text()}"
     )
