@@ -34,9 +34,11 @@ from sglrig.verify.target import plans_target
 def run(plan: Plan, once: bool) -> None:
     if len(plan.machines) > 1:
         raise Refused(f"{plan.file} has workers on other machines", "`run` starts only this one's: deploy it")
-    if plan.profile == NO_PROFILE:
-        plan = plan.with_detected(resolve(plan).detected)
     here = Fleet(plan.model_copy(update={"ssh": LOCAL}), as_root=False)
+    if plan.profile == NO_PROFILE:
+        resolution = resolve(here.plan)
+        refuse_any(resolution.problems(plan.sglang, f"correct it in {plan.file}"))
+        plan = plan.with_detected(resolution.detected)
     with started(plan) as stack, plans_target(plan, here) as target:
         try:
             settings = pass_gate(target).settings
@@ -67,6 +69,8 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
         shutil.rmtree(_reports(plan, service), ignore_errors=True)
         _reports(plan, service).mkdir(parents=True)
     bundle = onhost.pack(logs)
+    limit = launch.onhost(runtimes[plan.workers[0].name], bundle, "compile_jobs", "start")
+    jobs = {"MAX_JOBS": Connection().output(limit).rpartition("=")[2].strip()}
     with Children() as children:
         stack = {}
         for service in plan.services:
@@ -74,7 +78,8 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
             stack[service.name] = children.start(
                 launch.command(service, runtime, bundle),
                 logs / f"{service.name}.log",
-                launch.local_environment(service, runtime)
+                jobs
+                | launch.local_environment(service, runtime)
                 | {"SGLRIG_KERNELS_REPORTS": str(_reports(plan, service))},
                 runtime,
             )

@@ -7,7 +7,7 @@ sglang: 0.5.23
 args:
   context-length: 163840  # what the KV cache holds on these cards, of the model's 262,144
 workers:
-  # The BF16 weights need both cards. With profile: qwen3.6-27b-fp8, drop context-length and use:
+  # The BF16 weights need both cards. With profile: qwen3.6-27b-fp8, remove context-length and use:
   #   - {role: prefill, gpus: [0]}
   #   - {role: decode, gpus: [1]}
   - {role: both, gpus: [0, 1]}

@@ -44,7 +44,11 @@ def checked(fleet: Fleet, release: Release, warn: bool = True) -> dict[str, Fact
         problems += _naming(machine, own)
         warnings += [
             f"{machine and f'{machine}: '}{warning}"
-            for warning in (*deploy_warnings(plan, found), *resources.warnings(plan, found))
+            for warning in (
+                *deploy_warnings(plan, found),
+                *resources.warnings(plan, found),
+                *weights.warnings(found),
+            )
         ]
     stored_state(facts[MAIN])  # refuses a state that it cannot read
     for warning in warnings if warn else ():

@@ -81,6 +81,7 @@ class Cached(BaseModel):
     faults: list[str]
     snapshot: str = ""
     elsewhere: str = ""  # the whole snapshot in another cache, which the workers read or can read
+    private: str = ""  # one that only its owner can read
 
 
 class Process(BaseModel):

@@ -135,12 +135,14 @@ def downloaded(
         if linked and not (str(files.parents[2]) in others and _is_whole(files)):
             complete = False
         candidates = [files] * linked if complete else [_snapshot(one, model, revision) for one in others]
+        whole = [one for one in candidates if _is_whole(one)]
         found[model] = {
             "complete": complete,
             "bytes": sum(blob.stat().st_size for blob in folder.glob("blobs/*") if blob.exists()),
             "faults": _shard_faults(files) if complete else [],
             "snapshot": str(snapshot),
-            "elsewhere": next((str(one) for one in candidates if _is_whole(one)), ""),
+            "elsewhere": next((str(one) for one in whole if complete or _is_public(one)), ""),
+            "private": next((str(one) for one in whole if not _is_public(one)), ""),
         }
     return found
 
@@ -158,6 +160,16 @@ def _is_whole(snapshot: Path) -> bool:
         (snapshot / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")
     )
     return indexed and tokenizer and (snapshot / "config.json").exists() and not _shard_faults(snapshot)
+
+
+def _is_public(snapshot: Path) -> bool:
+    """Whether any user can read it, from its cache's own folder down."""
+    folders = [snapshot, *list(snapshot.parents)[:3]]
+    files = [path for path in snapshot.iterdir() if path.is_file()]
+    folders += [path.resolve().parent for path in files]
+    return all(path.stat().st_mode & 0o005 == 0o005 for path in folders) and all(
+        path.stat().st_mode & 0o004 for path in files
+    )
 
 
 def _text(path: str | os.PathLike[str]) -> str:

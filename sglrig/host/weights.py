@@ -56,5 +56,14 @@ def problems(plan: Plan, facts: Facts) -> Iterator[Problem]:
             )
 
 
+def warnings(facts: Facts) -> Iterator[str]:
+    for model in absent(facts):
+        if private := facts.downloaded[model].private:
+            yield (
+                f"{model} will be downloaded again, since only its owner can read {private}. "
+                "`chmod -R a+rX` on that cache's hub folder would save the download"
+            )
+
+
 def _some(faults: list[str]) -> str:
     return tail("\n".join(faults[:8] + [f"and {len(faults) - 8} more"] * (len(faults) > 8)))

@@ -8,16 +8,15 @@ import yaml
 
 from sglrig.console import note, say
 from sglrig.errors import Refused
-from sglrig.importing.host_file import host_file
-from sglrig.importing.sources import Found, from_files, from_host
+from sglrig.importing.host_file import card_value, host_file
+from sglrig.importing.sources import from_files, from_host
 from sglrig.plan import values
-from sglrig.plan.cards import card_as_yaml
 
 _FILE_SUFFIXES = (".service", ".sh", ".bash", ".conf", ".env", ".yml", ".txt")
 
 
 def run(sources: Sequence[str], ssh: str | None, card: str | None) -> None:
-    described = None if card is None else _card(card)
+    described = None if card is None else card_value(card)
     if any(map(_is_a_file, sources)):
         if ssh is None:
             raise Refused("files do not say which host they are from", "add --ssh TARGET, and --card CARD")
@@ -28,7 +27,7 @@ def run(sources: Sequence[str], ssh: str | None, card: str | None) -> None:
         raise Refused(f"there is no file {sources[0]}", "give one SSH target, or any number of files")
     else:
         target, found = _target(ssh or sources[0]), from_host(_target(sources[0]))
-    document, notes = host_file(found, target, described or _reported_card(found))
+    document, notes = host_file(found, target, described)
     say(yaml.dump(document, Dumper=_HostFileDumper, sort_keys=False, allow_unicode=True, width=1000).rstrip())
     for line in notes:
         note(f"note: {line}")
@@ -44,26 +43,6 @@ def _target(typed: str) -> str:
         return values.ssh_target(typed)
     except values.BadValue as error:
         raise Refused(f"the SSH target {error}", error.help) from None
-
-
-def _card(typed: str) -> object:
-    """A known card's name, or the keys that describe another."""
-    try:
-        keys = yaml.load(typed, Loader=yaml.BaseLoader)
-        card = values.card(keys)
-    except yaml.YAMLError:
-        raise Refused(
-            f"--card is {typed!r}", "write a name, or '{name: L40S, memory_gb: 48, sm: 89}'"
-        ) from None
-    except values.BadValue as error:
-        raise Refused(f"--card {error}", error.help) from None
-    return card if isinstance(card, str) else card.model_dump(include={"name", "memory_gb", "sm"})
-
-
-def _reported_card(found: Found) -> object:
-    """The host's largest, since a desktop's card may sit beside those that serve."""
-    largest = max(found.cards, key=lambda card: card.memory_mib or 0, default=None)
-    return largest and _card(card_as_yaml(largest.name, largest.memory_mib, largest.sm))
 
 
 class _HostFileDumper(yaml.SafeDumper):

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import yaml
+
 from sglrig.errors import Refused
 from sglrig.importing.flags import parse_flags
 from sglrig.importing.launch import UNKNOWN, Launch
 from sglrig.importing.settings import kept_flags, kept_variables
 from sglrig.importing.sources import Found
 from sglrig.importing.workers import Worker, read_worker
-from sglrig.plan import ROOTS_HUB_CACHE, guards, plan_of
+from sglrig.plan import ROOTS_HUB_CACHE, guards, plan_of, values
+from sglrig.plan.cards import card_as_yaml
 from sglrig.plan.files import profiles_by_name, sources_of
 from sglrig.plan.memory import chunk_that_fits
 from sglrig.plan.schema import DEFAULT_SGLANG
@@ -22,7 +25,7 @@ _NAME = Path("the imported host")
 
 
 def host_file(found: Found, ssh: str, card: object) -> tuple[Document, list[str]]:
-    """Returns keys that pass `plan`, and the notes. `card` may be None if every worker is on the CPU."""
+    """Returns keys that pass `plan`, and the notes. Without `card`, it is the one that the host reports."""
     notes = list(found.notes)
     workers = [read_worker(one, found.cards, notes) for one in found.launches if one.program == "sglang"]
     if not workers:
@@ -38,6 +41,9 @@ def host_file(found: Found, ssh: str, card: object) -> tuple[Document, list[str]
             "a host file has one model: import each one's files apart",
         )
     on_cpu = not any(group for worker in workers for group in worker.groups)
+    for gpu in found.cards:
+        if card is None and gpu.index in first.groups[0]:
+            card = card_value(card_as_yaml(gpu.name, gpu.memory_mib, gpu.sm))
     if card is None and not on_cpu:
         raise Refused("the card is not known", "name it, as in --card rtx-a6000")
     document: Document = {"ssh": ssh, "card": "cpu" if on_cpu else card, "profile": _profile(first, notes)}
@@ -60,6 +66,20 @@ def host_file(found: Found, ssh: str, card: object) -> tuple[Document, list[str]
     document = _tidy(_hoisted(document))
     plan_of(sources_of(_as_typed(document), _NAME))
     return document, list(dict.fromkeys(notes))
+
+
+def card_value(typed: str) -> object:
+    """A known card's name, or the keys that describe another."""
+    try:
+        keys = yaml.load(typed, Loader=yaml.BaseLoader)
+        card = values.card(keys)
+    except yaml.YAMLError:
+        raise Refused(
+            f"--card is {typed!r}", "write a name, or '{name: L40S, memory_gb: 48, sm: 89}'"
+        ) from None
+    except values.BadValue as error:
+        raise Refused(f"--card {error}", error.help) from None
+    return card if isinstance(card, str) else card.model_dump(include={"name", "memory_gb", "sm"})
 
 
 def _profile(worker: Worker, notes: list[str]) -> str | None:

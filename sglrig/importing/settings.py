@@ -31,6 +31,8 @@ def kept_flags(launch: Launch, flags: Flags, notes: list[str]) -> dict[str, Any]
         reason = _unfit(name, " ".join(words)) if words else _NOT_SPELT_OUT * takes_a_value
         if name == "download-dir":
             reason = "hub_cache names the cache, and the weights in it are read where they lie"
+        if name.startswith(("ssl-", "tls-")):
+            reason = "the services speak plain HTTP to each other. Put a TLS proxy in front of the router"
         if reason:
             notes.append(f"dropped --{name}: {reason}")
             continue

@@ -28,6 +28,8 @@ class Found:
 def from_files(paths: Sequence[Path], home: str) -> Found:
     """Follows each file, but for those that another one calls. `home` is that of who runs a script."""
     texts = {path: _text(path) for path in paths}
+    if empty := [path for path in paths if not texts[path].strip()]:
+        raise Refused(f"{empty[0]} is empty", "copy it from the host again, or leave it out")
     units = [path for path in texts if is_unit(texts[path]) and path.suffix != ".conf"]
     results, called = {}, set[Path]()
 
@@ -53,6 +55,8 @@ def from_files(paths: Sequence[Path], home: str) -> Found:
             follow_unit(name, "\n".join([text, *map(_text, drop_ins)]), found)
         elif not is_unit(text):
             follow_script(text, [], {}, Origin(path.name, folder=home, home=home), found)
+        if not (found.launches or path.suffix == ".conf"):
+            found.notes.append(f"{path} starts no SGLang server and no router, so nothing is taken from it")
     own = [found for path, found in results.items() if path not in called]
     return Found(
         [one for found in own for one in found.launches], [one for found in own for one in found.notes]
@@ -90,17 +94,19 @@ class _Target:
 
 
 def from_host(ssh: str) -> Found:
-    """Reads the running processes. A router overwrites its command line, so it is read from its unit."""
     with reach(_Target(ssh)) as connection:
-        facts = ask(connection, processes=[_CANDIDATES], gpus=[])
-        found = Findings(lambda path: _remote_text(connection, path))
-        others = [
-            one for one in facts.processes if not any(u.startswith("sglrig-") for u in one.holder.units)
-        ]
-        if facts.processes and not others:
-            raise Refused(f"sglrig deployed what runs on {ssh}", "its host file is the one to use")
-        for process in sorted(others, key=lambda process: process.holder.pid or 0):
-            _add_process(connection, process, found)
+        return on_host(connection)
+
+
+def on_host(connection: Connection) -> Found:
+    """Reads the running processes. A router overwrites its command line, so it is read from its unit."""
+    facts = ask(connection, processes=[_CANDIDATES], gpus=[])
+    found = Findings(lambda path: _remote_text(connection, path))
+    others = [one for one in facts.processes if not any(u.startswith("sglrig-") for u in one.holder.units)]
+    for process in sorted(others, key=lambda process: process.holder.pid or 0):
+        _add_process(connection, process, found)
+    if not found.launches and others != facts.processes:
+        raise Refused(f"sglrig deployed what runs on {connection.target}", "its host file is the one to use")
     return Found(found.launches, found.notes, facts.gpus.cards)
 
 
@@ -111,7 +117,7 @@ def _add_process(connection: Connection, process: Process, found: Findings) -> N
     launch = recognise(process.argv, process.env, origin)
     # A wrapper's command line holds the server's too, and a forked child repeats it.
     if launch and all(re.match(r"python|-", program_name(word)) for word in launch.wrappers):
-        if any((one.program, one.words) == (launch.program, launch.words) for one in found.launches):
+        if any((one.words, one.env) == (launch.words, launch.env) for one in found.launches):
             return
         found.launches.append(launch)
     elif "::router" in process.argv[0]:

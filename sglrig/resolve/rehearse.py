@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sglrig.errors import tail
 from sglrig.plan import Plan, Service
+from sglrig.plan.model import NO_PROFILE
 from sglrig.resolve.judge import judge
 from sglrig.resolve.model import Resolved
 
@@ -22,7 +23,7 @@ def request(plan: Plan, argv: Sequence[str], memory_mib: int | None = None) -> s
     """The helper's argument. `memory_mib` is the real card's, where that is known."""
     memory = memory_mib or int(plan.card.memory_gb * 1024 * _REPORTED_SHARE)
     card = {"name": plan.card.name, "sm": plan.card.sm, "memory_mib": memory} if plan.card.sm else None
-    return json.dumps({"argv": list(argv), "card": card})
+    return json.dumps({"argv": list(argv), "card": card, "detect": plan.profile == NO_PROFILE})
 
 
 def rehearse(plan: Plan, workers: Sequence[Service], run: Runner) -> list[Resolved]:

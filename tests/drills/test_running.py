@@ -10,6 +10,7 @@ import pytest
 from benchmarks.lab import ADDRESSES, new_host
 from benchmarks.load import load, tunnel
 from sglrig import monitoring
+from sglrig.plan.model import STAND_IN
 from sglrig_onhost.pulse import IDLE_SILENCE
 from tests.support.cli import sglrig
 from tests.support.drills import (
@@ -54,8 +55,15 @@ def host(network):
         patched.delenv("SGLRIG_API_KEY", raising=False)
         assert "there is no API key" in sglrig("deploy", host.file, expect=2)
         patched.setenv("SGLRIG_API_KEY", KEY)
-        assert KEY not in sglrig("deploy", host.file) + sglrig("plan", host.file, "--json")
+        said = sglrig("deploy", host.file)
+        assert (KEY in said + sglrig("plan", host.file, "--json"), STAND_IN in said) == (False, True)
         yield host
+
+
+def test_no_command_passes_the_stand_in_off_as_sglang(host):
+    for command in (["plan"], ["status"], ["verify", "--samples=1"]):
+        assert STAND_IN in sglrig(*command, host.file)
+    assert "torch" not in host.sh(f"cat /proc/{host.shown('decode-0', 'MainPID')}/maps")
 
 
 def from_outside(network, route, **headers):

@@ -56,6 +56,12 @@ def test_a_snapshot_that_lacks_a_file_is_not_used(look, snapshot, name):
     assert weights.absent(look()) == [MODEL]
 
 
+def test_a_snapshot_that_the_workers_could_not_read_is_downloaded_with_a_warning(look, snapshot):
+    (snapshot / "1.safetensors").chmod(0o600)
+    assert weights.absent(look()) == [MODEL]
+    assert "only its owner can read" in next(weights.warnings(look()))
+
+
 def test_another_revision_is_not_used(look, snapshot):
     assert weights.absent(look(args={"revision": "v2"})) == [MODEL]
 

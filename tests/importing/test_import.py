@@ -153,7 +153,8 @@ def test_nothing_in_a_file_is_executed(imported, tmp_path):
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
-        ({"a.sh": "echo hello"}, "found no command that starts"),
+        ({"a.sh": "echo hello"}, "a.sh starts no SGLang server"),
+        ({"a.sh": QWEN, "router.service": ""}, "router.service is empty"),
         ({"a.service": "[Service]\nExecStart=/opt/absent.sh"}, "/opt/absent.sh, which was not found"),
         ({"a.service": "[Service]\nExecStart=sglang serve 'x"}, "no closing quotation"),
         ({"launch.sh": V4_SCRIPT}, "cannot tell the value of --disaggregation-mode"),

@@ -29,7 +29,7 @@ class _Warnings(logging.Handler):
 
 
 def main(request: str, then: str = "") -> int:
-    """`request` holds `argv` and, unless the worker is on the CPU, `card`. `then` may be `compile`."""
+    """`request` comes from sglrig/resolve/rehearse.py. `then` may be `compile`."""
     asked = json.loads(request)
     card = FakeCard(**asked["card"]) if asked["card"] else None
     result: Json = {"refusals": [], "warnings": []}
@@ -38,7 +38,7 @@ def main(request: str, then: str = "") -> int:
         if card:
             card.install()
         logging.getLogger("sglang").addHandler(_Warnings(result["warnings"]))
-        server_args, config = settings.resolve(asked["argv"][2:], result)
+        server_args, config = settings.resolve(asked["argv"][2:], asked["detect"], result)
         if card:
             from sglrig_onhost.rehearsal import budget
 

@@ -37,7 +37,7 @@ class _Parser(argparse.ArgumentParser):
         raise BadFlags(message)
 
 
-def resolve(words: list[str], result: Json) -> tuple[Any, Any]:
+def resolve(words: list[str], detect: bool, result: Json) -> tuple[Any, Any]:
     """Fills in the result, and returns SGLang's ServerArgs and ModelConfig."""
     from sglang.srt.configs.model_config import ModelConfig
     from sglang.srt.parser.template_detection import resolve_auto_parsers
@@ -72,7 +72,7 @@ def resolve(words: list[str], result: Json) -> tuple[Any, Any]:
         for name, value in environment.items()
         if os.environ.get(name) != value and name.startswith("SGLANG_")
     ]
-    if "auto" in (parsed.reasoning_parser, parsed.tool_call_parser):
+    if detect:
         result["detected"] = {
             "reasoning_parser": resolved["reasoning_parser"],
             "tool_call_parser": resolved["tool_call_parser"],
