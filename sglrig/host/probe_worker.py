@@ -14,6 +14,8 @@ _KERNEL = """
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 #include <nvrtc.h>
+static_assert(CUDART_VERSION / 10 == __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__,
+              "FlashInfer needs nvcc and the toolkit's headers to be of one version");
 template <std::floating_point T> __global__ void root(T *x) { x[threadIdx.x] = rsqrtf(x[threadIdx.x]); }
 extern "C" int launch(float *x, int *version) {
   root<<<1, 32>>>(x);

@@ -6,7 +6,7 @@ from sglrig.host import worker_access
 from sglrig.host.connection import Connection
 from sglrig.host.facts import Cuda, Facts, ask
 from sglrig.plan import make_plan
-from tests.support.toolkit import cuda_toolkit
+from tests.support.toolkit import cuda_toolkit, runtimes_cuda
 from tests.support.trees import write_files
 
 PLAN = make_plan("blackwell")
@@ -25,6 +25,11 @@ def test_the_real_nvcc_compiles_and_links_for_each_card_and_a_missing_library_is
     problem = said(ask(Connection(), compile_error=[home, 120]))
     assert "cannot compile and link a CUDA file for sm_120" in problem
     assert "-lnvrtc" in problem
+
+
+@pytest.mark.slow
+def test_an_nvcc_with_another_versions_headers_is_refused(runtime):
+    assert "of one version" in said(ask(Connection(), compile_error=[runtimes_cuda(runtime), 86]))
 
 
 def test_a_toolkit_that_is_older_than_glibc_gets_its_own_fix():

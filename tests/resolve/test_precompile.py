@@ -1,4 +1,4 @@
-"""The compile before the switch, with FlashInfer's real build and the runtime's real nvcc."""
+"""The compile before the switch, with FlashInfer's real build and the real nvcc."""
 
 import os
 import subprocess

@@ -10,14 +10,16 @@ import yaml
 from sglrig.deploy.change import Change
 from sglrig.deploy.fleet import reach
 from sglrig.deploy.kernels import report_tuning, tuning
-from sglrig.deploy.rehearsal import rehearse_on
+from sglrig.deploy.rehearsal import precompile, rehearse_on
 from sglrig.deploy.switch import switch
+from sglrig.errors import Failed
 from sglrig.host.facts import Facts, Gpu, Gpus
 from sglrig.host.probe import answering
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
 from sglrig.plan.model import STAND_IN
 from sglrig.resolve.checkpoints import write_described
+from sglrig.resolve.model import Resolution, Resolved
 from sglrig.verify.checks import GATE
 from sglrig.verify.suite import verify
 from sglrig.verify.target import Address, Target
@@ -94,15 +96,46 @@ def test_a_flag_that_sglang_refuses_stops_no_service(host_file):
     assert restarted_since(before) == []
 
 
-def test_a_card_is_rehearsed_inside_a_workers_sandbox_with_the_memory_that_it_reports(host_file, tmp_path):
+@pytest.fixture
+def with_cards(host_file, tmp_path):
+    """kpro5's plan, in the runtime that the sandbox has, with Qwen's config in root's home."""
     config = write_described("qwen3.6-27b", tmp_path / "model") / "config.json"
     sh("install -D -m644 /dev/stdin /root/qwen/config.json", config.read_text())
-    plan = make_plan(host_file("kpro5", ssh="sandbox", model="/root/qwen")).in_runtime(PLAN.runtime)
+    env = {"CUDA_HOME": "/srv/cuda", "CXX": "/srv/cuda/bin/nvcc"}
+    return make_plan(host_file("kpro5", ssh="sandbox", model="/root/qwen", env=env)).in_runtime(PLAN.runtime)
+
+
+def test_a_card_is_rehearsed_inside_a_workers_sandbox_with_the_memory_that_it_reports(with_cards):
     with_ecc = Facts(gpus=Gpus(cards=[Gpu(index=0, name="NVIDIA RTX A6000", memory_mib=46068)]))
-    with reach(plan) as connection:
-        (worker,) = rehearse_on(connection, plan, plan.workers, with_ecc).workers
+    with reach(with_cards) as connection:
+        (worker,) = rehearse_on(connection, with_cards, with_cards.workers, with_ecc).workers
     assert (worker.unfinished, worker.budget.card_gib) == ("", 45)
     assert "--max-running-requests 8 becomes" in worker.overrides[0]
+
+
+NVCC = """#!/bin/sh
+[ "$1" = --version ] && exec echo 'Cuda compilation tools, release 13.0, V13.0.88'
+[ -e /srv/cuda/broken ] && echo 'a.cu(1): error: broken on purpose' && exit 1
+while [ "$1" != -o ]; do shift; done
+echo "$MAX_JOBS $(id -un)" > "$2"
+"""
+
+
+@pytest.mark.drill
+def test_kernels_compile_into_the_runtimes_cache_while_the_old_release_serves(with_cards):
+    sh("install -D /dev/stdin /srv/cuda/bin/nvcc && touch /srv/cuda/broken", NVCC)
+    before, resolution = (
+        runs(),
+        Resolution(checkpoint="", workers=[Resolved(name="worker-0", precompiled=["a"])]),
+    )
+    with reach(with_cards) as connection:
+        with pytest.raises(Failed, match="broken on purpose"):
+            precompile(connection, with_cards, resolution, Facts())
+        sh("rm /srv/cuda/broken")
+        precompile(connection, with_cards, resolution, Facts())
+    built = sh(f"find /var/lib/sglrig/.cache/sglang/runtimes/{PLAN.runtime} -name '*.so' -exec cat {{}} +")
+    assert re.fullmatch(r"([1-9]\d* sglrig\n){2}", built)
+    assert restarted_since(before) == []
 
 
 def test_a_report_has_the_hosts_facts_and_logs_and_not_its_key(host, tmp_path):

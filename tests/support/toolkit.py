@@ -2,18 +2,30 @@ import shutil
 import subprocess
 
 from sglrig.apt import install_packages
+from sglrig.upgrade.packages import unpacked
+
+# The runtime's own nvcc is newer than its headers, which FlashInfer refuses.
+COMPILER = ["nvidia-cuda-nvcc==13.0.88", "nvidia-cuda-crt==13.0.88", "nvidia-nvvm==13.0.88"]
+
+
+def runtimes_cuda(runtime):
+    (folder,) = runtime.glob("lib/*/site-packages/nvidia/cu13")
+    return folder
 
 
 def cuda_toolkit(runtime, folder):
-    """Lays the runtime's real nvcc, headers and libraries out as NVIDIA's installer does."""
+    """Lays NVIDIA's real CUDA 13.0 packages out as its installer does."""
     install_packages([] if shutil.which("g++") else ["g++"])
-    (source,) = runtime.glob("lib/*/site-packages/nvidia/cu13")
+    libraries, compiler = runtimes_cuda(runtime), unpacked(COMPILER) / "nvidia/cu13"
     (folder / "lib64/stubs").mkdir(parents=True)
-    for name in ("bin", "include", "nvvm"):
-        (folder / name).symlink_to(source / name)
+    shutil.copytree(compiler / "bin", folder / "bin")  # nvcc finds the rest from where it lies
+    (folder / "nvvm").symlink_to(compiler / "nvvm")
+    (folder / "include").mkdir()
+    for header in (libraries / "include").iterdir():
+        own = compiler / "include" / header.name
+        (folder / "include" / header.name).symlink_to(own if own.exists() else header)
     for name in ("cudart", "nvrtc"):
-        (folder / f"lib64/lib{name}.so").symlink_to(source / f"lib/lib{name}.so.13")
-    subprocess.run(
-        ["g++", "-shared", "-xc++", "/dev/null", "-o", folder / "lib64/stubs/libcuda.so"], check=True
-    )
+        (folder / f"lib64/lib{name}.so").symlink_to(libraries / f"lib/lib{name}.so.13")
+    driver = folder / "lib64/stubs/libcuda.so"
+    subprocess.run(["g++", "-shared", "-xc++", "/dev/null", "-o", driver], check=True)
     return folder
