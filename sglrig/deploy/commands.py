@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from sglrig import records
 from sglrig.clients import directions
 from sglrig.console import note, say
 from sglrig.deploy.ansible import play
@@ -91,7 +90,6 @@ def _rehearsed(fleet: Fleet, facts: Mapping[str, Facts], resolve: bool) -> Plan:
         if workers:
             resolutions[machine] = rehearse_on(fleet[machine], plan, workers, found)
     for machine, resolution in resolutions.items():
-        records.save(plan, "resolve", resolution.model_dump())
         precompile(fleet[machine], plan, resolution, facts[machine])
     if detected := next((one.detected for one in resolutions.values() if one.detected), None):
         note(f"SGLang detects: {detected}")

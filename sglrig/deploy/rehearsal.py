@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Sequence
 
+from sglrig import records
 from sglrig.console import note, step
 from sglrig.deploy.jobs import job_on, run_job
 from sglrig.deploy.units import helper
@@ -30,6 +31,7 @@ def rehearse_on(connection: Connection, plan: Plan, workers: Sequence[Service], 
     with step(f"Rehearse {', '.join(worker.name for worker in workers)} with SGLang {plan.sglang}"):
         found = rehearse.rehearse(plan, workers, run)
         resolution = Resolution(checkpoint=f"{plan.model.source}, on the host", workers=found)
+        records.save(plan, "resolve", resolution.model_dump())
         if problems := resolution.problems(plan.sglang, f"correct it in {plan.file}. {_UNTOUCHED}"):
             raise Failed(problems[0].message, problems[0].help, more=problems[1:])
     for one in found:

@@ -86,7 +86,7 @@ def _profile(worker: Worker, notes: list[str]) -> str | None:
     """The one whose model's name has the most parts, all of them in the path, the served name or a parser."""
     clues = [worker.model, *(worker.args.get(flag) for flag in ("served-model-name", "quantization"))]
     text = _letters(" ".join(map(str, filter(None, clues)))).replace("modeloptfp4", "nvfp4")
-    if "deepseekv4" in _letters(str(worker.args.get("tool-call-parser"))) and "pro" not in text:
+    if worker.args.get("tool-call-parser") == "deepseekv4" and "v4pro" not in text:
         text += "deepseekv4flash"
     parts = {
         name: PurePosixPath(profile.model).name.split("-")
@@ -102,8 +102,8 @@ def _profile(worker: Worker, notes: list[str]) -> str | None:
 
 
 def _letters(text: str) -> str:
-    # A snapshot's commit would hold any short number.
-    return re.sub(r"[0-9a-f]{40}|[^a-z0-9]", "", text.lower())
+    # A snapshot's commit would hold any short number, and V4.1 is another model than V4.
+    return re.sub(r"[0-9a-f]{40}|v4[._]?[1-9](?![0-9])|[^a-z0-9]", "", text.lower())
 
 
 def _router(routers: Sequence[Launch], workers: Sequence[Worker], notes: list[str]) -> Document:

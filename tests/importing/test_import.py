@@ -136,6 +136,7 @@ def test_a_unit_has_its_environment_file_its_drop_ins_and_a_script_beside_it(imp
         ("deepseek-ai/DeepSeek-V4-Flash-0731", "deepseek-v4-flash-0731"),
         ("/models/current --tool-call-parser deepseekv4", "deepseek-v4-flash"),
         ("deepseek-ai/DeepSeek-V4-Pro --tool-call-parser deepseekv4", "none"),
+        ("deepseek-ai/DeepSeek-V4.1-Flash --tool-call-parser deepseekv41", "none"),
         ("Qwen/Qwen3.6-35B-A3B", "none"),
     ],
 )
