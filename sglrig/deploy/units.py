@@ -80,7 +80,7 @@ def _daemon(
     mounts: Iterable[tuple[str, str]] = (),
 ) -> str:
     sandbox = [*hardening.DIRECTIVES, *[hardening.NO_SECRETS] * (name != "router")]
-    sandbox += [f"BindReadOnlyPaths={quoted(f'-{source}')}:{quoted(at)}" for source, at in mounts]
+    sandbox += hardening.bind_directives(mounts, quoted)
     return _render(
         "service.j2",
         name=name,

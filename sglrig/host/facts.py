@@ -161,7 +161,7 @@ class Facts(BaseModel):
 
 def ask(connection: Connection, **questions: list[Any]) -> Facts:
     python = sys.executable if connection.is_local else "python3"
-    return ask_through(connection, questions, lambda words: [python, *words[2:]])
+    return ask_through(connection, questions, lambda arguments: [python, *arguments])
 
 
 def ask_through(
@@ -170,9 +170,9 @@ def ask_through(
     launcher: Callable[[list[str]], list[str]],
     seconds: float = 120,
 ) -> Facts:
-    """`launcher` turns the probe's command into the one that is run."""
+    """`launcher` turns Python's arguments into the command that is run."""
     parts = [Path(__file__).with_name(name).read_text("utf-8").replace(_FUTURE, "") for name in _PROBES]
-    command = launcher(["env", "python3", "-I", "-B", "-", json.dumps(questions, default=str)])
+    command = launcher(["-I", "-B", "-", json.dumps(questions, default=str)])
     answer = connection.output(command, "\n".join([_FUTURE, *parts]), seconds)
     # A login script may have printed something first.
     return Facts.model_validate_json(answer.splitlines()[-1])

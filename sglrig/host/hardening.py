@@ -1,6 +1,6 @@
 """The systemd sandbox that each service runs in, and commands that run as a worker inside it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from posixpath import normpath
 
@@ -81,10 +81,13 @@ def unit_environment(service: Service, runtime: Path) -> dict[str, str]:
 
 def properties(plan: Plan, worker: Service) -> list[str]:
     """A worker's sandbox, as systemd-run takes it."""
-    binds = [
-        f"BindReadOnlyPaths={_quoted(f'-{source}')}:{_quoted(at)}" for source, at in mounts(plan, worker)
-    ]
+    binds = bind_directives(mounts(plan, worker), _quoted)
     return [*DIRECTIVES, NO_SECRETS, *binds, f"WorkingDirectory=-{layout.RUNTIMES / plan.runtime}"]
+
+
+def bind_directives(mounts: Iterable[tuple[str, str]], quote: Callable[[str], str]) -> list[str]:
+    """Mounts each source that exists. A unit's file and systemd-run each have their own quoting."""
+    return [f"BindReadOnlyPaths={quote(f'-{source}')}:{quote(at)}" for source, at in mounts]
 
 
 def _quoted(path: str) -> str:

@@ -20,7 +20,7 @@ def try_as_workers(connection: Connection, plan: Plan, facts: Facts) -> list[Pro
     for worker in plan.workers:
         asked = questions(plan, worker, facts)
         try:
-            launcher = partial(hardening.as_worker, plan, worker, seconds=SECONDS, user=user)
+            launcher = partial(_python_as_worker, plan, worker, user)
             seen = ask_through(connection, asked, launcher, SECONDS)
         except LeaseLost:
             raise
@@ -30,6 +30,11 @@ def try_as_workers(connection: Connection, plan: Plan, facts: Facts) -> list[Pro
             return [Problem(message, hint, error.problems[0].evidence)]
         found += problems(plan, seen, facts.system.has_user)
     return list(dict.fromkeys(found))
+
+
+def _python_as_worker(plan: Plan, worker: Service, user: str, arguments: list[str]) -> list[str]:
+    # `env` finds Python on the unit's PATH. systemd-run would search the caller's, which may be private.
+    return hardening.as_worker(plan, worker, ["env", "python3", *arguments], SECONDS, user)
 
 
 def questions(plan: Plan, worker: Service, facts: Facts) -> dict[str, list[Any]]:

@@ -9,6 +9,10 @@ from sglrig.plan.schema import Profile
 
 _ANY_COUNT = list(range(1, 17))
 _LARGEST_FILE = 50_000_000
+_UNREAD = (
+    "the weights fit, and their heads can be split over each worker's cards. The checkpoint "
+    "cannot be read from here, so `plan --resolve` and a deploy check that"
+)
 _DETECTED = (
     "SGLang detects the reasoning and tool-call parsers, and the gate demands only what it detects. "
     "`plan --resolve` shows them"
@@ -25,22 +29,9 @@ def assumed_profile(model: str, host_path: Path) -> tuple[Profile, tuple[str, ..
         "tensor_parallel": _ANY_COUNT,
         "args": {"reasoning-parser": "auto", "tool-call-parser": "auto"},
     }
-    try:
-        if not (model.startswith("/") and Path(model).is_dir()):
-            raise PermissionError
-        found = _read(Path(model))
-    except PermissionError:
-        unread = (
-            "the weights fit, and their heads can be split over each worker's cards. The checkpoint "
-            "cannot be read from here, so `plan --resolve` and a deploy check that"
-        )
-        return Profile.model_validate(keys), (unread, _DETECTED)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-        raise Refused(
-            f"{host_path}: model: cannot read the checkpoint in {model}",
-            "name the folder that holds a whole config.json",
-            f"{type(error).__name__}: {error}",
-        ) from None
+    found = _read_if_here(model, host_path)
+    if found is None:
+        return Profile.model_validate(keys), (_UNREAD, _DETECTED)
     counts = ", ".join(map(str, found["tensor_parallel"]))
     assumptions = [
         f"the weights take {found['weights_gb']:g} GB, as their files do",
@@ -48,6 +39,19 @@ def assumed_profile(model: str, host_path: Path) -> tuple[Profile, tuple[str, ..
         *[f"the context is {found['context'] or 0:,} tokens, by config.json"] * bool(found["context"]),
     ]
     return Profile.model_validate(keys | found), (*assumptions, _DETECTED)
+
+
+def _read_if_here(model: str, host_path: Path) -> dict[str, Any] | None:
+    try:
+        return _read(Path(model)) if model.startswith("/") and Path(model).is_dir() else None
+    except PermissionError:
+        return None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        raise Refused(
+            f"{host_path}: model: cannot read the checkpoint in {model}",
+            "name the folder that holds a whole config.json",
+            f"{type(error).__name__}: {error}",
+        ) from None
 
 
 def _read(folder: Path) -> dict[str, Any]:
