@@ -12,15 +12,14 @@ from typing import Any
 import yaml
 
 from sglrig.apt import install_packages
-from sglrig.deploy.build import build_runtimes, completion_mark, prepare_host
-from sglrig.deploy.checking import checked
-from sglrig.deploy.fleet import Fleet
-from sglrig.deploy.state import Release, State
-from sglrig.deploy.switch import prune
+from sglrig.deploy.preflight import checked
+from sglrig.deploy.provision import build_runtimes, completion_mark, prepare_host
+from sglrig.deploy.state import Release
 from sglrig.paths import HOSTS
 from sglrig.plan import Plan, make_plan
 from sglrig.plan.model import MAIN, SANDBOX
-from sglrig.sandbox.machine import Sandbox
+from sglrig.remote.fleet import Fleet
+from sglrig_sandbox.machine import Sandbox
 
 TEMPLATE = "lab-template"  # it stays, halted, for the next run
 ADDRESSES = {"a": "10.77.0.1", "b": "10.77.0.2", "outside": "10.77.0.3"}
@@ -66,10 +65,13 @@ def _template() -> Path:
         if not all((disk / completion_mark(one).lstrip("/")).exists() for one in plan.runtimes):
             try:
                 with Fleet(plan, boot=True) as fleet:
-                    release = Release.of(plan)
-                    facts = checked(fleet, release, warn=False)[MAIN]
+                    facts = checked(fleet, Release.of(plan), warn=False)[MAIN]
                     prepare_host(fleet.main, facts)
-                    prune(fleet.main, State(release=release))
+                    outdated = [
+                        one for one in disk.glob("opt/sglrig/runtimes/[!.]*") if one.name not in plan.runtimes
+                    ]
+                    for runtime in outdated:
+                        shutil.rmtree(runtime)
                     build_runtimes(fleet.main, plan, facts)
             finally:
                 host.sandbox.halt()

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from sglrig.plan import Plan
+from sglrig.targets import open_target
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.key import api_key
 from sglrig.verify.server import Clock, Server
-from sglrig.verify.target import Address, open_target
+from sglrig.verify.target import Address
 from sglrig.verify.transport import http_client
 
 MOST_REQUESTS = 20_000

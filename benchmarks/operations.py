@@ -13,8 +13,8 @@ from pathlib import Path
 
 from benchmarks.lab import Host, new_host
 from benchmarks.load import load
-from sglrig.host.probe import answering
-from sglrig.plan.model import STAND_IN
+from sglrig.agent.probe.machine import answering
+from sglrig.simulated import STAND_IN
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.server import Clock, Server
 from sglrig.verify.target import Address
@@ -64,11 +64,11 @@ def two_workers(stand_in: bool) -> Iterator[str]:
     with new_host("benchmark-two", None, workers=[{"role": "both"}] * 2, stand_in=stand_in, **PORTS) as host:
         _deploy(host)
         plan = host.plan
-        assert plan.router.door
+        assert plan.router.proxy
         urls = {
             "direct": plan.workers[0].url,
             "smg": plan.url,
-            "door and smg": f"http://127.0.0.1:{plan.router.door.port}",
+            "proxy and smg": f"http://127.0.0.1:{plan.router.proxy.port}",
         }
         (_, direct), *routed = asyncio.run(_medians(urls)).items()
         for name, median in routed:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from sglrig import simulated
 from sglrig.console import note, say
 from sglrig.errors import SglrigError
 from sglrig.processes import interrupt_on_signals
@@ -113,23 +114,24 @@ def preflight(host: Host, ssh: Ssh = None) -> None:
 def deploy(
     host: Host,
     ssh: Ssh = None,
-    check: Annotated[bool, typer.Option("--check", help="Show the difference, and change nothing.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Print the steps, and change nothing.")] = False,
     no_resolve: Annotated[
-        bool, typer.Option("--no-resolve", help="Neither rehearse the workers nor compile before the switch.")
+        bool, typer.Option("--no-resolve", help="Neither rehearse the workers nor compile ahead.")
     ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Replace the API key without asking.")] = False,
 ) -> None:
-    """Check the host, build the release, switch to it and verify it. Goes back if that fails."""
+    """Check the host, build the release, start it and verify it. Rolls back if that fails."""
     from sglrig.deploy import commands
 
     if check:
-        commands.check(_plan(host, ssh))
+        commands.check(_plan(host, ssh), resolve=not no_resolve)
     else:
-        commands.deploy(_plan(host, ssh), resolve=not no_resolve)
+        commands.deploy(_plan(host, ssh), resolve=not no_resolve, yes=yes)
 
 
 @app.command()
 def rollback(host: Host, ssh: Ssh = None) -> None:
-    """Switch to the release before this one, and verify it. The host needs no network."""
+    """Return to the release before this one, and verify it. The host needs no network."""
     from sglrig.deploy import commands
 
     commands.rollback(_plan(host, ssh))
@@ -214,20 +216,22 @@ def verify(
     request_timeout: Annotated[int, typer.Option(min=1, help="Seconds for one request.")] = 120,
 ) -> None:
     """Check that a server reasons and calls tools, and say why if not. SGLRIG_API_KEY holds its key."""
-    from sglrig.verify import commands
+    from sglrig import verification
     from sglrig.verify.suite import Limits
 
     expected = {
         "model": model,
         "thinks": thinking,
         "calls_tools": tools,
-        "efforts": commands.tiers(efforts),
+        "efforts": verification.tiers(efforts),
         "concurrency": concurrency,
         "prompt_tokens": prompt_tokens,
         "output_tokens": output_tokens,
     }
     limits = Limits(timeout, request_timeout, samples)
-    raise typer.Exit(0 if commands.run(target, ssh, expected, worker or [], limits, as_json, junit) else 1)
+    raise typer.Exit(
+        0 if verification.run(target, ssh, expected, worker or [], limits, as_json, junit) else 1
+    )
 
 
 @app.command()
@@ -335,9 +339,7 @@ def patch_save(folder: WorkTree) -> None:
 @sandbox_app.command("up")
 def sandbox_up() -> None:
     """Boot it, unless it is running. A deploy to it does this too."""
-    from sglrig.sandbox.machine import Sandbox
-
-    Sandbox().up()
+    simulated.sandbox().up()
 
 
 @sandbox_app.command(
@@ -348,17 +350,14 @@ def sandbox_ssh(command: Annotated[list[str] | None, typer.Argument()] = None) -
     import os
 
     from sglrig.plan.model import SANDBOX
-    from sglrig.sandbox.machine import Sandbox
 
-    os.execvp("ssh", ["ssh", *Sandbox().ssh_options(), "--", SANDBOX, *(command or [])])
+    os.execvp("ssh", ["ssh", *simulated.sandbox().ssh_options(), "--", SANDBOX, *(command or [])])
 
 
 @sandbox_app.command("down")
 def sandbox_down() -> None:
     """Stop it, and delete all that was put on it."""
-    from sglrig.sandbox.machine import Sandbox
-
-    Sandbox().down()
+    simulated.sandbox().down()
 
 
 def main() -> None:

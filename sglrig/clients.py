@@ -68,8 +68,8 @@ def _endpoint(
 
 
 def _port(plan: Plan, program: str) -> int:
-    """smg refuses Codex's requests until the door has adapted them."""
-    return plan.router.door.port if plan.router.door and program == "codex" else plan.router.port
+    """smg refuses Codex's requests until the proxy has adapted them."""
+    return plan.router.proxy.port if plan.router.proxy and program == "codex" else plan.router.port
 
 
 def directions(plan: Plan) -> str:
@@ -82,7 +82,7 @@ def directions(plan: Plan) -> str:
 
 
 def _url(plan: Plan, port: int) -> str:
-    addresses = plan.router.door.addresses if plan.router.door else []
+    addresses = plan.router.proxy.addresses if plan.router.proxy else []
     host = next((address for address in addresses if address != LOOPBACK), LOOPBACK)
     if host == "0.0.0.0":  # a guess, which --url overrules
         named = urlsplit(f"//{plan.ssh.removeprefix('ssh://')}").hostname

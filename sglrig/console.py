@@ -33,6 +33,7 @@ class Progress:
     def __init__(self, title: str) -> None:
         self.title = title
         self.detail = ""
+        self.failed = False
         self._started = time.monotonic()
 
     def elapsed(self) -> str:
@@ -48,7 +49,7 @@ def step(title: str) -> Iterator[Progress]:
     progress = Progress(title)
     with _spinner(progress) if sys.stderr.isatty() else _heartbeat(progress):
         yield progress
-    note(f"ok  {title} ({progress.elapsed()})")
+    note(f"{'!!' if progress.failed else 'ok'}  {title} ({progress.elapsed()})")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Problem:
-    """What is wrong and where, the way out, and any output that shows it."""
+    """What is wrong and where, a hint at the fix, and any output that shows it."""
 
     message: str
     help: str = ""

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
+from sglrig.agent import layout
 from sglrig.console import say
 from sglrig.errors import Refused
-from sglrig.host import layout
 from sglrig.paths import ASSETS
 from sglrig.plan import Plan
 from sglrig.plan.model import LOOPBACK, MAIN

@@ -6,29 +6,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sglrig import launch
+from sglrig.agent.hooks.compile_jobs import jobs_that_fit
+from sglrig.agent.hooks.stages import Start
+from sglrig.agent.probe.machine import answering
 from sglrig.apt import install_packages
 from sglrig.capacity import measured
 from sglrig.console import note, say, step
-from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.deploy.secrets import key_problems
 from sglrig.errors import Failed, Refused, refuse_any
-from sglrig.host.connection import Connection
-from sglrig.host.facts import survey
-from sglrig.host.preflight import run_problems
-from sglrig.host.probe import answering
 from sglrig.paths import cache_dir
 from sglrig.plan import Plan, Service
 from sglrig.plan.model import LOCAL, NO_PROFILE
+from sglrig.preflight.machine import run_problems
+from sglrig.preflight.survey import survey
 from sglrig.processes import Child, Children, Interrupted
+from sglrig.remote.connection import Connection
+from sglrig.remote.fleet import Fleet
 from sglrig.resolve.local import resolve
-from sglrig.runtime import launch, onhost
+from sglrig.runtime import bundles
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import recipes_for
 from sglrig.startup.causes import causes_in
-from sglrig.startup.stages import Start
-from sglrig.verify.gate import START_SECONDS, pass_gate
-from sglrig.verify.target import plans_target
+from sglrig.targets import plans_target
+from sglrig.verify.smoke_test import START_SECONDS, smoke_test
 
 
 def run(plan: Plan, once: bool) -> None:
@@ -41,7 +43,7 @@ def run(plan: Plan, once: bool) -> None:
         plan = plan.with_detected(resolution.detected)
     with started(plan) as stack, plans_target(plan, here) as target:
         try:
-            settings = pass_gate(target).settings
+            settings = smoke_test(target).settings
         except Failed:
             _stop_if_any_died(stack, plan)
             raise
@@ -68,9 +70,8 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
     for service in plan.services:
         shutil.rmtree(_reports(plan, service), ignore_errors=True)
         _reports(plan, service).mkdir(parents=True)
-    bundle = onhost.pack(logs)
-    limit = launch.onhost(runtimes[plan.workers[0].name], bundle, "compile_jobs", "start")
-    jobs = {"MAX_JOBS": Connection().output(limit).rpartition("=")[2].strip()}
+    bundle = bundles.pack(logs)
+    jobs = {"MAX_JOBS": str(jobs_that_fit(while_serving=False))}
     with Children() as children:
         stack = {}
         for service in plan.services:

@@ -4,8 +4,8 @@ import pytest
 import yaml
 from hypothesis import settings
 
+from sglrig.agent.probe.machine import missing_packages
 from sglrig.apt import install_packages
-from sglrig.host.probe import missing_packages
 from sglrig.paths import HOSTS
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import recipe_for

@@ -62,4 +62,4 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "nvidia-smi fails on {{ $labels.rig }}"
+          summary: "NVML cannot read the cards of {{ $labels.rig }}"

@@ -8,27 +8,27 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from sglrig.agent import layout
+from sglrig.agent.probe.machine import missing_packages
 from sglrig.apt import install_packages
 from sglrig.bench import report
 from sglrig.bench.measure import Meter
 from sglrig.bench.plot import SUFFIXES, draw
 from sglrig.bench.results import Run, last_run, load
 from sglrig.console import note, say
-from sglrig.deploy.state import Release, stored_state
+from sglrig.deploy.state import Release, read_state
 from sglrig.errors import Failed, Refused
-from sglrig.host import layout
-from sglrig.host.facts import ask
-from sglrig.host.probe import missing_packages
 from sglrig.paths import data_dir
 from sglrig.plan.schema import DEFAULT_SGLANG
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import recipe_for
 from sglrig.runtime.system import system_needs
+from sglrig.targets import open_target
 from sglrig.verify.contact import make_contact
 from sglrig.verify.filler import tokens_per_line
 from sglrig.verify.key import api_key
 from sglrig.verify.server import Clock, Server
-from sglrig.verify.target import Target, open_target
+from sglrig.verify.target import Target
 from sglrig.verify.transport import http_client
 
 _MOST_POINTS = 64
@@ -154,6 +154,6 @@ def _release(target: Target) -> str | None:
         return None
     deployed = None
     if not target.connection.is_local or os.access(layout.STATE, os.R_OK):
-        deployed = stored_state(ask(target.connection, files=[[layout.STATE]])).release
+        deployed = read_state(target.connection).release
     serves = deployed and deployed.plan.router.port == target.plan.router.port
     return deployed.id if deployed and serves else Release.of(target.plan).id

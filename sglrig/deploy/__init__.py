@@ -1,1 +1,1 @@
-"""Carries a plan out on a host. Python decides each change, and Ansible makes it."""
+"""Changes a host: provisions it, works out a goal, and carries out the steps to it."""

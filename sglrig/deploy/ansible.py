@@ -14,10 +14,10 @@ import yaml
 
 from sglrig.console import Progress, step
 from sglrig.errors import Failed, tail
-from sglrig.host.connection import Connection
 from sglrig.paths import ASSETS
 from sglrig.plan.guards import SECRETS
 from sglrig.processes import signals_ignored
+from sglrig.remote.connection import Connection
 
 PROJECT = ASSETS / "deploy"
 Event = dict[str, Any]
@@ -42,7 +42,7 @@ def play(
     watch: Callable[[], str] = str,
     cancel: Callable[[], object] = str,
 ) -> None:
-    """`watch` gives a task's progress. On Ctrl-C the play runs to its end, which `cancel` may hasten."""
+    """Runs a playbook. `watch` gives its progress. On Ctrl-C it still ends, which `cancel` may hasten."""
     import ansible_runner
 
     connection.require_lease()

@@ -1,27 +1,56 @@
 """`preflight`, `deploy`, `rollback`, `tune` and `remove`."""
 
-from collections.abc import Mapping
+import sys
+from dataclasses import dataclass
 
+from sglrig.agent import layout
+from sglrig.agent.executor import execute
+from sglrig.agent.layout import MAIN
+from sglrig.agent.messages import Job, SetKey, Step
+from sglrig.agent.probe.facts import Facts
+from sglrig.agent.steps import steps
+from sglrig.agent.systemd import key_digest
 from sglrig.clients import directions
 from sglrig.console import note, say
-from sglrig.deploy.ansible import play
-from sglrig.deploy.build import build_runtimes, copy_files, prepare_host, unbuilt
-from sglrig.deploy.checking import checked
-from sglrig.deploy.difference import difference
-from sglrig.deploy.downloads import download, link
-from sglrig.deploy.flags import check_flags
-from sglrig.deploy.fleet import Fleet
-from sglrig.deploy.kernels import report_tuning, tuning
-from sglrig.deploy.rehearsal import precompile, rehearse_on
-from sglrig.deploy.rollout import between_stop_and_start, roll_out
-from sglrig.deploy.secrets import store_key
-from sglrig.deploy.state import Release, State, deployed, stored_state
-from sglrig.deploy.switch import prune, switch_back
+from sglrig.deploy import preview
+from sglrig.deploy.goals import Situation, job_goal, release_goal, removal_goal
+from sglrig.deploy.host import RemoteHost
+from sglrig.deploy.jobs import Outcome
+from sglrig.deploy.kernels import tuning_jobs
+from sglrig.deploy.preflight import checked
+from sglrig.deploy.provision import provisioning, unbuilt
+from sglrig.deploy.rehearsal import precompile, rehearse_changes
+from sglrig.deploy.state import Release, deployed, read_state
+from sglrig.deploy.transaction import change, look
 from sglrig.errors import Failed, Refused
-from sglrig.host import layout, weights
-from sglrig.host.facts import Facts, ask, units_question
 from sglrig.plan import Plan
-from sglrig.plan.model import MAIN
+from sglrig.remote.fleet import Fleet
+from sglrig.verify.key import VARIABLE, api_key
+
+
+@dataclass(frozen=True)
+class _Outlook:
+    """What a deploy would do, as far as that is known before anything is built."""
+
+    facts: dict[str, Facts]
+    now: Situation
+    release: Release
+    preparation: list[Step]
+    steps: list[Step]
+
+
+def _outlook(fleet: Fleet) -> _Outlook:
+    plan = fleet.plan
+    facts, now = checked(fleet, Release.of(plan)), look(RemoteHost(fleet, plan), plan.replaces)
+    _warn_of_the_dead(fleet)
+    release = Release.of(now.state.completing(plan))
+    preparation = [step for machine, found in facts.items() for step in provisioning(fleet, machine, found)]
+    todo = steps(now.machines, release_goal(now, release, _new_key(plan)))
+    return _Outlook(facts, now, release, preparation, [*preparation, *todo])
+
+
+def _new_key(plan: Plan) -> str:
+    return key_digest(api_key()) if plan.exposed else ""
 
 
 def preflight(plan: Plan) -> None:
@@ -32,92 +61,75 @@ def preflight(plan: Plan) -> None:
     say(f"{plan.ssh} can take this deploy.")
 
 
-def check(plan: Plan) -> None:
+def check(plan: Plan, resolve: bool = True) -> None:
+    """Prints the steps of a deploy, and refuses what a deploy would refuse. It changes nothing."""
     with Fleet(plan, boot=True) as fleet:
-        facts = checked(fleet, Release.of(plan))
-        release = Release.of(stored_state(facts[MAIN]).completing(plan))
-        lines = list(difference(release, facts))
-    say("\n".join(lines) or f"Release {release.id} is installed. A deploy would change nothing.")
+        ahead = _outlook(fleet)
+        rehearse_changes(fleet, ahead.release, ahead.facts, resolve)
+    if not any(step.changes for step in ahead.steps):
+        say(f"Release {ahead.release.id} is installed. A deploy would change nothing.")
+        return
+    lines = [*preview.diffs(ahead.steps, ahead.now.machines), *preview.numbered(ahead.steps, plan.ssh)]
+    say("\n".join([*lines, *preview.restarts(ahead.steps, plan.ssh)]))
 
 
-def deploy(plan: Plan, resolve: bool = True) -> None:
-    """Without `resolve`, SGLang only parses the workers' flags before the switch."""
+def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
+    """Deploys the plan. Without `resolve`, SGLang only parses the workers' flags before they start."""
     with Fleet(plan, boot=True, lock=True) as fleet:
-        facts = checked(fleet, Release.of(plan))
-        old = stored_state(facts[MAIN]).release
-        # A runtime that had to be built again was missing under the services that use it.
-        rebuilt = [
-            machine
-            for machine, found in facts.items()
-            if old and set(unbuilt(plan.on(machine), found)) & set(old.plan.on(machine).runtimes)
-        ]
-        provided = [_provide(fleet, machine, found) for machine, found in facts.items()]
-        if any(provided):
-            facts = checked(fleet, Release.of(plan), warn=False)
-        release = Release.of(_rehearsed(fleet, facts, resolve and not plan.stand_in))
-        changed = store_key(fleet.main, plan) | roll_out(fleet, release, facts, rebuilt)
+        ahead = _outlook(fleet)
+        for line in preview.restarts(ahead.steps, plan.ssh):
+            note(line)
+        if SetKey(MAIN, replaces=True) in ahead.steps and not yes:
+            confirm_the_key(plan)
+        execute(RemoteHost(fleet, plan), ahead.preparation)
+        facts = checked(fleet, ahead.release, warn=False) if ahead.preparation else ahead.facts
+        release, resolutions = ahead.release, rehearse_changes(fleet, ahead.release, facts, resolve)
+        for machine, resolution in resolutions.items():
+            precompile(fleet[machine], plan, resolution, facts[machine])
+        if detected := next((one.detected for one in resolutions.values() if one.detected), None):
+            note(f"SGLang detects: {detected}")
+            release = Release.of(plan.with_detected(detected))
+        taken = [*ahead.preparation, *put_in_service(fleet, release, _new_key(plan))]
+    changed = any(step.changes for step in taken)
     say(
         f"Deployed release {release.id}." if changed else f"Release {release.id} is serving. Nothing changed."
     )
     say(directions(plan))
 
 
-def _provide(fleet: Fleet, machine: str, facts: Facts) -> bool:
-    """Brings all that a release needs from elsewhere. True if that has made the facts stale."""
-    plan, connection = fleet.plan.on(machine), fleet[machine]
-    prepare_host(connection, facts)
-    copy_files(connection, fleet.plan, machine, facts)
-    build_runtimes(connection, plan, facts)
-    for model, cached in weights.to_link(facts).items():
-        link(connection, plan, model, cached)
-    for model in weights.absent(facts):
-        download(connection, plan, model)
-    return (
-        bool(unbuilt(plan, facts) or weights.absent(facts) or facts.missing_packages)
-        or not facts.system.has_user
-    )
-
-
-def _rehearsed(fleet: Fleet, facts: Mapping[str, Facts], resolve: bool) -> Plan:
-    """Has the release's own code judge each service that changes, and returns the plan as it detects it."""
-    plan, resolutions = fleet.plan, {}
-    expected = Release.of(stored_state(facts[MAIN]).completing(plan))
-    for machine, found in facts.items():
-        installed = {name: unit.text for name, unit in found.installed.items()}
-        new = [one for one in plan.on(machine).services if installed.get(one.unit) != expected.text_of(one)]
-        workers = [one for one in new if resolve and one.role != "router"]
-        check_flags(fleet[machine], plan, [one for one in new if one not in workers])
-        if workers:
-            resolutions[machine] = rehearse_on(fleet[machine], plan, workers, found)
-    for machine, resolution in resolutions.items():
-        precompile(fleet[machine], plan, resolution, facts[machine])
-    if detected := next((one.detected for one in resolutions.values() if one.detected), None):
-        note(f"SGLang detects: {detected}")
-        return plan.with_detected(detected)
-    return expected.plan
+def confirm_the_key(plan: Plan) -> None:
+    """Asks at a terminal. A script gets the warning alone."""
+    note(f"warning: {VARIABLE} is not the key that {plan.ssh} has. Its clients will need the new one.")
+    if sys.stdin.isatty():
+        note("Replace the key? [y/N]")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Refused(f"the API key of {plan.ssh} was not replaced", f"to keep it, `unset {VARIABLE}`")
 
 
 def rollback(plan: Plan) -> None:
-    """The host holds all of the previous release, so nothing is fetched."""
+    """Returns to the previous release. The host holds all of it, so nothing is fetched."""
     with Fleet(plan, lock=True) as fleet:
-        previous = stored_state(ask(fleet.main, files=[[layout.STATE]])).previous
+        previous = read_state(fleet.main).previous
         if previous is None:
             raise Refused(f"{plan.ssh} has no earlier release", "it keeps one from its second deploy on")
-        facts = checked(fleet, previous, warn=False)
-        for machine, found in facts.items():
+        for machine, found in checked(fleet, previous, warn=False, sets_key=False).items():
             if unbuilt(previous.plan.on(machine), found):
-                raise Refused(
-                    f"the runtime of release {previous.id} is gone from {fleet[machine].target}",
-                    "deploy its host file again",
-                )
-        for machine, found in facts.items():
-            copy_files(fleet[machine], plan, machine, found)
-        roll_out(fleet, previous, facts)
+                gone = f"the runtime of release {previous.id} is gone from {fleet[machine].target}"
+                raise Refused(gone, "deploy its host file again")
+        put_in_service(fleet, previous)
+        _warn_of_the_dead(fleet)
     say(f"Rolled back to release {previous.id}. Another rollback undoes this one.")
 
 
+def put_in_service(fleet: Fleet, release: Release, key: str = "") -> list[Step]:
+    """Starts a release whose runtimes the host has, and returns the steps that this took."""
+    host = RemoteHost(fleet, release.plan)
+    now = look(host, release.plan.replaces)
+    return change(host, now, release_goal(now, release, key), host.verifying)
+
+
 def tune(plan: Plan) -> None:
-    """Tunes for the release that the host has, which may be older than the host file."""
+    """Tunes the kernels for the release that the host has, which may be older than the host file."""
     with Fleet(plan, lock=True) as fleet:
         live = deployed(fleet.main, plan).plan
         if live.kernels != "auto":
@@ -125,27 +137,34 @@ def tune(plan: Plan) -> None:
                 f"the release on {plan.ssh} has kernels: {live.kernels}, and reads no table",
                 "only `kernels: auto` does, for DeepSeek-V4 on sm_120",
             )
-        for machine in live.machines:
-            if tuner := tuning(live, [worker.unit for worker in live.on(machine).workers], again=True):
-                title = "Stop the workers, tune the kernels, and start them again"
-                between_stop_and_start(fleet, live, machine, tuner, title)
-                if not report_tuning(fleet[machine], tuner):
-                    raise Failed("the tuning did not finish", f"on the host: journalctl -u {tuner.unit}")
+        for outcome in run_on_free_cards(fleet, live, tuning_jobs(live, again=True)):
+            if not outcome.succeeded:
+                raise Failed("the tuning did not finish", f"on the host: journalctl -u {outcome.unit}")
+
+
+def run_on_free_cards(fleet: Fleet, live: Plan, jobs: dict[str, Job]) -> list[Outcome]:
+    """Stops those workers, runs the first of their jobs on each machine, and starts them again."""
+    host = RemoteHost(fleet, live, quiet=True)
+    now = look(host)
+    change(host, now, job_goal(now, jobs), host.verifying)
+    return host.outcomes
 
 
 def remove(plan: Plan) -> None:
     with Fleet(plan, lock=True) as fleet:
-        state = stored_state(ask(fleet.main, files=[[layout.STATE]]))
-        machines = {*plan.machines, *(state.release.plan.machines if state.release else ())}
-        # The state goes last, so that a remove that was cut short can be run again.
-        for machine in sorted(machines, key=lambda machine: machine == MAIN):
-            connection = fleet[machine]
-            facts = ask(connection, units=units_question([]), existing=[layout.OWNED])
-            if not facts.installed and not facts.existing:
-                say(f"sglrig is not on {connection.target}.")
-                continue
-            switch_back(connection, {}, state.replaced if machine == MAIN else {})
-            prune(connection, State())
-            variables = {"remove_paths": [*layout.OWNED, layout.CANARY.parent], "remove_root": layout.ROOT}
-            play(connection, "remove", "Delete the state", variables)
-            say(f"Removed sglrig from {connection.target}. Its user, and the weights in {layout.HOME}, stay.")
+        host = RemoteHost(fleet, plan, needs_all=False)
+        now = look(host)
+        touched = {step.machine for step in change(host, now, removal_goal(now), host.verifying)}
+        for machine in now.machines:
+            target = fleet[machine].target
+            removed = f"Removed sglrig from {target}. Its user, and the weights in {layout.HOME}, stay."
+            say(removed if machine in touched else f"sglrig is not on {target}.")
+        _warn_of_the_dead(fleet)
+
+
+def _warn_of_the_dead(fleet: Fleet) -> None:
+    for machine, error in fleet.unreachable.items():
+        note(
+            f"warning: {error.problems[0].message}, so {machine} keeps its services. "
+            f"If it comes back, run: sglrig remove {fleet.plan.file} --ssh {machine}"
+        )

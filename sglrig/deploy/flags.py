@@ -1,46 +1,59 @@
 """Has the new release's own parsers judge its flags, while the old one still serves."""
 
-import json
 from collections.abc import Sequence
 
+from sglrig import launch
+from sglrig.agent import layout
+from sglrig.agent.jobs import flags
 from sglrig.console import note, step
-from sglrig.deploy.units import helper
 from sglrig.errors import Failed, tail
-from sglrig.host import layout
-from sglrig.host.connection import Connection
+from sglrig.importing.flags import known_flags
 from sglrig.plan import Plan, Service
-from sglrig.runtime import launch
+from sglrig.plan.schema import DEFAULT_SGLANG
+from sglrig.remote.agent import Agent
+from sglrig.remote.connection import Connection, LeaseLost
 
 
 def check_flags(connection: Connection, plan: Plan, services: Sequence[Service]) -> None:
     for runtime in plan.runtimes:
         if own := [service for service in services if plan.runtime_of(service) == runtime]:
-            _check(connection, plan.in_runtime(runtime), own)
+            _parse(connection, plan, own)
 
 
-def _check(connection: Connection, plan: Plan, services: Sequence[Service]) -> None:
-    judge = "smg" if services[0].role == "router" else f"SGLang {plan.sglang}"
-    environment = launch.environment(services[0], layout.RUNTIMES / plan.runtime)
-    argv = [
-        "runuser",
-        "-u",
-        layout.USER,
-        "--",
-        "env",
-        "-C",
-        "/",
-        *(f"{k}={v}" for k, v in environment.items()),
-    ]
-    with step(f"Parse the flags with {judge}"):
-        lines = json.dumps({service.name: service.argv for service in services})
-        result = connection.run([*argv, *helper(plan, "flags")], lines, timeout=600)
-    if result.returncode:
-        # Importing SGLang can fail for want of a free card. The switch has its own way back.
+def _parse(connection: Connection, plan: Plan, services: Sequence[Service]) -> None:
+    runtime = layout.RUNTIMES / plan.runtime_of(services[0])
+    variables = [f"{name}={value}" for name, value in launch.environment(services[0], runtime).items()]
+    python = ["runuser", "-u", layout.USER, "--", "env", "-C", "/", *variables, str(runtime / "bin/python")]
+    agent = Agent(connection, 600, lambda words: [*python, *words])
+    try:
+        with step(f"Parse the flags with {_judge(plan, services[0])}"):
+            complaints = agent.call(flags.complaints, {service.name: service.argv for service in services})
+    except LeaseLost:
+        raise
+    except Failed as error:  # importing SGLang can fail for want of a free card
         note("warning: the parser did not run, so the flags are judged when the services start")
-        note("\n".join(f"  | {line}" for line in tail(result.stderr, 3).splitlines()))
-    elif complaints := json.loads(result.stdout.splitlines()[-1]):
-        raise Failed(
-            f"{judge} does not take these flags",
-            f"correct them in {plan.file}. No service was touched",
-            tail("\n".join(f"{name}: {complaint}" for name, complaint in complaints.items())),
-        )
+        note("\n".join(f"  | {line}" for line in tail(error.problems[0].evidence, 3).splitlines()))
+        return
+    _refuse(plan, services[0], [f"{name}: {complaint}" for name, complaint in complaints.items()])
+
+
+def check_flag_names(plan: Plan, service: Service) -> None:
+    """Judges the flags by name alone, for a host that does not have the parser yet."""
+    if service.role != "router" and plan.sglang != DEFAULT_SGLANG:
+        note(f"warning: the flags of {service.name} are judged only once a deploy has built its runtime")
+        return
+    known, complaints = known_flags("smg" if service.role == "router" else "sglang"), []
+    for name in (word[2:].partition("=")[0] for word in service.argv if word.startswith("--")):
+        if name not in known and len({flag for one, flag in known.items() if one.startswith(name)}) != 1:
+            complaints.append(f"{service.name}: unrecognized arguments: --{name}")
+    _refuse(plan, service, complaints)
+
+
+def _judge(plan: Plan, service: Service) -> str:
+    return "smg" if service.role == "router" else f"SGLang {plan.sglang}"
+
+
+def _refuse(plan: Plan, service: Service, complaints: list[str]) -> None:
+    if complaints:
+        hint = f"correct them in {plan.file}. No service was touched"
+        raise Failed(f"{_judge(plan, service)} does not take these flags", hint, tail("\n".join(complaints)))

@@ -6,25 +6,21 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sglrig.console import step
-from sglrig.deploy.journal import journal_tail
-from sglrig.errors import Failed
-from sglrig.host import hardening, layout
-from sglrig.host.connection import Connection
+from sglrig import hardening
+from sglrig.agent import layout
+from sglrig.agent.messages import Job
+from sglrig.console import note, step
+from sglrig.errors import Failed, tail
 from sglrig.plan import Plan, Service
-
-_DONE = "sglrig: the job succeeded"
+from sglrig.remote.connection import Connection
+from sglrig.remote.journal import journal_tail
 
 
 @dataclass(frozen=True)
-class Job:
+class Outcome:
     unit: str
-    argv: list[str]
-
-    def outcome(self, connection: Connection, lines: int = 25) -> tuple[bool, str]:
-        """Whether it succeeded, and its last words."""
-        said = journal_tail(connection, self.unit, lines=lines)
-        return _DONE in said.splitlines(), said
+    succeeded: bool
+    journal: str  # its end
 
 
 def job_on(
@@ -36,17 +32,17 @@ def job_on(
     properties: Sequence[str] = (),
     **env: str,
 ) -> Job:
-    """The runtime's Python, as the service user, with that worker's cards and environment."""
+    """Returns a job that runs the runtime's Python as the service user, in that worker's environment."""
     runtime, unit = layout.RUNTIMES / plan.runtime, f"sglrig-{name}-{uuid.uuid4().hex[:8]}.service"
     # The pause lets the journal learn which unit the last line came from.
-    command = ["sh", "-c", f'"$@" && echo {_DONE} && sleep 1', "-", str(runtime / "bin/python"), *words]
+    command = ["sh", "-c", '"$@"; status=$?; sleep 1; exit $status', "-", str(runtime / "bin/python"), *words]
     variables = hardening.unit_environment(worker, runtime) | env
     limits = [f"RuntimeMaxSec={seconds}", "KillSignal=SIGKILL", *properties]
     return Job(unit, hardening.systemd_run(command, layout.USER, variables, limits, f"--unit={unit}"))
 
 
-def run_job(connection: Connection, job: Job, title: str, failure: str, help: str) -> None:
-    """With its latest line as the progress. Ctrl-C stops it."""
+def run_job(connection: Connection, job: Job, title: str, failure: str = "", help: str = "") -> Outcome:
+    """Runs a job, with its latest line as the progress. If it fails and `failure` is given, this raises."""
     quiet = subprocess.DEVNULL
     with step(title) as progress:
         waiting = subprocess.Popen(connection.argv(job.argv), stdin=quiet, stdout=quiet, stderr=quiet)
@@ -57,6 +53,10 @@ def run_job(connection: Connection, job: Job, title: str, failure: str, help: st
         finally:
             waiting.kill()
             connection.run(["systemctl", "stop", job.unit])
-        done, said = job.outcome(connection, lines=8)
-        if not done:
-            raise Failed(failure, help, said)
+        journal = journal_tail(connection, job.unit, lines=80)
+        if waiting.returncode and failure:
+            raise Failed(failure, help, tail(journal, 8))
+        progress.failed = waiting.returncode != 0
+    if progress.failed:
+        note("\n".join(f"  | {line}" for line in tail(journal, 8).splitlines()))
+    return Outcome(job.unit, not progress.failed, journal)

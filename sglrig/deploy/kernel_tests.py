@@ -3,13 +3,14 @@
 import base64
 import io
 import tarfile
+from dataclasses import replace
 
-from sglrig.deploy.fleet import Fleet
+from sglrig.agent import layout
+from sglrig.deploy.commands import run_on_free_cards
 from sglrig.deploy.jobs import job_on
-from sglrig.deploy.rollout import between_stop_and_start
-from sglrig.host import layout
 from sglrig.paths import ASSETS
 from sglrig.plan import Plan
+from sglrig.remote.fleet import Fleet
 from sglrig.upgrade.packages import unpacked
 
 SECONDS = 900
@@ -17,7 +18,7 @@ _FOLDER = layout.TOOLS / "kernel-tests"
 
 
 def run_kernel_tests(fleet: Fleet, plan: Plan) -> tuple[bool, str]:
-    """Whether they passed, and their output. The first worker's machine stops its workers for that time."""
+    """Returns whether they passed, and their output. The workers on that machine stop meanwhile."""
     worker = plan.workers[0]
     connection = fleet[worker.machine]
     unpack = 'rm -rf "$1" && mkdir "$1" && base64 -d | tar -xzC "$1" --no-same-owner && chmod -R a+rX "$1"'
@@ -26,14 +27,13 @@ def run_kernel_tests(fleet: Fleet, plan: Plan) -> tuple[bool, str]:
     chosen = ["-m", "not no_gpu"] if plan.card.sm else ["-m", "sanitized", "-k", "triton"]
     pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *chosen, f"{_FOLDER}/kernels"]
     job = job_on(plan, worker, "test", pytest, SECONDS, PYTHONPATH=f"{_FOLDER}/pytest")
-    between_stop_and_start(
-        fleet, plan, worker.machine, job, "Stop the workers, test the kernels, and start them again"
-    )
-    return job.outcome(connection, lines=80)
+    jobs = {one.unit: replace(job, title="test the kernels") for one in plan.on(worker.machine).workers}
+    (outcome,) = run_on_free_cards(fleet, plan, jobs)
+    return outcome.succeeded, outcome.journal
 
 
 def _archive() -> str:
-    """The kernels themselves are left out, so that the tests import those of the runtime."""
+    """Packs the tests and pytest. The kernels are left out, so that the tests import the runtime's."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name in ("tests", "pyproject.toml"):

@@ -2,37 +2,32 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from sglrig.console import note
-from sglrig.deploy.fleet import Fleet
-from sglrig.deploy.jobs import Job, job_on
+from sglrig.agent.messages import Job
+from sglrig.agent.probe import machine
+from sglrig.deploy.jobs import job_on
 from sglrig.errors import Failed
-from sglrig.host.connection import Connection
-from sglrig.host.facts import ask
 from sglrig.plan import Plan, Service
+from sglrig.remote.agent import Agent
+from sglrig.remote.fleet import Fleet
 
 TUNE_SECONDS = 300
 _HEADS = 64
-_WAY_OUT = "`kernels: stock` in the host file serves without them"
+_HINT = "`kernels: stock` in the host file serves without them"
 
 
-def tuning(plan: Plan, starting: Sequence[str], again: bool = False) -> Job | None:
-    """On the first card of a worker that is about to start, since that card is free."""
-    worker = next((one for one in plan.workers if one.unit in starting), None)
-    if plan.kernels != "auto" or worker is None:
-        return None
-    words = ["-m", "sglrig_kernels", "tune", *([] if again else ["--if-missing"])]
-    heads = sorted({_heads(one) for one in plan.workers})
-    return job_on(plan, worker, "tune", [*words, "--heads", *map(str, heads)], TUNE_SECONDS)
-
-
-def report_tuning(connection: Connection, job: Job) -> bool:
-    _, said = job.outcome(connection, lines=8)
-    if not (finished := "Table complete: " in said):
-        note("warning: the tuning did not finish, so stock serves the shapes that it did not reach")
-        note("\n".join(f"  | {line}" for line in said.splitlines()))
-    return finished
+def tuning_jobs(plan: Plan, again: bool = False) -> dict[str, Job]:
+    """Returns, for each worker's unit, the job that tunes the kernels on its first card."""
+    if plan.kernels != "auto":
+        return {}
+    words = ["-m", "sglrig_kernels", "tune", *([] if again else ["--if-missing"]), "--heads"]
+    words += map(str, sorted({_heads(one) for one in plan.workers}))
+    title = "tune the kernels" + " for the shapes that have no result yet" * (not again)
+    return {
+        one.unit: replace(job_on(plan, one, "tune", words, TUNE_SECONDS), title=title) for one in plan.workers
+    }
 
 
 def _runtime_directory(worker: Service) -> Path:
@@ -47,27 +42,27 @@ def reports_on(
     reports = {}
     for worker in plan.workers:
         folder = str(folder_of(worker))
-        reports[worker.name] = ask(fleet[worker.machine], kernel_reports=[[folder]]).kernel_reports[folder]
+        reports[worker.name] = Agent(fleet[worker.machine]).call(machine.kernel_reports, [folder])[folder]
     return reports
 
 
 def prove_live(plan: Plan, reports: Mapping[str, Sequence[str]]) -> str:
-    """`reports` holds those of each worker's processes, once it has served. Returns what serves."""
+    """Returns which kernels serve, or raises. `reports` holds those of each worker's processes."""
     if plan.kernels == "stock":
         return "stock"
     served: dict[str, set[str]] = {}
     for worker in plan.workers:
         own = [json.loads(text) for text in reports[worker.name]]
         if problems := sorted({problem for report in own for problem in report["problems"]}):
-            raise Failed(f"the kernels' hooks failed in {worker.name}", _WAY_OUT, "\n".join(problems))
+            raise Failed(f"the kernels' hooks failed in {worker.name}", _HINT, "\n".join(problems))
         if sum("attention" in report["hooks"] for report in own) < max(1, len(worker.gpus)):
             raise Failed(
                 f"{worker.name} did not load the kernels' plugin",
-                f"if SGLANG_PLUGINS is set, add sglrig_kernels to it. {_WAY_OUT}",
+                f"if SGLANG_PLUGINS is set, add sglrig_kernels to it. {_HINT}",
             )
         used = {backend for report in own for backend in report["served"].get("attention", ())}
         if worker.gpus and plan.kernels != "auto" and plan.kernels not in used:
-            raise Failed(f"no attention call of {worker.name} reached the {plan.kernels} kernel", _WAY_OUT)
+            raise Failed(f"no attention call of {worker.name} reached the {plan.kernels} kernel", _HINT)
         for report in own:
             for what, backends in report["served"].items():
                 served.setdefault(what, set()).update(backends)

@@ -4,14 +4,14 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from sglrig.console import say
-from sglrig.deploy.fleet import Fleet
+from sglrig.console import note, say
 from sglrig.deploy.readiness import MONITORS
 from sglrig.errors import Failed, Refused
 from sglrig.plan import Plan
 from sglrig.plan.values import suggestion
+from sglrig.remote.fleet import Fleet
 
-_HELPERS = ("canary", "guard", *MONITORS)
+_HELPERS = ("canary", "rollback", "guard", *MONITORS)  # older releases call the rollback's unit the guard
 
 
 def logs(plan: Plan, service: str | None, lines: int, follow: bool) -> None:
@@ -24,6 +24,9 @@ def logs(plan: Plan, service: str | None, lines: int, follow: bool) -> None:
     ):
         readers = []
         for machine, units in wanted.items():
+            if len(wanted) > 1 and machine and not fleet.reaches(machine):
+                note(f"warning: {fleet.unreachable[machine].problems[0].message}")
+                continue
             command = fleet[machine].argv([*argv, *(f"--unit={unit}" for unit in units)])
             readers.append(
                 subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, errors="replace")
@@ -40,13 +43,13 @@ def _print(reader: subprocess.Popen[str]) -> int:
 
 
 def _units(plan: Plan, wanted: str | None) -> dict[str, list[str]]:
-    """By machine."""
+    """Returns the units to show, by machine."""
     names = {one.name: [one.machine] for one in plan.services} | {
         name: list(plan.machines) for name in _HELPERS
     }
     found: dict[str, list[str]] = {}
     for name, machines in names.items():
-        if wanted in (None, name, name.partition("-")[0]):
+        if wanted in (None, name, name.partition("-")[0]) or {wanted, name} == {"rollback", "guard"}:
             for machine in machines:
                 found.setdefault(machine, []).append(f"sglrig-{name}.service")
     if not found:

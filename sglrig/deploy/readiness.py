@@ -1,21 +1,22 @@
 """Waits for a plan's services, and gives up as soon as one of them dies."""
 
-import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from sglrig.agent import layout
+from sglrig.agent.hooks.stages import Start
+from sglrig.agent.probe import machine as probe
+from sglrig.agent.probe.facts import Facts
 from sglrig.console import note, step
-from sglrig.deploy.fleet import Fleet
-from sglrig.deploy.journal import journal_tail
-from sglrig.deploy.units import described, helper
 from sglrig.errors import Failed, Problem
-from sglrig.host import layout
-from sglrig.host.facts import Facts, ask, units_question
 from sglrig.plan import Plan, Service
-from sglrig.startup.causes import causes_in, hang
-from sglrig.startup.stages import Start
-from sglrig.verify.gate import START_SECONDS
+from sglrig.remote.agent import Agent, question
+from sglrig.remote.fleet import Fleet
+from sglrig.remote.journal import journal_tail
+from sglrig.startup.causes import causes_in
+from sglrig.verify.smoke_test import START_SECONDS
 
 POLL_SECONDS = 1
 _DIAGNOSED_LINES = 5000  # each of eight ranks may print its own traceback
@@ -23,24 +24,21 @@ MONITORS = ("exporter", "prometheus", "grafana")
 
 
 def look(fleet: Fleet, services: Sequence[Service]) -> Facts:
-    """No two machines have a service of the same name."""
+    """Returns how the services are doing. No two machines have one of the same name."""
     merged = Facts()
     for machine in {service.machine for service in services}:
         own = [service for service in services if service.machine == machine]
-        facts = ask(
-            fleet[machine],
-            units=[[service.unit for service in own], "", ""],
-            answering=[[service.ready_url for service in own]],
-            compiling=[[service.unit for service in own]],
-        )
-        merged.units |= facts.units
+        units = [service.unit for service in own]
+        asked = question(probe.units, units) | question(probe.compiling, units)
+        facts = Agent(fleet[machine]).ask(asked | question(probe.answering, [one.ready_url for one in own]))
+        merged.units |= {unit: facts.units[unit] for unit in units}
         merged.answering += facts.answering
         merged.compiling += facts.compiling
     return merged
 
 
 def wait_until_ready(fleet: Fleet, services: Sequence[Service]) -> Facts:
-    """Shows each worker's stage. Returns the last look, which `stop_if_any_died` compares later ones with."""
+    """Waits, and shows each worker's stage. Returns the last look, to compare later ones with."""
     deadline = time.monotonic() + START_SECONDS
     starts = {one.name: Start(len(one.gpus), time.monotonic()) for one in services}
     with step(f"Wait for {', '.join(service.name for service in services)}") as progress:
@@ -72,18 +70,10 @@ def _follow(fleet: Fleet, worker: Service, start: Start, facts: Facts) -> None:
     start.see(lines, worker.unit in facts.compiling, time.monotonic())
     if start.stage != was and not sys.stderr.isatty():
         note(f"..  {worker.name}: {start.stage}")
-    if start.hangs(time.monotonic()):
-        failure = _failure(
-            fleet, worker, run, f"{worker.name} has been silent for {time.monotonic() - start.heard:.0f} s"
-        )
-        failure.problems[1:] = failure.problems[1:] or [hang(worker, start)]
-        # It would not answer SIGTERM, and going back would wait out its time to drain.
-        fleet[worker.machine].run(["systemctl", "kill", "--signal=KILL", worker.unit])
-        raise failure
 
 
 def stop_if_any_died(fleet: Fleet, services: Sequence[Service], before: Facts, now: Facts) -> None:
-    """systemd restarts a service that dies, so being active proves nothing: it must be the same run."""
+    """Raises if a service is not in the same run as before. systemd restarts one that dies."""
     for service in services:
         was, unit = before.units[service.unit], now.units[service.unit]
         if unit.queued:
@@ -108,15 +98,23 @@ def causes_in_journal(fleet: Fleet, service: Service, invocation: str) -> list[P
     )
 
 
-def route(fleet: Fleet, plan: Plan, action: str, workers: Sequence[Service]) -> None:
-    """`admit` or `withdraw`. Returns once the router has followed."""
-    fleet.main.output(helper(plan, "members", action, plan.router.url, json.dumps(described(workers))))
+@contextmanager
+def explained(fleet: Fleet, plan: Plan, ready: Facts) -> Iterator[None]:
+    """Adds to a failure what became of the services since they were ready."""
+    try:
+        yield
+    except Failed as error:
+        services = [one for one in plan.services if one.unit in ready.units]
+        stop_if_any_died(fleet, services, ready, look(fleet, services))
+        for service in services:
+            error.problems += causes_in_journal(fleet, service, ready.units[service.unit].invocation)
+        raise
 
 
 def check_monitors(fleet: Fleet, plan: Plan) -> None:
-    """They start in a second or two, so by the end of the gate one that is not alive has failed."""
+    """Raises if a monitor is down. They start in a second or two, long before the smoke test ends."""
     for machine in plan.machines:
-        for name, unit in ask(fleet[machine], units=units_question([])).installed.items():
+        for name, unit in Agent(fleet[machine]).call(probe.units, []).items():
             if name.split(".")[0].removeprefix("sglrig-") in MONITORS and not unit.alive:
                 raise Failed(f"{name} does not run", evidence=journal_tail(fleet[machine], name))
         # A run now also keeps `status` from showing one from before the services were ready.

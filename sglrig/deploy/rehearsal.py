@@ -3,37 +3,92 @@
 import subprocess
 from collections.abc import Sequence
 
-from sglrig import records
+from sglrig import hardening, launch, records, simulated
+from sglrig.agent import layout
+from sglrig.agent.hooks.compile_jobs import jobs_that_fit
+from sglrig.agent.probe.facts import Facts
+from sglrig.agent.unit_text import UnitText, restart_reason
 from sglrig.console import note, step
+from sglrig.deploy.flags import check_flag_names, check_flags
 from sglrig.deploy.jobs import job_on, run_job
-from sglrig.deploy.units import helper
+from sglrig.deploy.provision import unbuilt
+from sglrig.deploy.state import Release
+from sglrig.deploy.units import agent_command
 from sglrig.errors import Failed
-from sglrig.host import hardening
-from sglrig.host.connection import Connection
-from sglrig.host.facts import Facts
 from sglrig.plan import Plan, Service
+from sglrig.remote.agent import Agent, bootstrapped, bundle_line
+from sglrig.remote.connection import Connection
+from sglrig.remote.fleet import Fleet
 from sglrig.resolve import rehearse
+from sglrig.resolve.judge import judge_pairing
 from sglrig.resolve.model import Resolution
 from sglrig.resolve.show import what_fits
-from sglrig.runtime import launch
 
 COMPILE_SECONDS = 6 * 3600
 _UNTOUCHED = "No service was touched. `sglrig deploy --no-resolve` skips this step"
 
 
+def rehearse_changes(
+    fleet: Fleet, release: Release, facts: dict[str, Facts], resolve: bool
+) -> dict[str, Resolution]:
+    """Has the release's own code judge each service that will restart, as far as each machine can yet."""
+    plan, resolutions, rehearsed = fleet.plan, {}, []
+    changing = to_judge(release, facts)
+    for machine, found in facts.items():
+        own = [one for one in plan.on(machine).services if one.name in changing]
+        missing = unbuilt(plan.on(machine), found)
+        for service in (one for one in own if plan.runtime_of(one) in missing):
+            check_flag_names(plan, service)
+        own = [one for one in own if plan.runtime_of(one) not in missing]
+        has_weights = all(cached.complete for cached in found.downloaded.values())
+        workers = [
+            one
+            for one in own
+            if resolve and has_weights and simulated.runs_sglang(plan) and one.role != "router"
+        ]
+        check_flags(fleet[machine], plan, [one for one in own if one not in workers])
+        if workers:
+            resolutions[machine] = rehearse_on(fleet[machine], plan, workers, found)
+            rehearsed += workers
+    everywhere = Resolution(
+        checkpoint="", workers=[one for each in resolutions.values() for one in each.workers]
+    )
+    judge_pairing(rehearsed, everywhere.workers)
+    _refuse(plan, everywhere)
+    return resolutions
+
+
+def to_judge(release: Release, facts: dict[str, Facts]) -> list[str]:
+    """Names the services that change. If one's KV format may change, its peers are judged with it."""
+    names, new_format = [], False
+    for service in release.plan.services:
+        was, text = facts[service.machine].installed.get(service.unit), release.text_of(service)
+        if not was or restart_reason(was.text, text):
+            names.append(service.name)
+            same = was and UnitText(was.text).kv_format == UnitText(text).kv_format
+            new_format |= service.role in ("prefill", "decode") and not same
+    return names + [one.name for one in release.plan.workers if new_format and one.name not in names]
+
+
+def _refuse(plan: Plan, resolution: Resolution) -> None:
+    if problems := resolution.problems(plan.sglang, f"correct it in {plan.file}. {_UNTOUCHED}"):
+        raise Failed(problems[0].message, problems[0].help, more=problems[1:])
+
+
 def rehearse_on(connection: Connection, plan: Plan, workers: Sequence[Service], facts: Facts) -> Resolution:
-    """Raises if SGLang would refuse one of the workers. The real cards' memory counts, and not the plan's."""
+    """Rehearses the workers with the real cards' memory, and raises if SGLang would refuse one."""
 
     def run(worker: Service) -> subprocess.CompletedProcess[str]:
-        command = hardening.as_worker(plan, worker, _command(plan, worker, facts), rehearse.SECONDS)
-        return connection.run(command, timeout=rehearse.SECONDS)
+        python = str(layout.RUNTIMES / plan.runtime / "bin/python")
+        words = [python, *bootstrapped("rehearsal", _request(plan, worker, facts))]
+        command = hardening.as_worker(plan, worker, words, rehearse.SECONDS)
+        return connection.run(command, bundle_line(), rehearse.SECONDS)
 
     with step(f"Rehearse {', '.join(worker.name for worker in workers)} with SGLang {plan.sglang}"):
         found = rehearse.rehearse(plan, workers, run)
         resolution = Resolution(checkpoint=f"{plan.model.source}, on the host", workers=found)
         records.save(plan, "resolve", resolution.model_dump())
-        if problems := resolution.problems(plan.sglang, f"correct it in {plan.file}. {_UNTOUCHED}"):
-            raise Failed(problems[0].message, problems[0].help, more=problems[1:])
+        _refuse(plan, resolution)
     for one in found:
         if one.unfinished:
             note(f"warning: the rehearsal of {one.name} did not finish, so only its start can judge it")
@@ -46,15 +101,15 @@ def rehearse_on(connection: Connection, plan: Plan, workers: Sequence[Service], 
 
 
 def precompile(connection: Connection, plan: Plan, resolution: Resolution, facts: Facts) -> None:
-    """One worker after another, so that those that share a module find it built."""
+    """Compiles for one worker after another, so that those that share a module find it built."""
     for one in resolution.workers:
         if not one.precompiled:
             continue
         worker = next(worker for worker in plan.workers if worker.name == one.name)
-        fitting = connection.output(helper(plan, "compile_jobs", "now")).rpartition("=")[2].strip()
+        fitting = str(Agent(connection).call(jobs_that_fit, True))
         # If memory runs out all the same, the kernel is to kill a compiler, and not the running server.
         properties = [*hardening.properties(plan, worker), "Nice=19", "OOMScoreAdjust=1000"]
-        words = [*_command(plan, worker, facts)[1:], "compile"]
+        words = agent_command(plan, "rehearsal", _request(plan, worker, facts), "compile")[1:]
         jobs = worker.env.get("MAX_JOBS", fitting)
         run_job(
             connection,
@@ -65,7 +120,7 @@ def precompile(connection: Connection, plan: Plan, resolution: Resolution, facts
         )
 
 
-def _command(plan: Plan, worker: Service, facts: Facts) -> list[str]:
+def _request(plan: Plan, worker: Service, facts: Facts) -> str:
     sizes = [card.memory_mib for card in facts.gpus.cards if card.index in worker.gpus and card.memory_mib]
     argv = launch.with_paths(worker.argv, hardening.mounted_inputs(plan, worker))
-    return helper(plan, "rehearsal", rehearse.request(plan, argv, min(sizes, default=None)))
+    return rehearse.request(plan, argv, min(sizes, default=None))

@@ -6,19 +6,22 @@ import json
 from pydantic import BaseModel
 
 from sglrig import monitoring
+from sglrig.agent import layout
+from sglrig.agent.messages import Replaced
+from sglrig.agent.probe import machine as probe
 from sglrig.deploy.units import render_units
 from sglrig.errors import Refused
-from sglrig.host import layout
-from sglrig.host.connection import Connection
-from sglrig.host.facts import Facts, ask
 from sglrig.plan import Plan, Service
 from sglrig.plan.model import MAIN
+from sglrig.remote.agent import Agent
+from sglrig.remote.connection import Connection
+from sglrig.runtime.bundles import router_bundle
 
 FORMAT = 1
 
 
 class Release(BaseModel):
-    """Whole in itself: going back to it needs no host file, and no template of its day."""
+    """A plan and the text of its units. Rolling back to it needs neither a host file nor a template."""
 
     id: str
     plan: Plan
@@ -30,7 +33,7 @@ class Release(BaseModel):
     def of(cls, plan: Plan) -> "Release":
         units = {machine: render_units(plan, machine) for machine in plan.machines}
         digest = hashlib.sha256(json.dumps(units, sort_keys=True).encode()).hexdigest()
-        files = [plan.onhost, monitoring.host_folder(plan).name]
+        files = [plan.onhost, router_bundle().name, monitoring.host_folder(plan).name]
         return cls(id=digest[:12], plan=plan, units=units.pop(MAIN), elsewhere=units, files=files)
 
     def units_on(self, machine: str) -> dict[str, str]:
@@ -40,18 +43,15 @@ class Release(BaseModel):
         return self.units_on(service.machine)[service.unit]
 
 
-class Replaced(BaseModel):
-    """Someone else's unit, as it was before sglrig took over from it."""
-
-    active: bool
-    links: dict[str, str]
-
-
 class State(BaseModel):
     format: int = FORMAT
-    release: Release | None = None  # the last one that passed the gate
+    release: Release | None = None  # the last one that passed the smoke test
     previous: Release | None = None
     replaced: dict[str, Replaced] = {}
+
+    @property
+    def text(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
 
     def serving(self, release: Release) -> "State":
         if self.release and self.release.id == release.id:
@@ -59,7 +59,7 @@ class State(BaseModel):
         return self.model_copy(update={"release": release, "previous": self.release})
 
     def completing(self, plan: Plan) -> Plan:
-        """The plan, with what its last deploy detected in the same checkpoint."""
+        """Returns the plan, with what its last deploy detected in the same checkpoint."""
         was = self.release and self.release.plan
         return plan.with_detected(was.model.detected) if was and was.detects_like(plan) else plan
 
@@ -77,17 +77,19 @@ class State(BaseModel):
         return [name for release in (self.release, self.previous) if release for name in release.files]
 
 
+def read_state(connection: Connection) -> State:
+    return parse_state(Agent(connection).call(probe.files, [str(layout.STATE)]).get(str(layout.STATE)))
+
+
 def deployed(connection: Connection, plan: Plan) -> Release:
-    """The release that the host has, which may be older than the host file."""
-    release = stored_state(ask(connection, files=[[layout.STATE]])).release
+    """Returns the release that the host has, which may be older than the host file."""
+    release = read_state(connection).release
     if release is None:
         raise Refused(f"no deploy has finished on {plan.ssh}", f"make deploy host={plan.file}")
     return release
 
 
-def stored_state(facts: Facts) -> State:
-    """The facts must include the file `layout.STATE`."""
-    text = facts.files.get(str(layout.STATE))
+def parse_state(text: str | None) -> State:
     if text is None:
         return State()
     try:
@@ -97,6 +99,6 @@ def stored_state(facts: Facts) -> State:
     except (ValueError, TypeError, KeyError) as error:
         raise Refused(
             f"{layout.STATE} on the host is damaged",
-            "mend it, or move it away and deploy again; sglrig then forgets which units it replaced",
+            "repair it, or move it away and deploy again; sglrig then forgets which units it replaced",
             "\n".join(str(error).splitlines()[:3]),
         ) from None

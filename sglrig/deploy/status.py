@@ -3,17 +3,19 @@
 import json
 from typing import Any
 
+from sglrig.agent import layout
+from sglrig.agent.canary.report import Report
+from sglrig.agent.probe import machine as probe
+from sglrig.agent.probe.facts import Facts, Unit
 from sglrig.console import say
-from sglrig.deploy.change import change_to
-from sglrig.deploy.fleet import Fleet
 from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.deploy.readiness import look
-from sglrig.deploy.state import Release, State, stored_state
+from sglrig.deploy.state import Release, State, read_state
 from sglrig.errors import Failed, Problem
-from sglrig.host import layout
-from sglrig.host.facts import Facts, ask, units_question
 from sglrig.plan import Plan, Service
-from sglrig.plan.model import STAND_IN
+from sglrig.remote.agent import Agent, question
+from sglrig.remote.fleet import Fleet
+from sglrig.simulated import STAND_IN
 
 _STALE_SECONDS = 300
 Json = dict[str, Any]
@@ -21,7 +23,7 @@ Json = dict[str, Any]
 
 def status(plan: Plan, as_json: bool = False) -> None:
     with Fleet(plan) as fleet:
-        state = stored_state(ask(fleet.main, files=[[layout.STATE]]))
+        state = read_state(fleet.main)
         if state.release is None:
             report: Json = {"release": None}
             problems = [Problem(f"no deploy has finished on {plan.ssh}", f"make deploy host={plan.file}")]
@@ -43,27 +45,26 @@ def status(plan: Plan, as_json: bool = False) -> None:
 
 def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Problem]]:
     live, file, problems = release.plan, fleet.plan.file, []
+    asked = question(probe.units, []) | question(probe.unpatched, str(layout.RUNTIMES / live.runtime))
     machines = {
-        machine: ask(
-            fleet[machine],
-            units=units_question([]),
-            unpatched=[layout.RUNTIMES / live.runtime],
-            canary=[layout.CANARY],
-        )
-        for machine in live.machines
+        one: Agent(fleet[one]).ask(asked | question(probe.canary))
+        for one in live.machines
+        if fleet.reaches(one)
     }
-    if any(change_to(release.units_on(machine), facts).write for machine, facts in machines.items()):
+    problems += [error.problems[0] for error in fleet.unreachable.values()]
+    texts = {one: {name: unit.text for name, unit in facts.units.items()} for one, facts in machines.items()}
+    if any(not release.units_on(machine).items() <= own.items() for machine, own in texts.items()):
         problems.append(
             Problem("the host's units are not this release's", "a deploy is under way, or was cut short")
         )
-    seen = look(fleet, live.services)
+    seen = look(fleet, [one for one in live.services if one.machine in machines])
     services = [_service(service, seen) for service in live.services]
     if late := [service["name"] for service in services if service["state"] != "ready"]:
         problems.append(Problem(f"not ready: {', '.join(late)}", f"make logs host={file} service={late[0]}"))
     edited = sorted({name for facts in machines.values() for name in facts.unpatched})
     if edited:
-        way_out = f"delete {layout.RUNTIMES / live.runtime} on the host, and deploy again"
-        problems.append(Problem("the runtime's patched files were changed", way_out, "\n".join(edited)))
+        hint = f"delete {layout.RUNTIMES / live.runtime} on the host, and deploy again"
+        problems.append(Problem("the runtime's patched files were changed", hint, "\n".join(edited)))
     kernels = None
     try:
         kernels = None if late else prove_live(live, reports_on(fleet, live))
@@ -93,7 +94,7 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
 
 
 def _service(service: Service, facts: Facts) -> Json:
-    unit = facts.units[service.unit]
+    unit = facts.units.get(service.unit, Unit(active="unreachable"))
     state = "restarting" if unit.sub == "auto-restart" else "starting" if unit.alive else unit.active
     if unit.running:
         state = "ready" if service.ready_url in facts.answering else "not ready"
@@ -101,18 +102,18 @@ def _service(service: Service, facts: Facts) -> Json:
     return fields | {"state": state, "restarts": unit.restarts}
 
 
-def _canary(reports: list[Json]) -> Json | None:
+def _canary(reports: list[Report]) -> Json | None:
     if not reports:
         return None
-    age = round(max(report["age"] for report in reports))
-    found = {f"{one['service']}: {one['detail']}": None for report in reports for one in report["problems"]}
+    age = round(max(report.age for report in reports))
+    found = {f"{one.service}: {one.detail}": None for report in reports for one in report.problems}
     return {
         "age_seconds": age,
-        "passed": [name for name, fault in reports[0].get("checks", {}).items() if not fault],
-        "busy": reports[0].get("busy", False),
+        "passed": [name for name, fault in reports[0].checks.items() if not fault],
+        "busy": reports[0].busy,
         "problems": [*found, *[f"nothing, for {age} s"] * (age > _STALE_SECONDS)],
-        "restarts": {name: count for report in reports for name, count in report["restarts"].items()},
-        "open_ports": [name for report in reports for name in report["open"]],
+        "restarts": {name: count for report in reports for name, count in report.restarts.items()},
+        "open_ports": [name for report in reports for name in report.open],
     }
 
 

@@ -1,20 +1,23 @@
 """A plan's systemd units, as text."""
 
 import hashlib
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from sglrig import monitoring
-from sglrig.host import hardening, layout
+from sglrig import hardening, launch, monitoring
+from sglrig.agent import layout
+from sglrig.agent.canary.run import Route, Settings, Watched
+from sglrig.agent.hooks.firewall import Rule
+from sglrig.agent.messages import Worker
+from sglrig.agent.protocol import encode
 from sglrig.paths import ASSETS
 from sglrig.plan import Plan, Service
 from sglrig.plan.model import LOOPBACK, MAIN
 from sglrig.plan.ports import BLOCK, Block
 from sglrig.plan.services import DRAIN_SECONDS
-from sglrig.runtime import launch
 
 Command = tuple[str, Sequence[str]]  # a key with systemd's prefixes (- may fail, + as root), and the words
 
@@ -23,38 +26,33 @@ _HOME = layout.HOME / "services"
 
 
 def quoted(word: str) -> str:
-    """One word, which systemd reads back unchanged."""
+    """Quotes one word so that systemd reads it back unchanged."""
     return f'"{word.translate(_ESCAPES)}"'
 
 
 def command_line(argv: list[str]) -> str:
-    """Only in a command does systemd expand $. Each flag starts a line, for whoever reads the unit."""
+    """Quotes a command, with each flag on a line of its own. Only in a command does systemd expand $."""
     words = (
         (" \\\n    " if word.startswith("--") else " ") + quoted(word).replace("$", "$$") for word in argv
     )
     return "".join(words).lstrip()
 
 
-def helper(plan: Plan, module: str, *arguments: str) -> list[str]:
-    """The command that runs a module of onhost/ on a host."""
-    return launch.onhost(layout.RUNTIMES / plan.runtime, layout.FILES / plan.onhost, module, *arguments)
-
-
-def described(workers: Iterable[Service]) -> list[dict[str, Any]]:
-    """As the helpers take them."""
-    return [
-        {"name": one.name, "role": one.role, "url": one.url, "bootstrap_port": Block(one.port).bootstrap}
-        for one in workers
-    ]
+def agent_command(plan: Plan, module: str, *arguments: str, runtime: str = "") -> list[str]:
+    """Returns the command that runs one of the agent's modules on a host, by default in SGLang's runtime."""
+    folder = layout.RUNTIMES / (runtime or plan.runtime)
+    return launch.agent_command(folder, layout.FILES / plan.onhost, module, *arguments)
 
 
 def render_units(plan: Plan, machine: str = MAIN) -> dict[str, str]:
-    """A unit holds its runtime and its part of the plan, and restarts only when its text changes."""
+    """Returns the text of each of a machine's units, by name. A service's names only its part of the plan."""
     units = {service.unit: _service(plan, service) for service in plan.on(machine).services}
     units |= {f"sglrig-{name}.service": text for name, text in _monitors(plan, machine).items()}
     units[layout.CANARY_TIMER] = _render("timer.j2")
     return units | {
-        layout.CANARY_UNIT: _render("canary.j2", command=helper(plan, "canary", _canary(plan, machine))),
+        layout.CANARY_UNIT: _render(
+            "canary.j2", command=agent_command(plan, "canary.run", _canary(plan, machine))
+        ),
         layout.TARGET: _render("target.j2", units=sorted(units)),
     }
 
@@ -71,90 +69,95 @@ def _render(template: str, **values: object) -> str:
 
 
 def _daemon(
-    plan: Plan,
-    name: str,
-    commands: Sequence[Command],
-    environment: Mapping[str, str],
-    model: str = "",
-    environment_file: str = "",
-    mounts: Iterable[tuple[str, str]] = (),
+    name: str, runtime: str, commands: Sequence[Command], environment: Mapping[str, str], **more: Any
 ) -> str:
+    values = {"model": "", "environment_file": "", "start_seconds": 900, "paths": []} | more
     sandbox = [*hardening.DIRECTIVES, *[hardening.NO_SECRETS] * (name != "router")]
-    sandbox += hardening.bind_directives(mounts, quoted)
     return _render(
         "service.j2",
         name=name,
-        model=model,
         user=layout.USER,
-        runtime=layout.RUNTIMES / plan.runtime,
+        runtime=layout.RUNTIMES / runtime,
         environment=environment,
         commands=commands,
         stop_seconds=DRAIN_SECONDS + 20,
-        environment_file=environment_file,
-        sandbox=sandbox,
+        sandbox=sandbox + hardening.bind_directives(more.get("mounts", ()), quoted),
+        **values,
     )
 
 
 def _service(plan: Plan, service: Service) -> str:
-    # Its helpers run in its own runtime too, so another service's new runtime leaves this text alone.
-    plan = plan.in_runtime(plan.runtime_of(service))
-    runtime, is_router = layout.RUNTIMES / plan.runtime, service.role == "router"
+    # Its hooks run in its own runtime too, so another service's new runtime leaves this text alone.
+    runtime = layout.RUNTIMES / plan.runtime_of(service)
+    hook = partial(agent_command, plan, runtime=runtime.name)
     command = launch.with_paths(
         launch.command(service, runtime, layout.FILES / plan.onhost), hardening.mounted_inputs(plan, service)
     )
     environment = hardening.unit_environment(service, runtime)
     version = hashlib.sha256(repr((command, environment)).encode()).hexdigest()[:12]
-    commands: list[Command] = [("ExecStartPre=-", helper(plan, "backoff", "starting", version))]
+    commands: list[Command] = [
+        ("ExecStartPre=-", hook("hooks.backoff", "starting", version)),
+        ("ExecStart=", command),
+        ("ExecStopPost=-", hook("hooks.backoff", "stopped", version)),
+    ]
+    ready = hook("hooks.ready", f"{service.url}/health")
+    if service.role == "router":  # it learns the model's name once, so a new name must restart it too
+        return _daemon(
+            "router", runtime.name, [*commands, ("ExecStartPost=", ready)], environment, model=plan.model.name
+        )
     if service.gpus:
         # After a boot the first CUDA program makes the device nodes, which NoNewPrivileges forbids.
         # As root, nvidia-smi makes those of the cards, and nvidia-modprobe those of unified memory.
-        commands.append(("ExecStartPre=-+", ["env", "nvidia-smi", "-L"]))
-        commands.append(("ExecStartPre=-+", ["env", "nvidia-modprobe", "-u", "-c=0"]))
+        commands.append(("ExecStartPre=-+", ["timeout", "120", "nvidia-smi", "-L"]))
+        commands.append(("ExecStartPre=-+", ["timeout", "120", "nvidia-modprobe", "-u", "-c=0"]))
     # The file is root's, since the commands that run as root get its variables too.
-    jobs_file = "" if is_router or "MAX_JOBS" in environment else f"/run/sglrig-{service.name}.env"
+    jobs_file = "" if "MAX_JOBS" in environment else f"/run/sglrig-{service.name}.env"
     if jobs_file:
-        commands.append(("ExecStartPre=-+", helper(plan, "compile_jobs", "start", jobs_file)))
-    if not is_router:
-        commands += _firewall(plan, service.name, _block(service))
-    commands += [
-        ("ExecStart=", command),
-        ("ExecStartPost=", helper(plan, "ready", f"{service.url}/health")),
-        ("ExecStopPost=-", helper(plan, "backoff", "stopped", version)),
-    ]
-    # The router learns the model's name once, so a new name must restart it too.
-    mounts = [] if is_router else hardening.mounts(plan, service)
-    return _daemon(plan, service.name, commands, environment, plan.model.name, jobs_file, mounts)
+        commands.append(("ExecStartPre=-+", hook("hooks.compile_jobs", jobs_file)))
+    commands += _firewall(plan, service.name, _block(service))
+    commands.append(("ExecStartPost=+", [*ready, str(max(1, len(service.gpus)))]))
+    return _daemon(
+        service.name,
+        runtime.name,
+        commands,
+        environment,
+        model=plan.model.name,
+        environment_file=jobs_file,
+        start_seconds="infinity",  # the hook ends a start that makes no progress
+        paths=hardening.paths_in_use(plan, service),
+        mounts=hardening.mounts(plan, service),
+    )
 
 
 def _block(worker: Service) -> str:
     return f"{worker.port}-{worker.port + BLOCK - 1}"
 
 
-def _rule(plan: Plan, ports: str) -> dict[str, object]:
+def _rule(plan: Plan, ports: str) -> Rule:
     peers = sorted(set(plan.machines.values()) - {LOOPBACK})
-    return {"ports": ports, "peers": peers} | (
-        {"user": layout.USER, "door": plan.router.port} if peers else {}
-    )
+    return Rule(ports, peers, layout.USER, plan.router.port) if peers else Rule(ports, [])
 
 
 def _firewall(plan: Plan, name: str, ports: str) -> list[Command]:
     return [
-        ("ExecStartPre=-+", helper(plan, "firewall", "close", name, json.dumps(_rule(plan, ports)))),
-        ("ExecStopPost=-+", helper(plan, "firewall", "open", name)),
+        ("ExecStartPre=-+", agent_command(plan, "hooks.firewall", "close", name, encode(_rule(plan, ports)))),
+        ("ExecStopPost=-+", agent_command(plan, "hooks.firewall", "open", name)),
     ]
 
 
 def _canary(plan: Plan, machine: str) -> str:
     assert plan.watch
     workers = [
-        entry | {"unit": one.unit if one.machine == machine else None, "firewall": _rule(plan, _block(one))}
-        for entry, one in zip(described(plan.workers), plan.workers, strict=True)
+        Watched(
+            Worker(one.name, one.role, one.url, Block(one.port).bootstrap),
+            one.unit if one.machine == machine else None,
+            _rule(plan, _block(one)),
+        )
+        for one in plan.workers
     ]
-    router = {"url": plan.url, "smg": plan.router.url, "unit": plan.router.unit, "needs_key": plan.exposed}
-    router |= {"model": plan.model.name, "thinks": plan.model.thinks, "calls_tools": plan.model.calls_tools}
-    return json.dumps(
-        {"restart": plan.watch.restart, "workers": workers, "router": router if machine == MAIN else None}
-    )
+    model = plan.model
+    route = Route(plan.url, plan.router.url, plan.exposed, model.name, model.thinks, model.calls_tools)
+    return encode(Settings(plan.watch.restart, workers, route if machine == MAIN else None))
 
 
 def _monitors(plan: Plan, machine: str) -> dict[str, str]:
@@ -162,8 +165,8 @@ def _monitors(plan: Plan, machine: str) -> dict[str, str]:
     assert watch
     port, address = str(watch.exporter_port), LOOPBACK if machine == MAIN else plan.machines[machine]
     closing = [] if machine == MAIN else _firewall(plan, "exporter", port)
-    exporter = [*closing, ("ExecStart=", helper(plan, "exporter", address, port))]
-    units = {"exporter": _daemon(plan, "exporter", exporter, {})}
+    exporter = [*closing, ("ExecStart=", agent_command(plan, "canary.exporter", address, port))]
+    units = {"exporter": _daemon("exporter", plan.runtime, exporter, {})}
     if watch.prometheus_port:
         argv = [
             "prometheus",
@@ -174,9 +177,9 @@ def _monitors(plan: Plan, machine: str) -> dict[str, str]:
             f"--web.listen-address={LOOPBACK}:{watch.prometheus_port}",
             "--storage.tsdb.retention.size=5GB",
         ]
-        ready = helper(plan, "ready", f"http://{LOOPBACK}:{watch.prometheus_port}/-/ready")
+        ready = agent_command(plan, "hooks.ready", f"http://{LOOPBACK}:{watch.prometheus_port}/-/ready")
         units["prometheus"] = _daemon(
-            plan, "prometheus", [("ExecStart=", argv), ("ExecStartPost=", ready)], {}
+            "prometheus", plan.runtime, [("ExecStart=", argv), ("ExecStartPost=", ready)], {}
         )
     if watch.grafana_port:
         settings = {
@@ -190,8 +193,8 @@ def _monitors(plan: Plan, machine: str) -> dict[str, str]:
             "GF_ANALYTICS_REPORTING_ENABLED": "false",
         }
         argv = ["/usr/share/grafana/bin/grafana", "server", "--homepath=/usr/share/grafana"]
-        ready = helper(plan, "ready", f"http://{LOOPBACK}:{watch.grafana_port}/api/health")
+        ready = agent_command(plan, "hooks.ready", f"http://{LOOPBACK}:{watch.grafana_port}/api/health")
         units["grafana"] = _daemon(
-            plan, "grafana", [("ExecStart=", argv), ("ExecStartPost=", ready)], settings
+            "grafana", plan.runtime, [("ExecStart=", argv), ("ExecStartPost=", ready)], settings
         )
     return units

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sglrig.host.hardening import CACHE_VARIABLES, HOMES, is_under
+from sglrig.hardening import CACHE_VARIABLES, HOMES, is_under
 from sglrig.importing.flags import Flags, known_flags
 from sglrig.importing.launch import UNKNOWN, Launch
 from sglrig.plan.guards import is_secret

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sglrig.deploy.fleet import reach
+from sglrig.agent.probe import machine
+from sglrig.agent.probe.facts import Gpu, Process
 from sglrig.errors import Refused
-from sglrig.host.connection import Connection
-from sglrig.host.facts import Gpu, Process, ask
-from sglrig.host.preflight import own_unit
 from sglrig.importing.launch import Launch, Origin, program_name, recognise
 from sglrig.importing.shell import Findings, follow_script
 from sglrig.importing.units import follow_unit, is_unit
 from sglrig.plan.document import MAX_BYTES
+from sglrig.preflight.machine import own_unit
+from sglrig.remote.agent import Agent, question
+from sglrig.remote.connection import Connection
+from sglrig.remote.fleet import reach
 
 _CANDIDATES = r"sglang[._ -]|sgl-model-gateway|\bsmg\b|::router"
 
@@ -100,7 +102,7 @@ def from_host(ssh: str) -> Found:
 
 def on_host(connection: Connection) -> Found:
     """Reads the running processes. A router overwrites its command line, so it is read from its unit."""
-    facts = ask(connection, processes=[_CANDIDATES], gpus=[])
+    facts = Agent(connection).ask(question(machine.processes, _CANDIDATES) | question(machine.gpus))
     found = Findings(lambda path: _remote_text(connection, path))
     others = [one for one in facts.processes if not any(u.startswith("sglrig-") for u in one.holder.units)]
     for process in sorted(others, key=lambda process: process.holder.pid or 0):

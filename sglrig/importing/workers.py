@@ -7,8 +7,8 @@ from itertools import pairwise
 from posixpath import join, normpath
 from typing import Any
 
+from sglrig.agent.probe.facts import Gpu
 from sglrig.errors import Refused
-from sglrig.host.facts import Gpu
 from sglrig.importing.flags import Flags, parse_flags
 from sglrig.importing.launch import UNKNOWN, Launch, program_name
 from sglrig.importing.settings import kept_flags, kept_variables

@@ -9,7 +9,7 @@ from sglrig.plan.rules import host_problems
 from sglrig.plan.schema import MAX_PROBLEMS
 from sglrig.plan.services import flag_value, kernels, model_source, plan_services, shared_flag, worker_flags
 from sglrig.plan.values import HUB_ID
-from sglrig.runtime.onhost import bundle_name
+from sglrig.runtime.bundles import bundle_name
 from sglrig.runtime.recipe import recipe_for
 
 __all__ = ["Plan", "Service", "make_plan", "shipped_efforts"]

@@ -14,7 +14,7 @@ _UNREAD = (
     "cannot be read from here, so `plan --resolve` and a deploy check that"
 )
 _DETECTED = (
-    "SGLang detects the reasoning and tool-call parsers, and the gate demands only what it detects. "
+    "SGLang detects the reasoning and tool-call parsers, and the smoke test demands only what it detects. "
     "`plan --resolve` shows them"
 )
 

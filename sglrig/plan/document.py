@@ -115,15 +115,15 @@ def _line(node: yaml.Node) -> int:
 
 
 def _broken(path: Path, content: bytes, error: yaml.YAMLError) -> Refused:
-    way_out = "indent with spaces, close each bracket and quote, and put single quotes around unusual values"
+    hint = "indent with spaces, close each bracket and quote, and put single quotes around unusual values"
     before, no_break_space, _ = content.partition("\N{NO-BREAK SPACE}".encode())
     if no_break_space:  # it comes with text from a web page, and cannot be seen
         line = before.count(b"\n") + 1
-        way_out = f"line {line} has a no-break space: type a plain one. Also {way_out}"
+        hint = f"line {line} has a no-break space: type a plain one. Also {hint}"
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         start = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
         return Refused(
             f"{path}: line {error.problem_mark.line + 1}: broken YAML: {error.problem}{start}",
-            way_out,
+            hint,
         )
     return Refused(f"{path}: broken YAML: {str(error).splitlines()[0]}", "save the file as UTF-8 text")

@@ -8,7 +8,7 @@ from sglrig.plan.files import Sources
 from sglrig.plan.schema import Section
 from sglrig.plan.values import FlagValue
 
-Reason = tuple[str, str]  # what the setting would do, and the way out
+Reason = tuple[str, str]  # what the setting would do, and the fix
 SECRETS = ("SGLRIG_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 _SECRET_NAME = re.compile(
     r"(\b|api)keys?$|(?<!per-)\btoken$|secret|passw(or)?d|credential|\bauth(orization)?$"

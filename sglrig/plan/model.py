@@ -4,15 +4,16 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from sglrig.agent import layout
+
 WorkerRole = Literal["prefill", "decode", "both"]
 Kernels = Literal["auto", "cuda", "triton", "stock"]
 LOOPBACK = "127.0.0.1"
 LOCAL = "local"  # the `ssh` that means this machine
 NO_PROFILE = "none"
 GIB = 2**30
-STAND_IN = "a stand-in, and not SGLang"
 SANDBOX = "sandbox"  # the `ssh` that means the throw-away host; sandbox:NAME is another one
-MAIN = ""  # the machine that has the router and the state; any other goes by its `ssh`
+MAIN = layout.MAIN
 
 
 class Frozen(BaseModel):
@@ -54,8 +55,8 @@ class Model(Frozen):
     detected: Detected | None = None
 
 
-class Door(Frozen):
-    """What stands in front of smg. See onhost/sglrig_onhost/door.py."""
+class Proxy(Frozen):
+    """What stands in front of smg. See sglrig/agent/router/."""
 
     addresses: list[str]
     port: int
@@ -72,11 +73,11 @@ class Service(Frozen):
     port: int
     other_ports: list[int]
     ready_path: str
-    door: Door | None = None  # the router's
+    door: Proxy | None = None  # the router's proxy, by its name in JSON
     machine: str = MAIN
     address: str = LOOPBACK
     runtime: str = ""  # if it is not the plan's
-    stand_in: bool = False  # runtime/sglrig_stand_in gets the flags, and SGLang does not start
+    stand_in: bool = False  # see sglrig/simulated.py
 
     def flag(self, name: str) -> str | None:
         """The value of one of its flags, in whichever spelling argparse would take."""
@@ -88,13 +89,17 @@ class Service(Frozen):
         return value
 
     @property
+    def proxy(self) -> Proxy | None:
+        return self.door
+
+    @property
     def unit(self) -> str:
         return f"sglrig-{self.name}.service"
 
     @property
     def url(self) -> str:
         """For the router, that of smg itself."""
-        return self.door.upstream if self.door else f"http://{self.address}:{self.port}"
+        return self.proxy.upstream if self.proxy else f"http://{self.address}:{self.port}"
 
     @property
     def ready_url(self) -> str:
@@ -128,7 +133,7 @@ class Plan(Frozen):
     weights: list[str]  # folders on the host that the services must be able to read
     replaces: list[str]
     kernels: Kernels = "stock"
-    onhost: str = ""  # the name of its bundle
+    onhost: str = ""  # the name of the agent's bundle
     weights_gb: float = 0  # in units of 10**9 bytes
     downloads: list[str] = []  # hub ids
     address: str = LOOPBACK  # of the main machine, as the others reach it
@@ -153,7 +158,7 @@ class Plan(Frozen):
         return service.runtime or self.runtime
 
     def in_runtime(self, runtime: str) -> "Plan":
-        """The same plan, with its helpers in another runtime."""
+        """Returns the same plan, with its workers in another runtime."""
         return self.model_copy(update={"runtime": runtime})
 
     def with_detected(self, detected: Detected | None) -> "Plan":
@@ -181,7 +186,7 @@ class Plan(Frozen):
 
     @property
     def runtimes(self) -> list[str]:
-        """The helpers need SGLang's on every machine."""
+        """Lists the runtimes in use. The canary and the exporter need SGLang's on every machine."""
         return list(dict.fromkeys([self.runtime, *map(self.runtime_of, self.services)]))
 
     @property
@@ -190,15 +195,15 @@ class Plan(Frozen):
 
     @property
     def exposed(self) -> bool:
-        return bool(self.router.door and self.router.door.needs_key)
+        return bool(self.router.proxy and self.router.proxy.needs_key)
 
     @property
     def machines(self) -> dict[str, str]:
-        """Each one's address."""
+        """Maps each machine to its address."""
         return {MAIN: self.address} | {one.machine: one.address for one in self.workers if one.machine}
 
     def on(self, machine: str) -> "Plan":
-        """One machine's part. Only the main machine's has a router."""
+        """Returns one machine's part. Only the main machine's has a router."""
         services = [service for service in self.services if service.machine == machine]
         part: dict[str, object] = {"services": services}
         if machine != MAIN:

@@ -34,7 +34,7 @@ class Block:
 
 class RouterBlock(NamedTuple):
     metrics: int
-    door: int  # or smg itself, when the door has the router's port
+    proxy: int  # or smg itself, when the proxy has the router's port
     exporter: int
     prometheus: int
     grafana: int

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
+from sglrig import simulated
 from sglrig.errors import Problem
 from sglrig.patching.series import versions
 from sglrig.paths import LOCKS
@@ -17,7 +18,7 @@ def host_problems(sources: Sources) -> list[Problem]:
     found = [
         *_release(sources),
         *_kernels(sources),
-        *_stand_in(sources),
+        *simulated.host_problems(sources),
         *_roles(sources),
         *_machines(sources),
         *_monitoring(sources),
@@ -29,16 +30,16 @@ def host_problems(sources: Sources) -> list[Problem]:
 def _release(sources: Sources) -> Iterator[tuple[str, str]]:
     asked, oldest = sources.host.sglang, sources.profile.min_sglang
     usable = [v for v in versions() if (LOCKS / v).is_dir() and Version(v) >= Version(oldest)]
-    way_out = f"use sglang: {' or '.join(usable)}" if usable else "upgrade sglrig"
+    hint = f"use sglang: {' or '.join(usable)}" if usable else "upgrade sglrig"
     if Version(asked) < Version(oldest):
         yield (
             f"sglang {asked} is older than {oldest}, which the profile {sources.profile_name} needs",
-            way_out,
+            hint,
         )
     elif asked not in versions():
-        yield f"sglang {asked} has no patch series", f"{way_out}, or run `make upgrade sglang={asked}`"
+        yield f"sglang {asked} has no patch series", f"{hint}, or run `make upgrade sglang={asked}`"
     elif asked not in usable:
-        yield f"sglang {asked} has a patch series, but no lock of its dependencies to deploy from", way_out
+        yield f"sglang {asked} has a patch series, but no lock of its dependencies to deploy from", hint
 
 
 def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:
@@ -47,17 +48,6 @@ def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:
         yield (
             f"kernels is {sources.host.kernels}, but SGLang would never call them for this model and card",
             "remove it: they serve DeepSeek-V4 on sm_120",
-        )
-
-
-def _stand_in(sources: Sources) -> Iterator[tuple[str, str]]:
-    """It passes every check, so it must never answer in a real model's name."""
-    if sources.host.stand_in and not sources.profile.scripted:
-        yield f"stand_in is set, and the profile {sources.profile_name} is a real model's", "remove stand_in"
-    if sources.host.stand_in and sources.host.kernels in ("cuda", "triton"):
-        yield (
-            f"stand_in is set, and only SGLang can load kernels: {sources.host.kernels}",
-            "remove either",
         )
 
 

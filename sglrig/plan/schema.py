@@ -1,4 +1,4 @@
-"""The keys of a host file and of a profile, and errors that name the file, the key and the way out."""
+"""The keys of a host file and of a profile, and errors that name the file, the key and the fix."""
 
 from pathlib import Path
 from typing import Annotated, Any, TypeVar

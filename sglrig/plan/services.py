@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from sglrig.errors import Refused
 from sglrig.plan.files import Sources
-from sglrig.plan.model import LOOPBACK, Door, Kernels, Service
+from sglrig.plan.model import LOOPBACK, Kernels, Proxy, Service
 from sglrig.plan.ports import Block, router_block, worker_block
 from sglrig.plan.schema import Worker
 from sglrig.plan.values import FlagValue
@@ -161,13 +161,13 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
 
 def _router(sources: Sources, workers: list[Service]) -> Service:
     router, block = sources.host.router, router_block(sources)
-    # Exposed, the door takes the router's port, and smg stays behind it on loopback.
-    own_port, door_port = (block.door, router.port) if router.expose else (router.port, block.door)
-    door = Door(
+    # Exposed, the proxy takes the router's port, and smg stays behind it on loopback.
+    own_port, proxy_port = (block.proxy, router.port) if router.expose else (router.port, block.proxy)
+    proxy = Proxy(
         addresses=[router.expose]
         if router.expose == "0.0.0.0"
         else sorted({LOOPBACK, router.expose or LOOPBACK}),
-        port=door_port,
+        port=proxy_port,
         upstream=f"http://{LOOPBACK}:{own_port}",
         needs_key=bool(router.expose),
     )
@@ -188,8 +188,8 @@ def _router(sources: Sources, workers: list[Service]) -> Service:
         env=router.env,
         gpus=[],
         port=router.port,
-        other_ports=[block.metrics, block.door],
-        door=door,
+        other_ports=[block.metrics, block.proxy],
+        door=proxy,
         runtime=router_recipe().id,
         ready_path="/readiness",  # /health is 200 with no worker at all
     )

@@ -2,7 +2,8 @@
 
 import shlex
 
-from sglrig.plan.model import STAND_IN, Plan, Service
+from sglrig import simulated
+from sglrig.plan.model import Plan, Service
 
 
 def describe(plan: Plan) -> str:
@@ -16,11 +17,11 @@ def describe(plan: Plan) -> str:
         f"url       {plan.url}/v1",
     ]
     lines += [f"assumed   {assumption}" for assumption in plan.assumptions]
-    if plan.stand_in:
-        lines.append(f"workers   {STAND_IN}")
-    if door := plan.router.door:
-        where = ", ".join(f"{address}:{door.port}" for address in door.addresses)
-        lines.append(f"door      {where}, {'with' if door.needs_key else 'without'} an API key")
+    if not simulated.runs_sglang(plan):
+        lines.append(f"workers   {simulated.STAND_IN}")
+    if proxy := plan.router.proxy:
+        where = ", ".join(f"{address}:{proxy.port}" for address in proxy.addresses)
+        lines.append(f"proxy     {where}, {'with' if proxy.needs_key else 'without'} an API key")
     if plan.replaces:
         lines.append(f"replaces  {' '.join(plan.replaces)}")
     return "\n\n".join(["\n".join(lines), *map(_service, plan.services)])

@@ -147,15 +147,15 @@ def exposure(value: object) -> str | None:
 
 def gpus(value: object) -> list[int]:
     """`[0, 1]`, `0`, `"0,1"`, `0-3`, or a mix."""
-    way_out = f"write [0, 1], 0,1 or 0-3, with nvidia-smi's numbers (0 to {MAX_GPU})"
+    hint = f"write [0, 1], 0,1 or 0-3, with nvidia-smi's numbers (0 to {MAX_GPU})"
     items: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
-        raise BadValue("must be a list of card numbers", way_out)
+        raise BadValue("must be a list of card numbers", hint)
     numbers: list[int] = []
     for part in "-".join(side.strip() for side in ",".join(items).split("-")).replace(",", " ").split():
         span = re.fullmatch(r"([0-9]{1,3})(?:-([0-9]{1,3}))?", part)
         if not span or not int(span[1]) <= int(span[2] or span[1]) <= MAX_GPU:
-            raise BadValue(f"has {part!r}, which is not a card number or a rising range", way_out)
+            raise BadValue(f"has {part!r}, which is not a card number or a rising range", hint)
         for number in range(int(span[1]), int(span[2] or span[1]) + 1):
             if number in numbers:
                 raise BadValue(f"uses card {number} twice", "list each card once")

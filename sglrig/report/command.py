@@ -8,20 +8,24 @@ import tarfile
 import time
 import zipfile
 from contextlib import suppress
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
 from sglrig import records
+from sglrig.agent import layout
+from sglrig.agent.probe import machine as probe
 from sglrig.bench.results import last_run
 from sglrig.console import note, say, step
-from sglrig.deploy.fleet import Fleet
 from sglrig.errors import Refused, SglrigError
-from sglrig.host import layout, resources, weights
-from sglrig.host.facts import ask, survey, units_question
 from sglrig.paths import data_dir
 from sglrig.plan import Plan
 from sglrig.plan.guards import is_secret
 from sglrig.plan.model import LOCAL
+from sglrig.preflight import resources, weights
+from sglrig.preflight.survey import survey
+from sglrig.remote.agent import Agent, question
+from sglrig.remote.fleet import Fleet
 from sglrig.report.redaction import redact, secrets_in
 from sglrig.run import log_folder
 
@@ -106,7 +110,9 @@ def _from_this_machine(plan: Plan, report: _Report) -> None:
 
 def _from_a_host(fleet: Fleet, machine: str, folder: str, report: _Report) -> None:
     plan, connection = fleet.plan.on(machine), fleet[machine]
-    files = ask(connection, files=[[layout.API_KEY, layout.HUB_TOKEN, layout.STATE]]).files
+    files = Agent(connection).call(
+        probe.files, list(map(str, (layout.API_KEY, layout.HUB_TOKEN, layout.STATE)))
+    )
     if state := files.pop(str(layout.STATE), ""):
         report.texts[f"{folder}/state.json"] = state
         with suppress(ValueError):  # a damaged one is worth sending too
@@ -116,23 +122,18 @@ def _from_a_host(fleet: Fleet, machine: str, folder: str, report: _Report) -> No
     tables = env.get("SGLRIG_KERNELS_HOME") or Path(
         env.get("XDG_CACHE_HOME") or layout.HOME / ".cache", "sglrig-kernels"
     )
+    asked = question(probe.units, plan.replaces) | question(probe.canary)
+    asked |= question(probe.matching, str(tables), "table-*.json")
     facts = survey(
-        connection,
-        plan,
-        layout.USER,
-        unreadable=[[], None],
-        units=units_question(plan.replaces),
-        canary=[layout.CANARY],
-        matching=[tables, "table-*.json"],
-        **resources.questions(plan),
-        **weights.questions(plan),
+        connection, plan, layout.USER, **asked, **resources.questions(plan), **weights.questions(plan)
     )
-    report.add(f"{folder}/facts.json", facts.model_dump(exclude={"matching"}, exclude_unset=True))
+    answered = {name: value for name, value in asdict(facts).items() if value and name != "matching"}
+    report.add(f"{folder}/facts.json", answered)
     report.texts |= {f"{folder}/tune/{Path(path).name}": text for path, text in facts.matching.items()}
     script = "; ".join(f"echo '$ {command}'; {command} 2>&1" for command in _COMMANDS)
     report.texts[f"{folder}/versions.txt"] = connection.run(["sh", "-c", script]).stdout
     jobs = [f"{name}-*" for name in ("build", "download", "compile", "tune", "test")]
-    for name in [*(service.name for service in plan.services), "canary", "guard", *jobs]:
+    for name in [*(service.name for service in plan.services), "canary", "rollback", *jobs]:
         argv = [
             "journalctl",
             "--quiet",

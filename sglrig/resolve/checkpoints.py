@@ -8,14 +8,15 @@ from typing import Any
 
 import yaml
 
-from sglrig.deploy.fleet import reach
+from sglrig.agent.probe import machine
 from sglrig.errors import Refused, tail
-from sglrig.host import weights
-from sglrig.host.facts import ask
 from sglrig.paths import CHECKPOINTS
 from sglrig.plan import Plan
 from sglrig.plan.model import LOCAL
 from sglrig.plan.values import suggestion
+from sglrig.preflight import weights
+from sglrig.remote.agent import Agent
+from sglrig.remote.fleet import reach
 
 _CONFIG_FILES = (
     "config.json",
@@ -34,7 +35,7 @@ def config_folder(plan: Plan, source: str, scratch: Path, helper: Helper) -> tup
         if _is_here(source):
             return source, f"{source}, on this machine"
         return str(_from_the_host(plan, source, scratch)), f"{source}, on the host"
-    result = helper(["config_files", source, weights.revision(plan, source)])
+    result = helper(["jobs.config_files", source, weights.revision(plan, source)])
     if not result.returncode:
         return result.stdout.splitlines()[-1], f"{source}, from the hub"
     if source != plan.model.source or not plan.checkpoint:
@@ -76,7 +77,7 @@ def _from_the_host(plan: Plan, source: str, folder: Path) -> Path:
     files: dict[str, str] = {}
     if part.ssh != LOCAL:
         with reach(part) as connection:
-            files = ask(connection, files=[[str(Path(source, name)) for name in _CONFIG_FILES]]).files
+            files = Agent(connection).call(machine.files, [str(Path(source, name)) for name in _CONFIG_FILES])
     if str(Path(source, "config.json")) not in files:
         raise Refused(f"there is no config.json in {source}", f"correct the path in {plan.file}")
     folder.mkdir(parents=True)

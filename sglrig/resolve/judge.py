@@ -28,14 +28,20 @@ def judge(plan: Plan, workers: Sequence[Service], found: Sequence[Resolved]) -> 
         if budget := resolved.budget:
             resolved.overrides += shortfalls(worker, budget.requests, budget.context)
             resolved.refusals += _indexer(plan, worker, resolved, budget)
+    judge_pairing(workers, found)
+
+
+def judge_pairing(workers: Sequence[Service], found: Sequence[Resolved]) -> None:
+    """Refuses prefill and decode workers whose KV caches differ. A second call adds only what is new."""
     paired = [one for one, worker in zip(found, workers, strict=True) if one.budget and worker.role != "both"]
     for one in paired[1:]:
-        one.refusals += [
+        mismatches = [
             f"its {name} is {one.settings[name]}, and {paired[0].name} has {paired[0].settings[name]}: "
             "prefill and decode must agree"
             for name in _OF_A_KV_CACHE
             if one.settings[name] != paired[0].settings[name]
         ]
+        one.refusals = list(dict.fromkeys([*one.refusals, *mismatches]))
 
 
 def shortfalls(worker: Service, requests: int | None, context: int) -> Iterator[str]:

@@ -6,19 +6,19 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from sglrig import records
+from sglrig import launch, records
+from sglrig.agent.probe.machine import missing_packages
 from sglrig.apt import install_packages
 from sglrig.console import say, step
 from sglrig.errors import Failed, refuse_any
-from sglrig.host.hardening import CACHE_VARIABLES
-from sglrig.host.probe import missing_packages
+from sglrig.hardening import CACHE_VARIABLES
 from sglrig.plan import Plan, Service
 from sglrig.plan.show import describe
 from sglrig.resolve import rehearse
 from sglrig.resolve.checkpoints import config_folder
 from sglrig.resolve.model import Resolution
 from sglrig.resolve.show import describe_resolution
-from sglrig.runtime import launch, onhost
+from sglrig.runtime import bundles
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import recipe_for
 from sglrig.runtime.system import system_needs
@@ -28,12 +28,12 @@ def resolve(plan: Plan) -> Resolution:
     install_packages(missing_packages(system_needs("cpu")))
     runtime = local_runtime(recipe_for(plan.sglang, "cpu"))
     with tempfile.TemporaryDirectory() as scratch, step(f"Rehearse with SGLang {plan.sglang}"):
-        bundle = onhost.pack(Path(scratch))
+        bundle = bundles.pack(Path(scratch))
 
         def helper(
             words: Sequence[str], env: Mapping[str, str] | None = None
         ) -> subprocess.CompletedProcess[str]:
-            argv = launch.onhost(runtime, bundle, *words)
+            argv = launch.agent_command(runtime, bundle, *words)
             try:
                 return subprocess.run(
                     argv,

@@ -1,4 +1,4 @@
-"""What a rehearsal found. onhost/sglrig_onhost/rehearsal/ writes most of it."""
+"""What a rehearsal found. sglrig/agent/rehearsal/ writes most of it."""
 
 from typing import Any
 

@@ -11,13 +11,13 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+from sglrig.agent.layout import COMPLETE
 from sglrig.errors import SglrigError
 from sglrig.patching.series import load_series
 from sglrig.patching.tree import find_tree
 
 LAYOUT_VERSION = 1  # part of each runtime's id: raise it when the same inputs would build another folder
 PYTHONS = ">=3.11,<3.14"  # the locks hold for each of these
-COMPLETE = ".complete"
 SCRIPTED_WEIGHTS = "scripted-weights"
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from sglrig.agent.layout import COMPLETE
 from sglrig.paths import cache_dir
 from sglrig.processes import run_step
-from sglrig.runtime.build import COMPLETE
 from sglrig.runtime.recipe import Recipe, build_command
 
 

@@ -5,13 +5,15 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from sglrig import simulated
 from sglrig.patching.series import load_series
 from sglrig.paths import ASSETS, LOCKS
 from sglrig.runtime.build import LAYOUT_VERSION, PYTHONS
 
 _PACKAGE = Path(__file__).parents[1]
 _BUILDER = (
-    "__init__.py",
+    "agent/__init__.py",
+    "agent/layout.py",
     "errors.py",
     "paths.py",
     "patching/*.py",
@@ -31,6 +33,7 @@ class Recipe:
         """Writes the bundle: `python BUNDLE UV FOLDER` builds the runtime in FOLDER."""
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as bundle:
             bundle.writestr("__main__.py", _MAIN)
+            bundle.writestr("sglrig/__init__.py", "")
             for pattern in _BUILDER:
                 for module in _PACKAGE.glob(pattern):
                     bundle.write(module, module.relative_to(_PACKAGE.parent))
@@ -45,9 +48,9 @@ def recipe_for(sglang: str, device: str) -> Recipe:
     files += [
         path for kind in ("py", "h", "cu") for path in (ASSETS / "kernels/sglrig_kernels").rglob(f"*.{kind}")
     ]
-    if device == "cpu":
-        files += sorted((ASSETS / "runtime").rglob("*.py"))
     inputs = {path.relative_to(ASSETS).as_posix(): path.read_bytes() for path in files}
+    if device == "cpu":
+        inputs |= {name: path.read_bytes() for name, path in simulated.cpu_runtime_files().items()}
     inputs["lock.txt"] = (LOCKS / sglang / f"{device}.txt").read_bytes()
     return Recipe(f"{sglang}-{device}-{_digest(inputs)}", "the patched runtime (10 GB, once)", inputs)
 

@@ -1,4 +1,4 @@
-"""Names the cause of a failed start from the worker's log, with the change that mends it.
+"""Names the cause of a failed start from the worker's log, with the change that fixes it.
 
 The signatures are messages in the source of SGLang, FlashInfer, torch, NCCL and mooncake.
 """
@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sglrig.agent.hooks.stages import CAPTURE, RANKS_WAIT, STALLED, Start
 from sglrig.errors import Problem
 from sglrig.plan import Service
-from sglrig.startup.stages import CAPTURE, Start
 
 _OUT_OF_MEMORY = r"CUDA out of memory|CUDA error: out of memory|OutOfMemoryError|CUDA_ERROR_OUT_OF_MEMORY"
 _BEFORE_THE_POOL = ("import SGLang", "connect the cards", "load the weights")
@@ -130,7 +130,7 @@ CAUSES = (
     Cause(
         "peer-to-peer",
         r"Watchdog caught collective operation timeout"
-        r"|peer access is not supported between these two devices",
+        rf"|peer access is not supported between these two devices|{STALLED} .*{RANKS_WAIT}",
         "the cards cannot exchange data peer to peer",
         _NO_PEER_TO_PEER,
     ),
@@ -141,6 +141,13 @@ CAUSES = (
         "the KV transfer between prefill and decode does not connect",
         "set disaggregation-transfer-backend: mooncake_tcp under args. Between hosts, check each address, "
         "and open each worker's block of 100 ports in any firewall",
+    ),
+    Cause(
+        "stalled",
+        STALLED,
+        "the start stopped making progress, and its unit ended it",
+        "check the disk or mount that holds the weights, and `dmesg` for the driver's Xid errors. "
+        "If the start is only slow, raise SGLRIG_STALL_SECONDS under env (it is 600, and 0 waits for ever)",
     ),
 )
 
@@ -154,14 +161,6 @@ def causes_in(log: str, worker: Service) -> list[Problem]:
             fix = cause.fix(worker) if callable(cause.fix) else cause.fix
             return [Problem(f"cause [{cause.name}]: in {worker.name}, {cause.summary}", fix, line[:300])]
     return []
-
-
-def hang(worker: Service, start: Start) -> Problem:
-    return Problem(
-        f"cause [peer-to-peer]: the ranks of {worker.name} wait for each other at {start.stage!r}, "
-        "as they do when NCCL hangs on peer-to-peer",
-        _NO_PEER_TO_PEER,
-    )
 
 
 def _stage_at(log: str) -> str:

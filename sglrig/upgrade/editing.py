@@ -112,6 +112,6 @@ def _pass_cases(bench: Workbench, patches: list[Patch], harness: Harness, scope:
         if faults:
             raise Failed(
                 f"{len(faults)} of {len(cases)} cases fail on {bench.version}, so no series was written",
-                f"mend the commits, then run: sglrig patch save {shlex.quote(str(bench.folder))}",
+                f"fix the commits, then run: sglrig patch save {shlex.quote(str(bench.folder))}",
                 "\n".join(faults[:20]),
             )

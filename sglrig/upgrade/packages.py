@@ -11,9 +11,10 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 from uv import find_uv_bin
 
+from sglrig.agent.layout import COMPLETE
 from sglrig.errors import Failed, Refused, tail
 from sglrig.paths import cache_dir
-from sglrig.runtime.build import COMPLETE, PYTHONS
+from sglrig.runtime.build import PYTHONS
 
 PLATFORM = ("--python-platform", "x86_64-manylinux_2_34")
 

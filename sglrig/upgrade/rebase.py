@@ -67,7 +67,7 @@ def carry(bench: Workbench, patches: list[Patch], unneeded: set[str]) -> None:
         raise Failed(
             f"{len(conflicts)} of {len(patches)} patches conflict, so no series was written",
             f"git stands at {conflicts[0]}: cd {folder} && git status\n"
-            "mend the files, then: git add -u && git cherry-pick --continue (or --skip, to drop the patch)\n"
+            "fix the files, then: git add -u && git cherry-pick --continue (or --skip, to drop the patch)\n"
             f"when git is done: sglrig patch save {folder}",
         )
 

@@ -122,13 +122,13 @@ class Workbench:
 
     def _patch(self, commit: str) -> Patch:
         name, _, header = self.git("show", "--no-patch", "--format=%s%n%b", commit).strip().partition("\n")
-        way_out = "reword it with `git rebase -i stock`; docs/upgrading.md has the form"
+        hint = "reword it with `git rebase -i stock`; docs/upgrading.md has the form"
         if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
-            raise Refused(f"the subject {name!r} is not a patch's name, such as cut-off-calls", way_out)
+            raise Refused(f"the subject {name!r} is not a patch's name, such as cut-off-calls", hint)
         if whole := self.git("diff", "--name-only", "--no-renames", "--diff-filter=AD", f"{commit}^", commit):
             raise Refused(f"{name} adds or deletes a file", "new code goes in patches/modules/", whole)
         diff = re.sub(r"(?m)^index \w+\.\.\w+.*\n", "", self.git("diff", f"{commit}^", commit))
         patch = Patch(name, header, diff)
         if missing := [field for field in _REQUIRED_FIELDS if not patch.field(field)]:
-            raise Refused(f"the message of {name} has no {' or '.join(missing)} field", way_out)
+            raise Refused(f"the message of {name} has no {' or '.join(missing)} field", hint)
         return patch

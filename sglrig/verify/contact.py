@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import dataclass, replace
 
+from sglrig import simulated
 from sglrig.plan import shipped_efforts
-from sglrig.plan.model import STAND_IN
 from sglrig.verify.checks.base import Result, Symptom, Trial
 from sglrig.verify.exchange import Exchange
 from sglrig.verify.key import api_key, excerpt
@@ -45,9 +45,8 @@ async def make_contact(server: Server, target: Target) -> Contact:
     settings = _whole(own, [its for _, its in reached], is_router=addresses is not None)
     if not settings.context:
         settings.window = models.get(str(model))
-    source = f", from {STAND_IN}" if settings.version == "stand-in" else ""
     return Contact(
-        Result(CONNECTION, "pass", f"model {excerpt(model)}{source}"),
+        Result(CONNECTION, "pass", f"model {excerpt(model)}{simulated.source_note(settings.version)}"),
         Trial(server, replace(expected, model=model, efforts=efforts), settings),
         addresses is not None,
         past_the_router(reached),

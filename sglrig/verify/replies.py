@@ -1,7 +1,7 @@
 """A reply in one form, whichever of the three APIs sent it, and streamed or not."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,9 @@ _STOP_REASONS = {
     "max_tokens": "length",
     "tool_use": "tool_calls",
 }
+# Each API's own place for a thing, which is the only one that a client reads.
+_CALL_ITEMS = {"function_call": "arguments", "custom_tool_call": "input"}
+_DELTAS = {"thinking_delta": "thinking", "text_delta": "text", "input_json_delta": "partial_json"}
 
 Json = dict[str, Any]
 
@@ -40,7 +43,7 @@ def read_reply(api: str, body: Json) -> Reply:
             call | {"index": index} for index, call in enumerate(choice["message"].get("tool_calls") or ())
         ]
         return _chat([body | {"choices": [choice | {"delta": choice["message"] | {"tool_calls": calls}}]}])
-    return _response(body) if api == "responses" else _message(body)
+    return _response(body) if api == "responses" else _message(body, {})
 
 
 def read_events(api: str, events: Iterable[Json]) -> Reply:
@@ -77,8 +80,8 @@ def _response(body: Json) -> Reply:
             reply.reasoning += text
         elif item["type"] == "message":
             reply.content += text
-        elif item["type"] in ("function_call", "custom_tool_call"):
-            reply.calls.append(Call(item["name"], item.get("arguments", item.get("input")), item["call_id"]))
+        elif item["type"] in _CALL_ITEMS:
+            reply.calls.append(Call(item["name"], item.get(_CALL_ITEMS[item["type"]], ""), item["call_id"]))
     finishes = {"completed": "tool_calls" if reply.calls else "stop", "incomplete": "length"}
     reply.finish = finishes.get(str(body.get("status")), body.get("status"))
     _count(reply, body.get("usage"))
@@ -96,13 +99,15 @@ def _response_events(events: Iterable[Json]) -> Reply:
     return _response(last | {"output": items})
 
 
-def _message(body: Json) -> Reply:
+def _message(body: Json, streamed_inputs: Mapping[int, str]) -> Reply:
     reply = Reply(finish=_STOP_REASONS.get(str(body.get("stop_reason")), body.get("stop_reason")))
-    for block in body["content"]:
-        reply.reasoning += block.get("thinking", "")
-        reply.content += block.get("text", "")
-        if block["type"] == "tool_use":
-            arguments = block.get("partial_json") or json.dumps(block["input"], ensure_ascii=False)
+    for index, block in enumerate(body["content"]):
+        if block["type"] == "thinking":
+            reply.reasoning += block.get("thinking", "")
+        elif block["type"] == "text":
+            reply.content += block.get("text", "")
+        elif block["type"] == "tool_use":
+            arguments = streamed_inputs.get(index) or json.dumps(block["input"], ensure_ascii=False)
             reply.calls.append(Call(block["name"], arguments, block["id"]))
     _count(reply, body.get("usage"))
     return reply
@@ -113,17 +118,17 @@ def _message_events(events: Iterable[Json]) -> Reply:
     message: Json = {"usage": {}}
     for event in events:
         if event["type"] == "content_block_start":
-            blocks[event["index"]] = dict(event["content_block"])
-        elif event["type"] == "content_block_delta":
+            blocks[event["index"]] = event["content_block"] | {"partial_json": ""}
+        elif event["type"] == "content_block_delta" and (key := _DELTAS.get(event["delta"].get("type"))):
             block = blocks[event["index"]]
-            for key in event["delta"].keys() & {"thinking", "text", "partial_json"}:
-                block[key] = block.get(key, "") + event["delta"][key]
+            block[key] = block.get(key, "") + event["delta"][key]
         elif event["type"] == "message_start":
             message["usage"] |= event["message"].get("usage") or {}
         elif event["type"] == "message_delta":
             message["usage"] |= event.get("usage") or {}
             message["stop_reason"] = event["delta"].get("stop_reason")
-    return _message(message | {"content": list(blocks.values())})
+    inputs = {index: block["partial_json"] for index, block in enumerate(blocks.values())}
+    return _message(message | {"content": list(blocks.values())}, inputs)
 
 
 def _count(reply: Reply, usage: Json | None) -> None:

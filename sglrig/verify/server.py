@@ -44,7 +44,7 @@ class Server:
 
     @cached_property
     def _anthropic(self) -> tuple[Any, Any]:
-        import anthropic  # slow to import, and a deploy's gate does not use it
+        import anthropic  # slow to import, and the smoke test does not use it
 
         return anthropic, anthropic.AsyncAnthropic(**self._options)
 

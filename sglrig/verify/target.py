@@ -1,21 +1,13 @@
 """What is asked, and what is expected of it: from a host's plan, or from a URL and flags."""
 
-import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from sglrig.capacity import last_capacity
-from sglrig.deploy.fleet import Fleet
-from sglrig.deploy.state import stored_state
 from sglrig.errors import Refused
-from sglrig.host import layout
-from sglrig.host.connection import Connection
-from sglrig.host.facts import ask
-from sglrig.plan import Plan, make_plan
-from sglrig.plan.model import NO_PROFILE, Model
-from sglrig.verify.key import VARIABLE, api_key
+from sglrig.plan import Plan
+from sglrig.plan.model import Model
+from sglrig.remote.connection import Connection
+from sglrig.verify.key import VARIABLE
 
 _ROUTES = ("/chat/completions", "/models", "/v1")
 
@@ -50,48 +42,8 @@ class Target:
     connection: Connection | None = None
 
 
-@contextmanager
-def open_target(name: str, ssh: str | None = None) -> Iterator[Target]:
-    if "://" in name:
-        if ssh is not None:
-            raise Refused("--ssh goes with a host, and this is a URL", "leave it out")
-        yield Target(Address(base_url(name)))
-        return
-    if name.rpartition(":")[2].partition("/")[0].isdecimal() and ":" in name:
-        raise Refused(f"{name!r} is neither a host nor a URL", f"write http://{name}")
-    plan = make_plan(name, ssh)
-    with Fleet(plan, as_root=False) as fleet, plans_target(_as_served(plan, fleet), fleet) as target:
-        yield target
-
-
-def _as_served(plan: Plan, fleet: Fleet) -> Plan:
-    """Without a profile, what is expected of the model is what SGLang detected when it was started."""
-    if plan.profile != NO_PROFILE:
-        return plan
-    if fleet.main.is_local and not os.access(layout.STATE, os.R_OK):  # under `sglrig run`
-        capacity = last_capacity(plan)
-        return plan.with_detected(capacity.detected if capacity else None)
-    return stored_state(ask(fleet.main, files=[[layout.STATE]])).completing(plan)
-
-
-@contextmanager
-def plans_target(plan: Plan, fleet: Fleet) -> Iterator[Target]:
-    """The router and the workers, each through a tunnel."""
-    if plan.exposed and not api_key():  # whoever can deploy can read it
-        os.environ[VARIABLE] = ask(fleet.main, files=[[layout.API_KEY]]).files.get(str(layout.API_KEY), "")
-    with ExitStack() as stack:
-        *workers, router = (
-            Address(
-                f"http://{one.address}:{one.port}",
-                stack.enter_context(fleet[one.machine].forward(one.port, one.address)),
-            )
-            for one in plan.services
-        )
-        yield Target(router, Expected.of(plan.model), workers, plan, fleet.main)
-
-
 def base_url(typed: str) -> str:
-    """With or without /v1, as a client's configuration has it."""
+    """Returns the server's root, from a URL with or without /v1."""
     example = "write it as in http://127.0.0.1:30000"
     try:
         parts = urlsplit(typed.strip())

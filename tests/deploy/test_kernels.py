@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sglrig.deploy.kernels import prove_live, tuning
+from sglrig.deploy.kernels import prove_live, tuning_jobs
 from sglrig.errors import Failed, Refused
 from sglrig.plan import make_plan
 
@@ -21,13 +21,11 @@ def test_asking_for_them_on_ampere_is_refused(host_file):
         make_plan(host_file("kpro5", kernels="cuda"))
 
 
-def test_tuning_takes_the_cards_of_a_worker_that_starts_and_none_that_keeps_running(host_file):
-    plan = make_plan("blackwell")
-    argv = tuning(plan, ["sglrig-decode-0.service"]).argv
+def test_tuning_takes_the_cards_of_its_worker(host_file):
+    argv = tuning_jobs(make_plan("blackwell"))["sglrig-decode-0.service"].argv
     assert "--setenv=CUDA_VISIBLE_DEVICES=4,5,6,7" in argv
     assert argv[-3:] == ["--if-missing", "--heads", "16"]
-    assert tuning(plan, ["sglrig-router.service"]) is None
-    assert tuning(make_plan(host_file("blackwell", kernels="cuda")), ["sglrig-decode-0.service"]) is None
+    assert tuning_jobs(make_plan(host_file("blackwell", kernels="cuda"))) == {}
 
 
 @pytest.mark.parametrize(

@@ -3,21 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from sglrig.deploy.state import Release, State, stored_state
+from sglrig.deploy.state import Release, State, parse_state
 from sglrig.errors import Refused
-from sglrig.host import layout
-from sglrig.host.facts import Facts
 from sglrig.plan import make_plan
 from sglrig.plan.model import MAIN
 
 
-def opened(text):
-    return stored_state(Facts(files={str(layout.STATE): text}))
-
-
 def test_deploying_the_same_release_again_keeps_the_previous_one():
     first, second = (Release.of(make_plan(host)) for host in ("demo", "kpro5"))
-    state = opened(State().serving(first).serving(second).serving(second).model_dump_json())
+    state = parse_state(State().serving(first).serving(second).serving(second).model_dump_json())
     assert (state.release, state.previous) == (second, first)
     router = first.plan.router.runtime
     assert state.runtimes == [second.plan.runtime, router, first.plan.runtime, router]
@@ -29,12 +23,12 @@ def test_deploying_the_same_release_again_keeps_the_previous_one():
 )
 def test_a_state_that_cannot_be_read_is_refused(text, expected):
     with pytest.raises(Refused, match=expected):
-        opened(text)
+        parse_state(text)
 
 
-def test_a_state_from_before_the_canary_opens_whole_and_can_be_gone_back_to():
+def test_a_state_from_before_the_canary_opens_whole_and_can_be_rolled_back_to():
     text = Path(__file__).with_name("state-format-1.json").read_text()
-    old = opened(opened(text).serving(Release.of(make_plan("sandbox"))).model_dump_json()).previous
+    old = parse_state(parse_state(text).serving(Release.of(make_plan("sandbox"))).model_dump_json()).previous
     stored = json.loads(text)["release"]
     assert (old.id, old.units_on(MAIN)) == (stored["id"], stored["units"])
     assert not old.plan.stand_in

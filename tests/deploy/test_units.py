@@ -1,9 +1,9 @@
 import pytest
 
+from sglrig.agent.hooks import compile_jobs
 from sglrig.deploy.state import Release
 from sglrig.plan import make_plan
 from sglrig.runtime.system import system_needs
-from sglrig_onhost import compile_jobs
 
 GIB = 2**30
 
@@ -15,8 +15,8 @@ def unit(host_file):
 
 def test_root_makes_every_device_node_before_a_worker_starts(unit):
     lines = unit().splitlines()
-    assert 'ExecStartPre=-+"env" "nvidia-smi" "-L"' in lines
-    assert 'ExecStartPre=-+"env" "nvidia-modprobe" "-u" "-c=0"' in lines
+    assert 'ExecStartPre=-+"timeout" "120" "nvidia-smi" "-L"' in lines
+    assert 'ExecStartPre=-+"timeout" "120" "nvidia-modprobe" "-u" "-c=0"' in lines
 
 
 def test_a_host_with_cards_gets_numactl():
@@ -59,3 +59,9 @@ def test_weights_in_roots_cache_are_mounted_with_the_blobs_that_they_link_to(uni
 
 def test_weights_outside_the_homes_need_no_mount(unit):
     assert "BindReadOnlyPaths" not in unit(model="/models/qwen")
+
+
+def test_a_worker_starts_after_its_mounts_and_the_driver_daemon(unit):
+    lines = unit(model="/mnt/my models/qwen", env={"HF_HOME": "/fast/hf"}).splitlines()
+    assert {'RequiresMountsFor="/mnt/my models/qwen"', 'RequiresMountsFor="/fast/hf"'} <= set(lines)
+    assert "nvidia-persistenced.service" in next(line for line in lines if line.startswith("After="))

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from benchmarks.lab import new_network
-from sglrig.sandbox.machine import obstacle
+from sglrig_sandbox.machine import obstacle
 
 ROUTINE = '" 200|Sending signal|: (Starting|Finished) sglrig-canary|canary.service: (Deactivated|Consumed)'
 

@@ -8,19 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sglrig.agent.canary.health import IDLE_SILENCE
 from sglrig.apt import install_packages
 from sglrig.plan import make_plan
 from sglrig.run import started
-from sglrig_onhost.pulse import IDLE_SILENCE
 from tests.support.cli import sglrig
-from tests.support.looks import group, inside, looks
+from tests.support.health import group, inside, samples
 from tests.support.stack import client
 
 pytestmark = pytest.mark.drill
 
 
 def first_finding(plan, stack):
-    return next((found for _, found in looks(plan, stack) if found), None)
+    return next((found for _, found in samples(plan, stack) if found), None)
 
 
 def test_the_kernels_hooks_are_live_in_the_workers(host_file):
@@ -40,7 +40,7 @@ def test_a_blocked_transfer_is_blamed_on_decode(network):
     plan = make_plan("demo")
     ports = "{MC_MIN_RPC_PORT}-{MC_MAX_RPC_PORT}".format_map(plan.workers[1].env)
     with inside(network["a"]), started(plan) as stack:
-        assert [found for _, found in looks(plan, stack, seconds=20)] == [[], []]
+        assert [found for _, found in samples(plan, stack, seconds=20)] == [[], []]
         chain = f"type filter hook input priority 0; tcp dport {ports} drop;"
         subprocess.run(["nft", f"table inet hang {{ chain c {{ {chain} }}; }}"], check=True)
         assert first_finding(plan, stack) == [("decode-0", "transfer")]
@@ -55,9 +55,9 @@ def test_a_long_prefill_is_no_finding(host_file):
     with started(plan) as stack, client(plan.url) as router, ThreadPoolExecutor() as pool:
         create = router.chat.completions.create
         asked = pool.submit(create, model="smollm2", messages=messages, max_tokens=1, timeout=600)
-        for pulses, found in looks(plan, stack, seconds=600):
+        for now, found in samples(plan, stack, seconds=600):
             assert found == []
-            silences.append(pulses["worker-0"].silence)
+            silences.append(now["worker-0"].silence)
             if asked.done():
                 break
     assert asked.result().choices

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -59,9 +60,11 @@ def test_of_two_deploys_at_once_one_is_refused(host):
         assert first.wait(600) == 0
 
 
-@pytest.mark.parametrize("step", ["ok  Check", "ok  Parse", "writing", "ok  Switch", "ok  Wait", "ok  Ask"])
+@pytest.mark.parametrize(
+    "step", ["ok  Check", "ok  Parse", "ok  Arm", "writing", "ok  Start", "ok  Wait", "ok  Ask"]
+)
 def test_a_killed_deploy_leaves_a_release_serving_and_the_next_one_finishes(host, step):
-    """Up to its gate, the killed one is broken: only the host itself can then go back."""
+    """Up to its smoke test, the killed one is broken: only the host itself can then roll back."""
     good = router_unit(host)
     host.edit(router=marked(step) if step == "ok  Ask" else BROKEN)
     with tunnel(host.plan) as address, load(address, clients=1):
@@ -80,8 +83,8 @@ def test_a_killed_deploy_leaves_a_release_serving_and_the_next_one_finishes(host
 def test_a_deploy_whose_ssh_goes_silent_is_undone_and_then_touches_nothing(host):
     good = router_unit(host)
     host.edit(router=BROKEN)
-    with running("deploy", host.file, until="ok  Switch") as deploy:
-        session = host.sh("ps -o ppid= -p $(pgrep -of 'python3 -I -[c]')").strip()
+    with running("deploy", host.file, until="ok  Start") as deploy:
+        session = host.sh("ps -o ppid= -p $(pgrep -of 'python3 -I -B -[c]')").strip()
         host.sh(f"kill -STOP {session}")
         settles(host)
         before = runs(host)
@@ -94,7 +97,7 @@ def test_a_deploy_whose_ssh_goes_silent_is_undone_and_then_touches_nothing(host)
 def test_a_power_cut_in_a_deploy_brings_the_old_release_back(host):
     good = router_unit(host)
     host.edit(router=BROKEN)
-    with running("deploy", host.file, until="ok  Switch") as deploy:
+    with running("deploy", host.file, until="ok  Start") as deploy:
         deploy.send_signal(signal.SIGSTOP)
         host.sandbox.halt()
         deploy.kill()
@@ -128,6 +131,18 @@ def test_the_kernels_tests_run_on_the_host_between_a_stop_and_a_start(host):
         *pytest_words, program=SGLRIG.with_name("pytest"), cwd=CHECKOUT, env=os.environ
     )
     assert restarted_since(host, before) == ["worker-0"]
+
+
+def test_killed_kernel_tests_leave_the_workers_running(host):
+    argv = [SGLRIG.with_name("pytest"), "tests/gpu", f"--host={host.file}", "--rehearse", "-k", "kernels"]
+    with subprocess.Popen(argv, cwd=CHECKOUT, stdout=subprocess.DEVNULL) as tests:
+        try:
+            eventually(lambda: host.sh("systemctl list-units --no-legend 'sglrig-test-*'"))
+        finally:
+            tests.kill()
+    assert host.shown("worker-0", "ActiveState") == "inactive"
+    settles(host)
+    assert host.sh("systemctl list-units --no-legend 'sglrig-test-*'") == ""
 
 
 def test_status_sees_a_patched_file_that_was_changed(host):

@@ -1,5 +1,6 @@
-"""Prefill and decode, exposed and watched: the door, the monitoring, and recovery."""
+"""Prefill and decode, exposed and watched: the proxy, the monitoring, and recovery."""
 
+import base64
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +11,8 @@ import pytest
 from benchmarks.lab import ADDRESSES, new_host
 from benchmarks.load import load, tunnel
 from sglrig import monitoring
-from sglrig.plan.model import STAND_IN
-from sglrig_onhost.pulse import IDLE_SILENCE
+from sglrig.agent.canary.health import IDLE_SILENCE
+from sglrig.simulated import STAND_IN
 from tests.support.cli import sglrig
 from tests.support.drills import (
     canary,
@@ -23,13 +24,13 @@ from tests.support.drills import (
     serves,
     status,
 )
+from tests.support.nvml import build_nvml
 from tests.support.stack import client
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill
 
 KEY, PORT = "a-key-for-the-drills-0123", 31000
-NVIDIA_SMI = "#!/bin/sh\necho '0, 37, 1024, 49140, 51, 88.5'; echo '1, 0, 2, 49140, 40, [N/A]'\n"
 ASK = """
 import json, sys, urllib.request as web
 url, method, headers = sys.argv[1:]
@@ -44,14 +45,15 @@ except web.HTTPError as error:
 
 
 @pytest.fixture(scope="module")
-def host(network):
+def host(network, tmp_path_factory):
     keys = {
         "router": {"port": PORT, "expose": True},
         "canary": {"restart": True},
         "monitoring": {"prometheus": True},
     }
     with new_host("running", network["a"], **keys) as host, pytest.MonkeyPatch.context() as patched:
-        host.sh("install /dev/stdin /usr/local/bin/nvidia-smi", NVIDIA_SMI)
+        library = base64.b64encode(build_nvml(tmp_path_factory.mktemp("nvml")).read_bytes()).decode()
+        host.sh("base64 -d > /usr/lib/libnvidia-ml.so.1", library)
         patched.delenv("SGLRIG_API_KEY", raising=False)
         assert "there is no API key" in sglrig("deploy", host.file, expect=2)
         patched.setenv("SGLRIG_API_KEY", KEY)
@@ -80,14 +82,14 @@ def prometheus(host, route, **parameters):
     )["data"]
 
 
-def test_only_the_door_can_be_reached_from_outside_even_after_a_firewall_reload(host, network):
+def test_only_the_proxy_can_be_reached_from_outside_even_after_a_firewall_reload(host, network):
     assert sum(not on_loopback for on_loopback in listening(host).values()) > 1  # there is something to close
     assert reachable(network["outside"], ADDRESSES["a"], host) == [PORT]
     host.sh("nft flush ruleset")
     eventually(lambda: reachable(network["outside"], ADDRESSES["a"], host) == [PORT])
 
 
-def test_the_door_needs_the_key_and_opens_only_the_clients_routes(host, network):
+def test_the_proxy_needs_the_key_and_opens_only_the_clients_routes(host, network):
     bearer = {"Authorization": f"Bearer {KEY}"}
     assert from_outside(network, "POST /v1/chat/completions", **bearer) == 200
     assert from_outside(network, "POST /v1/messages", **{"x-api-key": KEY}) == 200
@@ -108,6 +110,7 @@ def test_the_key_is_in_one_file_and_a_new_one_needs_no_restart(host, network, mo
     assert host.sh(search, KEY).split() == ["/opt/sglrig/secrets/api-key"]
     before = runs(host)
     monkeypatch.setenv("SGLRIG_API_KEY", KEY[::-1])
+    assert "would replace the API key" in sglrig("deploy", host.file, "--check")
     sglrig("deploy", host.file)
     assert from_outside(network, "GET /v1/models", Authorization=f"Bearer {KEY}") == 401
     monkeypatch.setenv("SGLRIG_API_KEY", KEY)
@@ -118,13 +121,14 @@ def test_the_key_is_in_one_file_and_a_new_one_needs_no_restart(host, network, mo
 
 
 def test_200_streams_come_back_unmixed_and_the_full_queue_restarts_nothing(host):
-    before, looks = runs(host), []
+    before, reports = runs(host), []
     with tunnel(host.plan) as address, load(address, clients=200, length=300, pause=0) as tally:
         eventually(
-            lambda: looks.append(canary(host)) or len({look["time"] for look in looks}) > 4, seconds=400
+            lambda: reports.append(canary(host)) or len({report["time"] for report in reports}) > 4,
+            seconds=400,
         )
     assert (tally.lost, tally.whole >= 200) == ([], True)
-    assert [look["problems"] for look in looks if look["problems"]] == []
+    assert [report["problems"] for report in reports if report["problems"]] == []
     assert restarted_since(host, before) == []
 
 

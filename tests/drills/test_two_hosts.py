@@ -5,7 +5,7 @@ import pytest
 from benchmarks.lab import ADDRESSES, new_host
 from benchmarks.load import load, tunnel
 from tests.support.cli import sglrig
-from tests.support.drills import canary, reachable, status
+from tests.support.drills import canary, listening, reachable, status
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill
@@ -61,7 +61,32 @@ def test_a_frozen_worker_on_the_other_host_is_named_and_left_alone_unless_asked(
     assert other.shown("decode-0", "InvocationID") == run
 
 
+def test_a_hung_transfer_restarts_decode_alone(host, other):
+    host.edit(canary={"restart": True})
+    sglrig("deploy", host.file)
+    prefill, decode = host.shown("prefill-0", "InvocationID"), other.shown("decode-0", "InvocationID")
+    ports = [str(port) for port in listening(other) if port - host.plan.workers[1].port in range(50, 100)]
+    chain = f"type filter hook input priority 0; tcp dport {{ {','.join(ports)} }} drop;"
+    other.sh(f"nft 'table inet hang {{ chain c {{ {chain} }}; }}'")
+    try:
+        eventually(lambda: other.shown("decode-0", "InvocationID") != decode, seconds=400)
+    finally:
+        other.sh("nft delete table inet hang")
+    eventually(lambda: status(host)["ok"], seconds=400)
+    assert host.shown("prefill-0", "InvocationID") == prefill
+
+
 def test_a_host_that_leaves_the_file_loses_its_services(host, other):
     host.edit(workers=[{"role": "both"}])
     sglrig("deploy", host.file)
     assert other.sh("find /etc/systemd/system -name 'sglrig*'; pgrep --uid sglrig; nft list tables") == ""
+
+
+def test_a_host_that_has_died_can_be_dropped_and_is_cleaned_up_when_it_returns(host, other):
+    sglrig("rollback", host.file)
+    other.sandbox.halt()
+    assert "so sandbox:second keeps its services" in sglrig("deploy", host.file)
+    eventually(lambda: status(host)["ok"])
+    other.sandbox.up()
+    sglrig("remove", host.file, "--ssh", other.plan.ssh)
+    assert other.sh("find /etc/systemd/system -name 'sglrig*'; pgrep --uid sglrig || true") == ""

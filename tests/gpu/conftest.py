@@ -3,7 +3,7 @@
 import pytest
 
 from sglrig.errors import SglrigError
-from sglrig.verify.target import open_target
+from sglrig.targets import open_target
 
 
 def pytest_addoption(parser):

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from sglrig.host.connection import Connection
 from sglrig.importing import sources
 from sglrig.importing.host_file import host_file
+from sglrig.remote.connection import Connection
 from tests.support.trees import write_files
 
 NVIDIA_SMI = """#!/bin/sh

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sglrig import launch
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
-from sglrig.runtime import launch
 from tests.support.cli import sglrig
 from tests.support.plans import flag, pair
 

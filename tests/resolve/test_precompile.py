@@ -5,10 +5,11 @@ import subprocess
 
 import pytest
 
+from sglrig import launch
 from sglrig.plan import make_plan
 from sglrig.resolve import rehearse
 from sglrig.resolve.checkpoints import write_described
-from sglrig.runtime import launch, onhost
+from sglrig.runtime import bundles
 from tests.support.toolkit import cuda_toolkit
 
 
@@ -24,7 +25,7 @@ def compile_for(runtime, tmp_path, host_file):
         plan = make_plan(host_file(host, model=str(model), env=env, kernels="stock"))
         worker = plan.workers[0]
         argv = launch.onhost(
-            runtime, onhost.pack(tmp_path), "rehearsal", rehearse.request(plan, worker.argv), "compile"
+            runtime, bundles.pack(tmp_path), "rehearsal", rehearse.request(plan, worker.argv), "compile"
         )
         variables = launch.local_environment(worker, runtime)
         variables["PATH"] = os.pathsep.join(filter(None, [str(path), variables["PATH"]]))

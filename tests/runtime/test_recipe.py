@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from sglrig import simulated
 from sglrig.patching.series import load_series
 from sglrig.paths import ASSETS
 from sglrig.runtime import recipe
@@ -14,14 +15,15 @@ from sglrig.runtime import recipe
         "kernels/sglrig_kernels/cuda/gather.h",
         "patches/0.5.23/thinking-by-default.patch",
         "patches/modules/sglrig_chat/thinking.py",
-        "runtime/sglrig_scripted/script.py",
+        "simulation/cpu/sglrig_scripted/script.py",
     ],
 )
 def test_a_runtime_is_named_by_its_contents_and_not_their_place(tmp_path, monkeypatch, name):
     shipped = recipe.recipe_for("0.5.23", "cpu").id
-    for folder in ("deploy/locks", "kernels", "patches", "runtime"):
+    for folder in ("deploy/locks", "kernels", "patches", "simulation/cpu"):
         shutil.copytree(ASSETS / folder, tmp_path / folder)
     monkeypatch.setattr(recipe, "ASSETS", tmp_path)
+    monkeypatch.setattr(simulated, "ASSETS", tmp_path)
     monkeypatch.setattr(recipe, "LOCKS", tmp_path / "deploy/locks")
     monkeypatch.setattr(recipe, "load_series", lambda version: load_series(version, tmp_path / "patches"))
     assert recipe.recipe_for("0.5.23", "cpu").id == shipped

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from sglrig.sandbox.machine import Sandbox, obstacle
+from sglrig_sandbox.machine import Sandbox, obstacle
 from tests.support.sandbox import HAND_MADE, HAND_MADE_TEXT, listener, sh
 
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from sglrig.deploy.fleet import reach
-from sglrig.host.facts import Cuda, Facts, ask
-from sglrig.host.worker_access import try_as_workers
+from sglrig.agent.probe.facts import Cuda, Facts
 from sglrig.plan import make_plan
+from sglrig.preflight.worker_access import try_as_workers
+from sglrig.remote.agent import Agent
+from sglrig.remote.fleet import reach
 from tests.support.sandbox import sh
 
 pytestmark = pytest.mark.slow
@@ -30,6 +31,6 @@ def test_the_device_nodes_and_the_compiler_are_tried_without_root_and_inside_the
 def test_a_compiler_is_seen_in_the_unit_that_runs_it(sandbox):
     sh("install -D /bin/sleep /srv/cicc && systemd-run --service-type=exec --unit=compiles /srv/cicc 60")
     with reach(make_plan("sandbox")) as connection:
-        facts = ask(connection, compiling=[["compiles.service", "ssh.service"]])
+        facts = Agent(connection).ask({"compiling": [["compiles.service", "ssh.service"]]})
     sh("systemctl stop compiles")
     assert facts.compiling == ["compiles.service"]

@@ -1,4 +1,4 @@
-"""Deploys that get as far as the switch, and must leave the host as it was."""
+"""Deploys that get as far as stopping a unit, and must leave the host as it was."""
 
 import signal
 
@@ -43,12 +43,12 @@ def test_a_worker_that_dies_shows_its_journal_and_the_replaced_unit_returns(
     assert "PYTHONHASHSEED" in sglrig("logs", doomed, "decode")
 
 
-def test_an_interrupted_switch_goes_back(doomed, hand_made):
+def test_an_interrupted_deploy_rolls_back(doomed, hand_made):
     with running("deploy", doomed, until="Check sandbox") as deploy:
         eventually(lambda: shown(hand_made, "ActiveState") == "inactive", seconds=600)
         deploy.send_signal(signal.SIGTERM)
         assert deploy.wait(120) == 143
-        assert "Going back: interrupted" in deploy.stdout.read()
+        assert "Rolling back: interrupted" in deploy.stdout.read()
     assert_hand_made_unit_serves()
 
 

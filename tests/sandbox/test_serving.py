@@ -7,20 +7,21 @@ import tarfile
 import pytest
 import yaml
 
-from sglrig.deploy.change import Change
-from sglrig.deploy.fleet import reach
-from sglrig.deploy.kernels import report_tuning, tuning
+from sglrig.agent.layout import MAIN
+from sglrig.agent.messages import RunJob
+from sglrig.agent.probe.facts import Facts, Gpu, Gpus
+from sglrig.agent.probe.machine import answering
+from sglrig.deploy.host import apply_on
+from sglrig.deploy.kernels import tuning_jobs
 from sglrig.deploy.rehearsal import precompile, rehearse_on
-from sglrig.deploy.switch import switch
 from sglrig.errors import Failed
-from sglrig.host.facts import Facts, Gpu, Gpus
-from sglrig.host.probe import answering
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
-from sglrig.plan.model import STAND_IN
+from sglrig.remote.fleet import reach
 from sglrig.resolve.checkpoints import write_described
 from sglrig.resolve.model import Resolution, Resolved
-from sglrig.verify.checks import GATE
+from sglrig.simulated import STAND_IN
+from sglrig.verify.checks import SMOKE_TEST
 from sglrig.verify.suite import verify
 from sglrig.verify.target import Address, Target
 from tests.support.cli import sglrig
@@ -41,7 +42,7 @@ def restarted_since(before):
 
 
 def serves():
-    return verify(Target(Address(PLAN.url)), checks=GATE).ok
+    return verify(Target(Address(PLAN.url)), checks=SMOKE_TEST).ok
 
 
 def edit(path, **changes):
@@ -63,7 +64,7 @@ def first_deploy(host):
 
 
 def test_a_deploy_ends_with_reasoning_a_tool_call_and_the_url(first_deploy):
-    assert first_deploy.count("PASS") == len(GATE)
+    assert first_deploy.count("PASS") == len(SMOKE_TEST)
     assert f"URL    {PLAN.url}/v1" in first_deploy
     assert serves()
 
@@ -74,8 +75,8 @@ def test_the_workers_are_sglang_itself_and_hand_over_through_mooncake(first_depl
     assert "TcpTransport: listen" in sh("journalctl -u sglrig-decode-0")
 
 
-def test_a_deploy_rehearses_before_the_switch_and_shows_each_stage(first_deploy):
-    steps = ["ok  Rehearse prefill-0, decode-0", "ok  Switch the services", "decode-0: import SGLang"]
+def test_a_deploy_rehearses_before_it_stops_anything_and_shows_each_stage(first_deploy):
+    steps = ["ok  Rehearse prefill-0, decode-0", "ok  Stop: old-router.service", "decode-0: import SGLang"]
     assert sorted(steps, key=first_deploy.index) == steps
 
 
@@ -165,16 +166,30 @@ def test_stock_kernels_are_not_tuned(host):
 
 
 @pytest.mark.drill
-def test_a_tuning_that_fails_is_reported_and_stops_nothing(capsys):
-    units = [worker.unit for worker in PLAN.workers]
-    change = Change(start=units)
+def test_a_tuning_that_fails_is_reported(capsys):
+    job, _ = tuning_jobs(PLAN.model_copy(update={"kernels": "auto"})).values()
     with reach(PLAN) as connection:
-        job = tuning(PLAN.model_copy(update={"kernels": "auto"}), units)
-        switch(connection, change, "Tune", job)
-        assert not report_tuning(connection, job)
-    said = capsys.readouterr().err
-    assert "the tuning did not finish" in said
-    assert "needs a CUDA card" in said
+        assert not apply_on(connection, RunJob(MAIN, job)).succeeded
+    assert "needs a CUDA card" in capsys.readouterr().err
+
+
+def test_check_refuses_a_misspelt_flag_and_shows_a_new_key(host, host_file, monkeypatch):
+    said = sglrig("deploy", host_file("sandbox", args={"max-runing-requests": 8}), "--check", expect=1)
+    assert "unrecognized arguments: --max-runing-requests" in said
+    sh("install -D /dev/stdin /opt/sglrig/secrets/api-key", "the-key-of-this-host")
+    monkeypatch.setenv("SGLRIG_API_KEY", "the-key-of-another-host")
+    exposed = host_file("sandbox", router={"port": PLAN.router.port, "expose": "127.0.0.1"})
+    assert "would replace the API key" in sglrig("deploy", exposed, "--check")
+
+
+def test_a_second_host_that_has_died_can_be_dropped(host):
+    state = json.loads(sh("cat /opt/sglrig/state.json"))
+    state["release"]["id"] = "with-two"
+    state["release"]["plan"]["services"][1]["machine"] = "sandbox:gone"
+    sh("cat > /opt/sglrig/state.json", json.dumps(state))
+    assert "unreachable" in sglrig("status", host, expect=1)
+    assert "so sandbox:gone keeps its services" in sglrig("deploy", host)
+    assert "after with-two" in sglrig("status", host)
 
 
 def test_the_replaced_unit_is_stopped_and_disabled(hand_made):

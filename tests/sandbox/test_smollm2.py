@@ -9,7 +9,7 @@ import yaml
 from openai import OpenAI
 from uv import find_uv_bin
 
-from sglrig.host import layout
+from sglrig.agent import layout
 from sglrig.plan import make_plan
 from tests.support.cli import CHECKOUT, SGLRIG, sglrig
 from tests.support.sandbox import sh, shown

@@ -4,13 +4,14 @@ import re
 
 import pytest
 
-from sglrig.deploy.build import prepare_host
-from sglrig.deploy.change import change_to
-from sglrig.deploy.fleet import reach
+from sglrig.agent.layout import MAIN, UNITS
+from sglrig.agent.messages import Install, Start, Stop
+from sglrig.agent.probe.facts import Facts
+from sglrig.deploy.host import apply_on
+from sglrig.deploy.provision import prepare_host
 from sglrig.deploy.state import Release
-from sglrig.deploy.switch import switch, switch_back
-from sglrig.host.facts import Facts
 from sglrig.plan import make_plan
+from sglrig.remote.fleet import reach
 from tests.support.sandbox import sh, shown
 from tests.support.waiting import eventually
 
@@ -48,14 +49,16 @@ def test_each_value_reaches_the_process_unchanged(sandbox, host_file):
     with reach(plan) as connection:
         prepare_host(connection, Facts())
         try:
-            switch(connection, change_to({worker.unit: unit}, Facts()), "Switch")
+            apply_on(connection, Install(MAIN, {str(UNITS / worker.unit): unit}))
+            apply_on(connection, Start(MAIN, [worker.unit]))
             eventually(lambda: shown(worker.unit, "ActiveState") == "active")
             pid = shown(worker.unit, "MainPID")
             argv, environ = (
                 sh(f"cat /proc/{pid}/{file}").split("\0")[:-1] for file in ("cmdline", "environ")
             )
         finally:
-            switch_back(connection, {}, {})
+            apply_on(connection, Stop(MAIN, {worker.unit: "the test is over"}))
+            apply_on(connection, Install(MAIN, delete=[str(UNITS / worker.unit)]))
     assert argv == worker.argv
     assert {name, *VALUES} <= set(argv)
     assert dict(entry.split("=", 1) for entry in environ if entry.startswith("ODD_")) == env

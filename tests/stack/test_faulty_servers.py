@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from sglrig.host.probe import answering
+from sglrig import launch
+from sglrig.agent.probe.machine import answering
 from sglrig.paths import cache_dir
 from sglrig.plan import make_plan
 from sglrig.processes import Children
-from sglrig.runtime import launch
 from sglrig.upgrade.packages import stock_tree, unpacked
 from tests.support.agents import needs
 from tests.support.cli import SGLRIG

@@ -1,6 +1,6 @@
 import pytest
 
-from sglrig.verify.checks import GATE
+from sglrig.verify.checks import SMOKE_TEST
 from tests.support.cli import sglrig
 
 pytestmark = pytest.mark.drill
@@ -8,6 +8,6 @@ pytestmark = pytest.mark.drill
 
 def test_the_demo_runs_outside_the_checkout(installed, tmp_path):
     said = sglrig("run", "demo", "--once", program=installed, cwd=tmp_path)
-    assert said.count("PASS") == len(GATE)
+    assert said.count("PASS") == len(SMOKE_TEST)
     assert 'get_weather({"city": "Paris"})' in said
     assert "Only the weights are scripted" in said

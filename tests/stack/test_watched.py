@@ -4,10 +4,10 @@ import re
 
 import pytest
 
+from sglrig.agent.canary import health
+from sglrig.agent.canary.questions import Router
+from sglrig.agent.system import fetch
 from sglrig.paths import ASSETS
-from sglrig_onhost import pulse
-from sglrig_onhost.host import fetch
-from sglrig_onhost.questions import Router
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -17,7 +17,7 @@ AFTER_A_FAILURE = "sglang:num_transfer_failed_reqs_total"
 
 def test_the_canary_reads_each_worker_and_finds_nothing_broken(serving):
     def progress():
-        return [pulse.take(worker.url, None, None).progress for worker in serving.workers]
+        return [health.take(worker.url, None, None).progress for worker in serving.workers]
 
     before, router = progress(), Router(serving.url, "demo", "")
     assert router.behaviour_faults(thinks=True, calls_tools=True) == {"thinking": None, "tool_call": None}

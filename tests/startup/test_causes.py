@@ -2,9 +2,9 @@ import re
 
 import pytest
 
+from sglrig.agent.hooks.stages import STALLED, Start
 from sglrig.plan import make_plan
-from sglrig.startup.causes import CAUSES, causes_in, hang
-from sglrig.startup.stages import Start
+from sglrig.startup.causes import CAUSES, causes_in
 
 WORKER = make_plan("kpro5").workers[0]
 CONNECTING = "[TP0] Init parallel begin.\n[TP0] sglang is using nccl==2.30.7\n"
@@ -39,6 +39,7 @@ FAILURES = [
         "NCCL_P2P_DISABLE: 1",
     ),
     (SERVING + "Could not fetch prefill parallel info from bootstrap_addr", "kv-transfer", "mooncake_tcp"),
+    (LOADING + f"{STALLED} at 'load the weights': it has read nothing", "stalled", "SGLRIG_STALL_SECONDS"),
 ]
 
 
@@ -100,10 +101,28 @@ def test_a_stage_outlasts_its_first_line_and_shows_a_compiler():
 def test_ranks_that_never_connect_hang_after_five_minutes():
     start = seen(CONNECTING)
     assert (start.hangs(now=290), start.hangs(now=310)) == (False, True)
-    assert "NCCL_P2P_DISABLE" in hang(WORKER, start).help
+    assert "NCCL_P2P_DISABLE" in causes_in(f"{STALLED} at a stage: {start.stall(now=310)}", WORKER)[0].help
 
 
 def test_a_slow_disk_a_long_compile_and_a_lone_card_are_no_hang():
     compiling = seen(CAPTURING)
     compiling.see(CAPTURING, compiling=True, now=7000)
     assert not any(start.hangs(now=7200) for start in (seen(LOADING), compiling, seen(CAPTURING, ranks=1)))
+
+
+@pytest.mark.parametrize(
+    ("cores", "bytes_per_second", "ends_after"),
+    [
+        pytest.param(0.02, 500, 610, id="idle"),
+        pytest.param(1, 0, 3610, id="spinning"),
+        pytest.param(0, 2**20, None, id="a slow disk"),
+    ],
+)
+def test_a_silent_start_is_ended_unless_it_reads(cores, bytes_per_second, ends_after):
+    start = seen(LOADING)
+
+    def stalls(now):
+        start.use(cores * now, bytes_per_second * now, now)
+        return start.stall(now)
+
+    assert next(filter(stalls, range(10, 20_000, 10)), None) == ends_after

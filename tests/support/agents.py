@@ -19,7 +19,7 @@ PROGRAMS = {
 _INSIDE = """
 ip link set lo up
 [ "$(ip -o link show up | wc -l)" = 1 ] || exit 99
-socat TCP-LISTEN:$PORT,bind=127.0.0.1,fork,reuseaddr UNIX-CONNECT:door &
+socat TCP-LISTEN:$PORT,bind=127.0.0.1,fork,reuseaddr UNIX-CONNECT:proxy &
 until ss -Hltn | grep -q :$PORT; do sleep 0.1; done
 """
 
@@ -45,7 +45,7 @@ def in_a_namespace(script, home, port, **variables):
     install_packages([package for program, package in tools.items() if not shutil.which(program)])
     env = {"PATH": os.environ["PATH"], "HOME": home, "PORT": str(port)} | variables
     unshare = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
-    with subprocess.Popen(["socat", "UNIX-LISTEN:door,fork", f"TCP:127.0.0.1:{port}"], cwd=home) as door:
+    with subprocess.Popen(["socat", "UNIX-LISTEN:proxy,fork", f"TCP:127.0.0.1:{port}"], cwd=home) as proxy:
         try:
             result = subprocess.run(
                 [*unshare, "sh", "-c", _INSIDE + script],
@@ -57,6 +57,6 @@ def in_a_namespace(script, home, port, **variables):
                 timeout=400,
             )
         finally:
-            door.terminate()
+            proxy.terminate()
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 from benchmarks.load import tunnel
-from sglrig.verify.checks import GATE
+from sglrig.verify.checks import SMOKE_TEST
 from sglrig.verify.suite import verify
 from sglrig.verify.target import Target
 from tests.support.cli import SGLRIG
@@ -20,7 +20,7 @@ def restarted_since(host, before):
 
 def serves(host):
     with tunnel(host.plan) as address:
-        return verify(Target(address), checks=GATE).ok
+        return verify(Target(address), checks=SMOKE_TEST).ok
 
 
 def status(host):

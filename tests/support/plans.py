@@ -18,3 +18,9 @@ def flag(service, name):
 
 def pair(prefill, decode, **decode_keys):
     return [{"role": "prefill", "gpus": prefill}, {"role": "decode", "gpus": decode, **decode_keys}]
+
+
+PAIR = pair("0-1", "2-3")
+TWO_DECODES = [*PAIR, {"role": "decode", "gpus": "4-5"}]
+TWO_WHOLE = [{"role": "both", "gpus": "0-1"}, {"role": "both", "gpus": "2-3"}]
+TWO_HOSTS = {"workers": pair("0-1", "0-1", ssh="second", address="10.0.0.2"), "address": "10.0.0.1"}

@@ -4,7 +4,7 @@ import socket
 import subprocess
 
 from sglrig.plan import make_plan
-from sglrig.sandbox.machine import Sandbox
+from sglrig_sandbox.machine import Sandbox
 from tests.support.waiting import eventually
 
 ROUTER_PORT = make_plan("sandbox").router.port

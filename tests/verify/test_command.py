@@ -11,7 +11,8 @@ import pytest
 
 from sglrig.apt import install_packages
 from sglrig.errors import Refused
-from sglrig.verify.target import base_url, open_target
+from sglrig.targets import open_target
+from sglrig.verify.target import base_url
 from tests.support.cli import SGLRIG
 from tests.support.mock_server import mock_server
 

@@ -11,4 +11,4 @@ CHECKS = [
     *apis.CHECKS,
     *capacity.CHECKS,
 ]
-GATE = [check for check in CHECKS if check.gate]
+SMOKE_TEST = [check for check in CHECKS if check.gate]

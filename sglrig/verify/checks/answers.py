@@ -3,7 +3,8 @@
 import asyncio
 from dataclasses import replace
 
-from sglrig.verify.checks.base import ON, QUESTION, Check, Fault, Miss, Skip, Symptom, Trial
+from sglrig.agent.canary.questions import QUESTION
+from sglrig.verify.checks.base import ON, Check, Fault, Miss, Skip, Symptom, Trial
 from sglrig.verify.checks.calls import schema_fault
 from sglrig.verify.filler import filler, tokens_per_line
 from sglrig.verify.key import excerpt

@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable
 from functools import partial
 
-from sglrig.verify.checks.base import QUESTION, Check, Miss, Symptom, Trial, user
-from sglrig.verify.checks.calls import ASK_WEATHER, WEATHER, called, require_paris
+from sglrig.agent.canary.questions import ASK_WEATHER, QUESTION, WEATHER
+from sglrig.verify.checks.base import Check, Miss, Symptom, Trial, user
+from sglrig.verify.checks.calls import called, require_paris
 from sglrig.verify.checks.thinking import require_thought
 from sglrig.verify.replies import Call, Json
 

@@ -6,15 +6,13 @@ from enum import Enum, auto
 from random import Random
 from typing import Any, Literal
 
+from sglrig.agent.canary.questions import CALL_MARKERS, THINK_MARKERS
 from sglrig.verify.exchange import PATHS, Exchange
 from sglrig.verify.replies import Json, Reply
 from sglrig.verify.server import Server
 from sglrig.verify.settings import Settings
 from sglrig.verify.target import Expected
 
-QUESTION = "What is the capital of France?"
-THINK_MARKERS = ("<think>", "</think>")
-CALL_MARKERS = ("｜DSML｜", "<tool_call>", "<function=")
 # The spelling that most servers understand: DeepSeek's name for it, and Qwen's.
 ON: Json = {"chat_template_kwargs": {"thinking": True, "enable_thinking": True}}
 OFF: Json = {"chat_template_kwargs": {"thinking": False, "enable_thinking": False}}
@@ -132,7 +130,7 @@ class Check:
     after: str = "answer"  # skipped unless that check passed
     sampled: bool = False  # it judges the model's choices, so it reports a rate
     streams: bool = True
-    gate: bool = False  # a sound server cannot fail it by chance
+    gate: bool = False  # part of the smoke test: a sound server cannot fail it by chance
     alone: bool = False
 
 

@@ -1,27 +1,19 @@
 """The tools that the checks offer, and what must hold for any call of them."""
 
 import json
-from typing import Any
 
 from jsonschema import Draft202012Validator
 
+from sglrig.agent.canary.questions import tool
 from sglrig.verify.checks.base import Fault, Miss, Symptom
 from sglrig.verify.key import excerpt
 from sglrig.verify.replies import Json, Reply
 
 _TEXT = {"type": "string"}
-
-
-def _tool(name: str, description: str, **properties: Any) -> Json:
-    schema = {"type": "object", "properties": properties, "required": list(properties)}
-    return {"name": name, "description": description, "parameters": schema | {"additionalProperties": False}}
-
-
-WEATHER = _tool("get_weather", "Look up the current weather in a city.", city=_TEXT)
-BASH = _tool("bash", "Execute a shell command.", command=_TEXT)
-READ = _tool("read_file", "Read a file from disk.", path=_TEXT)
-WRITE = _tool("write_file", "Write text to a file on disk.", path=_TEXT, content=_TEXT)
-BOOK = _tool(
+BASH = tool("bash", "Execute a shell command.", command=_TEXT)
+READ = tool("read_file", "Read a file from disk.", path=_TEXT)
+WRITE = tool("write_file", "Write text to a file on disk.", path=_TEXT, content=_TEXT)
+BOOK = tool(
     "book_room",
     "Book a meeting room.",
     size={"type": "string", "enum": ["small", "large"]},
@@ -29,7 +21,6 @@ BOOK = _tool(
     catering={"type": "boolean"},
     hosts={"type": "array", "items": _TEXT},
 )
-ASK_WEATHER = "Use the tool to look up the weather in Paris."
 
 
 def offer(*tools: Json) -> list[Json]:

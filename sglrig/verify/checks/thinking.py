@@ -3,7 +3,8 @@
 from functools import partial
 from itertools import pairwise
 
-from sglrig.verify.checks.base import QUESTION, Check, Fault, Miss, Skip, Symptom, Trial
+from sglrig.agent.canary.questions import QUESTION
+from sglrig.verify.checks.base import Check, Fault, Miss, Skip, Symptom, Trial
 from sglrig.verify.replies import Json, Reply
 
 BY_DEFAULT = "thinking by default"

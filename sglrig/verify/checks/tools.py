@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
+from sglrig.agent.canary.questions import ASK_WEATHER, WEATHER
 from sglrig.verify.checks.base import OFF, Check, Fault, Miss, Skip, Symptom, Trial, user
 from sglrig.verify.checks.calls import (
-    ASK_WEATHER,
     BASH,
     BOOK,
     READ,
-    WEATHER,
     WRITE,
     assistant_turn,
     called,

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from sglrig.verify.checks.base import MAX_TOKENS, ON, QUESTION, THINK_MARKERS, Check, user
+from sglrig.agent.canary.questions import QUESTION, THINK_MARKERS
+from sglrig.verify.checks.base import MAX_TOKENS, ON, Check, user
 from sglrig.verify.contact import Contact
 from sglrig.verify.exchange import PATHS, Exchange
 from sglrig.verify.key import excerpt

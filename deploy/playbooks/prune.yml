@@ -1,5 +1,0 @@
----
-- name: Delete what no release uses
-  hosts: all
-  roles:
-    - prune

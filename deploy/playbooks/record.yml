@@ -1,5 +1,0 @@
----
-- name: Record a host's state
-  hosts: all
-  roles:
-    - state

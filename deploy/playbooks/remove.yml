@@ -1,5 +1,0 @@
----
-- name: Delete a host's releases
-  hosts: all
-  roles:
-    - remove

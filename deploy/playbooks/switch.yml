@@ -1,5 +1,0 @@
----
-- name: Switch the services
-  hosts: all
-  roles:
-    - services

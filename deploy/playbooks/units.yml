@@ -1,0 +1,5 @@
+---
+- name: Install the units
+  hosts: all
+  roles:
+    - units

@@ -1,1 +1,0 @@
-"""What runs beside SGLang on a host, with the runtime's Python. It imports nothing of sglrig."""

@@ -1,0 +1,1 @@
+"""Watches the running services, and publishes what it finds."""

@@ -1,0 +1,73 @@
+"""Serves the canary's last result and the cards' readings to Prometheus."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import pynvml
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from sglrig.agent.canary.report import last_report
+
+_READINGS: dict[str, Callable[[Any], float]] = {
+    "utilization_ratio": lambda card: pynvml.nvmlDeviceGetUtilizationRates(card).gpu / 100,
+    # The first version of this call counts what the driver reserves as used, and nvidia-smi does not.
+    "memory_used_bytes": lambda card: pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2).used,
+    "memory_total_bytes": lambda card: pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2).total,
+    "temperature_celsius": lambda card: pynvml.nvmlDeviceGetTemperature(card, pynvml.NVML_TEMPERATURE_GPU),
+    "power_watts": lambda card: pynvml.nvmlDeviceGetPowerUsage(card) / 1000,
+}
+
+
+class Canary(Collector):
+    def collect(self) -> Iterator[Metric]:
+        if not (report := last_report()):
+            return
+        yield GaugeMetricFamily("sglrig_canary_timestamp_seconds", "When the canary last ran.", report.time)
+        if report.seconds is not None:
+            yield GaugeMetricFamily("sglrig_canary_duration_seconds", "Time for two tokens.", report.seconds)
+        ok = GaugeMetricFamily("sglrig_canary_ok", "Whether the check passed.", labels=["check"])
+        for check, fault in report.checks.items():
+            ok.add_metric([check], not fault)
+        frozen = GaugeMetricFamily("sglrig_worker_frozen", "Whether it is frozen.", labels=["service"])
+        hung = GaugeMetricFamily("sglrig_transfer_hung", "Whether its KV transfer hangs.", labels=["service"])
+        restarts = CounterMetricFamily("sglrig_canary_restarts", "By the canary.", labels=["service"])
+        found = {(problem.kind, problem.service) for problem in report.problems}
+        for name in (name for name, sample in report.pulses.items() if sample.run):
+            frozen.add_metric([name], ("frozen", name) in found)
+            hung.add_metric([name], ("transfer", name) in found)
+            restarts.add_metric([name], report.restarts.get(name, 0))
+        yield from (ok, frozen, hung, restarts)
+
+
+class Cards(Collector):
+    def collect(self) -> Iterator[Metric]:
+        metrics = {
+            name: GaugeMetricFamily(f"sglrig_gpu_{name}", "From NVML.", labels=["gpu"]) for name in _READINGS
+        }
+        readable = True
+        try:
+            pynvml.nvmlInit()  # at each scrape, so that it does not keep the driver from being reloaded
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                card = pynvml.nvmlDeviceGetHandleByIndex(index)
+                for name, reading in _READINGS.items():
+                    with suppress(pynvml.NVMLError_NotSupported):
+                        metrics[name].add_metric([str(index)], reading(card))
+        except pynvml.NVMLError_LibraryNotFound:  # a host without cards
+            return
+        except pynvml.NVMLError:
+            readable = False
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+        yield GaugeMetricFamily("sglrig_gpu_readable", "Whether NVML can read every card.", readable)
+        yield from metrics.values()
+
+
+def main(address: str, port: str) -> None:
+    registry = CollectorRegistry()
+    registry.register(Canary())
+    registry.register(Cards())
+    _, serving = start_http_server(int(port), address, registry)
+    serving.join()

@@ -1,0 +1,42 @@
+"""What a run of the canary leaves for the next run, for the exporter and for `status`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Optional
+
+from sglrig.agent import layout
+from sglrig.agent.canary.health import HealthSample
+from sglrig.agent.protocol import decode
+
+FORMAT = 1
+
+
+@dataclass
+class Finding:
+    kind: str  # frozen, transfer, or the name of a check
+    service: str
+    detail: str
+
+
+@dataclass
+class Report:
+    time: float = 0
+    format: int = FORMAT
+    problems: list[Finding] = field(default_factory=list)
+    pulses: dict[str, HealthSample] = field(default_factory=dict)  # the stored name of the health samples
+    open: list[str] = field(default_factory=list)  # workers whose ports nftables cannot close
+    restarts: dict[str, int] = field(default_factory=dict)
+    blamed: dict[str, float] = field(default_factory=dict)  # when a hung transfer restarted a decode worker
+    checks: dict[str, Optional[str]] = field(default_factory=dict)  # the fault that each found
+    seconds: Optional[float] = None  # that the router took to answer
+    busy: bool = False
+    asked: float = 0  # when it last asked for a thought and a tool call
+    unanswered: int = 0  # how many of those requests in a row have timed out
+    age: float = 0  # the probe sets it
+
+
+def last_report() -> Report | None:
+    document = json.loads(layout.CANARY.read_bytes()) if layout.CANARY.exists() else {}
+    return decode(Report, document) if document.get("format") == FORMAT else None

@@ -1,0 +1,148 @@
+"""One run of the canary: samples each worker, asks the router, and names or restarts what is wrong."""
+
+from __future__ import annotations
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Optional
+
+from sglrig.agent import layout, lock, registration
+from sglrig.agent.canary import health
+from sglrig.agent.canary.health import HealthSample
+from sglrig.agent.canary.questions import ANSWER_SECONDS, BEHAVIOUR_SECONDS, Router
+from sglrig.agent.canary.report import Finding, Report, last_report
+from sglrig.agent.hooks import firewall
+from sglrig.agent.messages import Worker
+from sglrig.agent.protocol import decode, encode
+from sglrig.agent.system import NO_ANSWER, replace, shown, systemctl
+
+BLAME_SECONDS = 3600  # long enough for the weights to load again
+PREFILLS_TURN = 120  # seconds of starvation, by which decode's own machine would have restarted it
+BEHAVIOUR_EVERY = 300  # seconds; a minute while it fails
+MOST_UNANSWERED = 3
+
+
+@dataclass
+class Watched:
+    worker: Worker
+    unit: Optional[str]  # None on another machine
+    rule: firewall.Rule
+
+
+@dataclass
+class Route:
+    url: str
+    smg: str
+    needs_key: bool
+    model: str
+    thinks: bool
+    calls_tools: bool
+
+
+@dataclass
+class Settings:
+    restart: bool
+    workers: list[Watched]
+    router: Optional[Route]  # on the main machine only
+
+
+def main(described: str) -> None:
+    settings: Settings = decode(Settings, json.loads(described))
+    last, units = last_report() or Report(), {one.worker.name: one.unit for one in settings.workers}
+    workers = [one.worker for one in settings.workers]
+    now = {one.name: health.take(one.url, units[one.name], last.pulses.get(one.name)) for one in workers}
+    report = Report(
+        time.time(), problems=stuck(workers, now, last.pulses), pulses=now, restarts=last.restarts
+    )
+    report.open = [one.worker.name for one in settings.workers if now[one.worker.name].run and not _shut(one)]
+    report.blamed = {name: at for name, at in last.blamed.items() if report.time - at < BLAME_SECONDS}
+    for problem in report.problems if settings.restart else ():
+        for name in culprits(problem, report, settings.workers):
+            print(f"Restarting {name}, because of {problem.service}: {problem.detail}")
+            systemctl("kill", "--signal=KILL", str(units[name]))  # it would never finish draining
+            report.restarts[name] = report.restarts.get(name, 0) + 1
+    if route := settings.router:
+        # A deploy that was cut short may have left a worker out. A new router finds its workers by itself.
+        if not lock.deploying() and _settled(layout.ROUTER_UNIT):
+            with suppress(*NO_ANSWER):
+                registration.add_missing(route.smg, workers)
+        ask(route, report, last)
+    for problem in report.problems:
+        if problem.kind not in [old.kind for old in last.problems]:
+            print(f"{problem.service}: {problem.detail}")
+    replace(layout.CANARY, encode(report))
+
+
+def stuck(
+    workers: list[Worker], now: dict[str, HealthSample], before: dict[str, HealthSample]
+) -> list[Finding]:
+    prefills = [(now[one.name], before.get(one.name)) for one in workers if one.role == "prefill"]
+    problems = []
+    for name, current in now.items():
+        current.starved = health.starvation(current, before.get(name), prefills)
+        if why := health.frozen(current, before.get(name)):
+            problems.append(Finding("frozen", name, f"it is frozen: {why}"))
+        elif current.starved >= health.STARVED_SECONDS:
+            detail = f"its KV transfer hangs or fails: nothing has arrived for {current.starved:.0f} s"
+            problems.append(Finding("transfer", name, detail))
+    return problems
+
+
+def culprits(problem: Finding, report: Report, workers: list[Watched]) -> list[str]:
+    """Returns the workers on this machine that a problem should restart.
+
+    Either end may hold a transfer up: decode goes first, and prefill if the new one starves too. The
+    canaries do not talk, so across machines prefill waits to see that decode's machine has not acted.
+    """
+    name, here = problem.service, [one.worker.name for one in workers if one.unit]
+    if problem.kind == "frozen":
+        return [name]
+    prefills = [one.worker.name for one in workers if one.worker.role == "prefill"]
+    starved = report.pulses[name].starved
+    if name in here and (name not in report.blamed or starved >= 2 * PREFILLS_TURN):
+        report.blamed[name] = report.time
+        return [name]
+    if starved < PREFILLS_TURN and not {name, *prefills} <= set(here):
+        return []
+    report.blamed.pop(name, None)
+    return [one for one in prefills if one in here]
+
+
+def ask(route: Route, report: Report, last: Report) -> None:
+    """Asks the router for two tokens, and for a thought and a tool call if that is due."""
+    router = Router(route.url, route.model, layout.API_KEY.read_text().strip() if route.needs_key else "")
+    pairs = [(now, last.pulses.get(name, now)) for name, now in report.pulses.items()]
+    started = time.monotonic()
+    try:
+        fault = router.answer_fault()
+    except TimeoutError:
+        working = any(now.progress != before.progress or now.silence > 5 for now, before in pairs)
+        report.busy = working and not report.problems
+        fault = None if report.busy else f"no answer within {ANSWER_SECONDS} s"
+    report.seconds = time.monotonic() - started
+    if all(now.run == before.run for now, before in pairs):
+        report.asked, report.checks, report.unanswered = last.asked, dict(last.checks), last.unanswered
+    report.checks["answer"] = fault
+    pause = 60 if report.unanswered or any(report.checks.values()) else BEHAVIOUR_EVERY
+    if not (fault or report.busy or 0 <= report.time - report.asked < pause):
+        found = router.behaviour_faults(route.thinks, route.calls_tools)
+        wanted = ["thinking"] * route.thinks + ["tool_call"] * route.calls_tools
+        report.asked, report.unanswered = report.time, report.unanswered + 1 if wanted and not found else 0
+        if report.unanswered >= MOST_UNANSWERED:
+            why = f"{report.unanswered} requests in a row got no answer within {BEHAVIOUR_SECONDS} s"
+            found = dict.fromkeys(wanted, why)
+        report.checks.update(found)
+    report.problems += [Finding(name, "router", why) for name, why in report.checks.items() if why]
+
+
+def _shut(watched: Watched) -> bool:
+    """Closes the worker's ports again if need be: a reload of the host's firewall flushes every table."""
+    return firewall.is_closed(watched.worker.name) or firewall.close(watched.worker.name, watched.rule)
+
+
+def _settled(unit: str) -> bool:
+    state = shown(unit, "ActiveState", "ActiveEnterTimestampMonotonic")
+    age = time.monotonic() - int(state["ActiveEnterTimestampMonotonic"]) / 1e6
+    return state["ActiveState"] == "active" and age > 10

@@ -1,0 +1,1 @@
+"""One-off programs that a deploy runs in a runtime."""

@@ -1,0 +1,23 @@
+"""Enters another cache's snapshot in the workers' own cache, as a link, and changes nothing there."""
+
+import shutil
+from pathlib import Path
+
+from sglrig.agent.jobs.download import COMPLETE
+
+
+def main(model_folder: str, revision: str, snapshot: str) -> int:
+    """Links to one commit, so that a later download by the cache's owner does not change what is served."""
+    folder, commit = Path(model_folder), Path(snapshot).name
+    link, reference = folder / "snapshots" / commit, folder / "refs" / revision
+    link.parent.mkdir(parents=True, exist_ok=True)
+    if link.is_symlink():
+        link.unlink()
+    elif link.exists():  # of a download that did not finish; its files stay under blobs/
+        shutil.rmtree(link)
+    link.symlink_to(snapshot)
+    if revision != commit:
+        reference.parent.mkdir(parents=True, exist_ok=True)
+        reference.write_text(commit)
+    (folder / f"{COMPLETE}-{commit}").touch()
+    return 0

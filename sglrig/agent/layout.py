@@ -1,0 +1,36 @@
+"""Where a deploy keeps things on a host."""
+
+from pathlib import Path
+
+MAIN = ""  # the machine that has the router and the state; any other goes by its `ssh`
+USER = "sglrig"
+HOME = Path("/var/lib/sglrig")  # weights and compile caches: they outlive every release
+ROOT = Path("/opt/sglrig")
+TOOLS = ROOT / "tools"
+UV = TOOLS / "uv"
+BUNDLE = TOOLS / "runtime.pyz"
+PYTHONS = TOOLS / "python"  # used only where the host's own Python does not suit the lock
+FILES = TOOLS / "files"  # the agent's bundles and the monitoring's configuration, named by their content
+RUNTIMES = ROOT / "runtimes"
+COMPLETE = ".complete"  # in a runtime, the last file that its build writes
+STATE = ROOT / "state.json"
+PENDING = ROOT / "pending.json"  # during a change, what the automatic rollback restores
+ROLLBACK_BUNDLE = ROOT / "rollback.pyz"
+SECRETS = ROOT / "secrets"
+API_KEY = SECRETS / "api-key"
+HUB_TOKEN = SECRETS / "hub-token"
+LOCK = Path("/run/sglrig-deploy.lock")
+CANARY = Path("/run/sglrig-canary/last.json")
+MOUNTS = Path("/run/sglrig-mounts")  # in a worker's unit, the weights that lie in someone's home
+UNITS = Path("/etc/systemd/system")
+TARGET = "sglrig.target"
+ROUTER_UNIT = "sglrig-router.service"
+ROLLBACK_UNIT = "sglrig-rollback.service"
+CANARY_UNIT = "sglrig-canary.service"
+CANARY_TIMER = "sglrig-canary.timer"
+CARD_JOBS = ("sglrig-tune-*", "sglrig-test-*")  # transient units that hold a worker's cards
+AT_BOOT = UNITS / "multi-user.target.wants"
+BOOT_LINK = AT_BOOT / TARGET
+MARK = "# Written by sglrig"  # a unit without it is never overwritten or deleted
+# Anything else in ROOT is not sglrig's to delete. The state is last, so that `remove` can be run again.
+OWNED = (RUNTIMES, TOOLS, SECRETS, CANARY.parent, STATE)

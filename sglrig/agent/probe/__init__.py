@@ -1,0 +1,1 @@
+"""Reports facts about the host. It changes nothing and judges nothing."""

@@ -1,0 +1,163 @@
+"""The probe's answers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Optional
+
+from sglrig.agent.canary.report import Report
+
+
+@dataclass
+class Holder:
+    """A process that holds a port or a card. No pid: it cannot be seen from the host."""
+
+    pid: Optional[int] = None
+    command: str = ""
+    cgroup: str = ""
+
+    @property
+    def units(self) -> list[str]:
+        """From the system's unit inwards: a user's own unit sits inside user@UID.service."""
+        return [part for part in self.cgroup.split("/") if part.endswith((".service", ".scope"))]
+
+
+@dataclass
+class Gpu:
+    index: int
+    name: str
+    memory_mib: Optional[int]
+    sm: Optional[int] = None
+    uuid: str = ""
+    holders: list[Holder] = field(default_factory=list)
+
+
+@dataclass
+class Gpus:
+    cards: list[Gpu] = field(default_factory=list)
+    error: str = ""
+
+
+@dataclass
+class System:
+    platform: str = ""
+    has_apt: bool = False
+    has_user: bool = False
+
+
+@dataclass
+class Disk:
+    device: int
+    free_bytes: int
+
+
+@dataclass
+class Capacity:
+    glibc: str = ""
+    memory_bytes: int = 0
+    shm_bytes: int = 0
+    memlock_bytes: Optional[int] = None  # None: no limit
+    disks: dict[str, Disk] = field(default_factory=dict)
+    foreign_addresses: list[str] = field(default_factory=list)
+    can_filter: bool = True
+
+
+@dataclass
+class Cuda:
+    driver: Optional[str] = None
+    nvcc: Optional[str] = None
+    in_container: bool = False
+    missing_nodes: list[str] = field(default_factory=list)
+    translated: list[int] = field(default_factory=list)  # cards whose DMA goes through the IOMMU
+    acs_bridges: list[str] = field(default_factory=list)
+    no_peer_access: list[tuple[int, int]] = field(default_factory=list)
+
+
+@dataclass
+class Cached:
+    complete: bool
+    bytes: int
+    faults: list[str]
+    snapshot: str = ""
+    elsewhere: str = ""  # the whole snapshot in another cache, which the workers read or can read
+    private: str = ""  # one that only its owner can read
+
+
+@dataclass
+class Process:
+    """A running process that may be an SGLang server or a router."""
+
+    holder: Holder
+    argv: list[str]
+    env: dict[str, str]
+    folder: str
+    home: str
+
+
+@dataclass
+class Unit:
+    load: str = "not-found"
+    active: str = "inactive"
+    sub: str = "dead"
+    file_state: str = ""
+    invocation: str = ""
+    restarts: int = 0
+    job: str = ""
+    text: str = ""  # of sglrig's own units only
+    links: dict[str, str] = field(
+        default_factory=dict
+    )  # the symbolic links that enable it, and where each points
+    other_starters: list[str] = field(default_factory=list)  # units that start it without such a link
+    orphaned: bool = False  # it runs in a runtime that has been deleted since
+
+    @property
+    def running(self) -> bool:
+        return self.active == "active"
+
+    @property
+    def alive(self) -> bool:
+        """Running, or on its way to being ready."""
+        return self.running or (self.active == "activating" and self.sub != "auto-restart")
+
+    @property
+    def queued(self) -> bool:
+        """Told to start, and waiting for the network."""
+        return self.active == "inactive" and bool(self.job)
+
+    @property
+    def meant_to_run(self) -> bool:
+        """Running, starting, or about to be restarted."""
+        return self.active not in ("inactive", "failed")
+
+
+@dataclass
+class Facts:
+    """Each field holds the result of the probe's function of that name, if that was asked for."""
+
+    system: System = field(default_factory=System)
+    missing_packages: list[str] = field(default_factory=list)
+    gpus: Gpus = field(default_factory=Gpus)
+    ports: dict[int, list[Holder]] = field(default_factory=dict)
+    unreadable: list[str] = field(default_factory=list)
+    units: dict[str, Unit] = field(default_factory=dict)
+    answering: list[str] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    existing: list[str] = field(default_factory=list)
+    kernel_reports: dict[str, list[str]] = field(default_factory=dict)
+    unpatched: list[str] = field(default_factory=list)
+    canary: Optional[Report] = None
+    capacity: Capacity = field(default_factory=Capacity)
+    cuda: Cuda = field(default_factory=Cuda)
+    broken_shards: dict[str, list[str]] = field(default_factory=dict)
+    downloaded: dict[str, Cached] = field(default_factory=dict)
+    unreadable_files: list[str] = field(default_factory=list)
+    unwritable: dict[str, str] = field(default_factory=dict)
+    closed_devices: list[str] = field(default_factory=list)
+    compile_error: str = ""
+    compiling: list[str] = field(default_factory=list)
+    processes: list[Process] = field(default_factory=list)
+    matching: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def installed(self) -> dict[str, Unit]:
+        return {name: unit for name, unit in self.units.items() if unit.text}

@@ -1,0 +1,97 @@
+"""Runs SGLang's own resolution of a worker's flags, and notes where it differs from what was asked."""
+
+import argparse
+import os
+from typing import Any, NoReturn
+
+from sglrig.agent.system import Json
+
+_SHOWN = (
+    "attention_backend",
+    "prefill_attention_backend",
+    "decode_attention_backend",
+    "sampling_backend",
+    "moe_runner_backend",
+    "page_size",
+    "chunked_prefill_size",
+    "mem_fraction_static",
+    "kv_cache_dtype",
+    "speculative_algorithm",
+    "speculative_num_steps",
+    "speculative_eagle_topk",
+    "speculative_num_draft_tokens",
+    "reasoning_parser",
+    "tool_call_parser",
+    "chat_template",
+)
+_SYNONYMS = (("NEXTN", "EAGLE"), ("mooncake_tcp", "mooncake"))
+_SWITCHES = ("thinking", "enable_thinking")  # those that the patches set
+
+
+class BadFlags(Exception):
+    pass
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadFlags(message)
+
+
+def resolve(words: list[str], detect: bool, result: Json) -> tuple[Any, Any]:
+    """Fills in the result, and returns SGLang's ServerArgs and ModelConfig."""
+    from sglang.srt.configs.model_config import ModelConfig
+    from sglang.srt.parser.template_detection import resolve_auto_parsers
+    from sglang.srt.runtime_context import SpawnRanks, publish
+    from sglang.srt.server_args import ServerArgs
+
+    environment, parser = dict(os.environ), _Parser()
+    ServerArgs.add_cli_args(parser)
+    parsed = parser.parse_args(words)
+    asked = {name: value for name, value in vars(parsed).items() if value != parser.get_default(name)}
+    server_args = ServerArgs.from_cli_args(parsed)
+    server_args.resolve_once()
+    server_args.check_server_args()
+    resolve_auto_parsers(server_args)
+    publish(server_args, role="scheduler", ranks=SpawnRanks(world_rank=0, dp_rank=None, gpu_id=0))
+    config, resolved = ModelConfig.from_server_args(server_args), server_args.resolved_dict()
+    result["settings"] = {name: resolved.get(name) for name in _SHOWN} | {
+        "architecture": config.hf_config.architectures[0],
+        "dtype": str(config.dtype).removeprefix("torch."),
+        "quantization": config.quantization,
+        "context_length": config.context_len,
+    }
+    result["overrides"] = [
+        f"--{name.replace('_', '-')} {value} becomes {resolved[name]}"
+        for name, value in asked.items()
+        if isinstance(value, str | int | float)
+        and resolved.get(name) not in (None, value)
+        and value != "auto"
+        and (value, resolved[name]) not in _SYNONYMS
+    ] + [
+        f"{name}={value} becomes {os.environ.get(name)}"
+        for name, value in environment.items()
+        if os.environ.get(name) != value and name.startswith("SGLANG_")
+    ]
+    if detect:
+        result["detected"] = {
+            "reasoning_parser": resolved["reasoning_parser"],
+            "tool_call_parser": resolved["tool_call_parser"],
+            "thinks": bool(resolved["reasoning_parser"]) and _has_a_thinking_switch(resolved),
+        }
+    return server_args, config
+
+
+def _has_a_thinking_switch(resolved: Json) -> bool:
+    """The gate turns thinking on and off, so it can demand it only of a model that has a switch."""
+    from sglang.srt.parser.template_detection import detect_reasoning_pattern
+    from sglang.srt.utils.hf_transformers_utils import get_tokenizer
+
+    if resolved["reasoning_parser"] == "deepseek-v4":  # its encoder is code, and not a template
+        return True
+    tokenizer = get_tokenizer(
+        resolved["tokenizer_path"],
+        trust_remote_code=resolved["trust_remote_code"],
+        revision=resolved["revision"],
+    )
+    _, switch = detect_reasoning_pattern(tokenizer.chat_template)
+    return switch is not None and switch.toggle_param in _SWITCHES

@@ -1,0 +1,246 @@
+"""Turns what the machines have, and what they should have, into an ordered list of steps.
+
+This is a pure function. Order, draining, rolling and which workers may share a KV cache are decided here
+and nowhere else. Running it again after any interruption gives the steps that are left.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Iterator
+
+from sglrig.agent import layout
+from sglrig.agent.layout import MAIN
+from sglrig.agent.messages import (
+    ArmRollback,
+    Commit,
+    Delete,
+    Deregister,
+    Desired,
+    Goal,
+    Install,
+    Machine,
+    Register,
+    RunJob,
+    SetKey,
+    SmokeTest,
+    Start,
+    Step,
+    Stop,
+    WaitReady,
+    Worker,
+)
+from sglrig.agent.unit_text import UnitText, restart_reason
+
+
+@dataclass(frozen=True)
+class _WorkerUnit:
+    machine: str
+    text: UnitText
+    worker: Worker
+
+
+def steps(have: dict[str, Machine], goal: Goal) -> list[Step]:
+    stops = {machine: _stops(have[machine], want, goal) for machine, want in goal.machines.items()}
+    rolled = rolling_order(have, goal)
+    # A job of a change that was cut short may still hold a worker's cards.
+    changes: list[Step] = [
+        Stop(name, dict.fromkeys(have[name].jobs, "it was left behind")) for name in stops if have[name].jobs
+    ]
+    changes += [*_rolling_update(have, goal, stops, rolled), *_all_at_once(have, goal, stops, rolled)]
+    restorable = any(want.units or want.give for want in goal.fallback.values())
+    armed = list(dict.fromkeys(step.machine for step in changes if restorable))
+    key = have[MAIN].key_digest
+    set_key = [SetKey(MAIN, replaces=bool(key))] * (goal.key_digest not in ("", key))
+    return [
+        *([] if key else set_key),
+        *(ArmRollback(machine, goal.fallback[machine]) for machine in armed),
+        *changes,
+        *_verification(goal),
+        *_commits(have, goal, armed),
+        *(set_key if key else []),  # a deploy that fails must not lock the clients out
+        *_deletions(have, goal),
+    ]
+
+
+def _stops(have: Machine, want: Desired, goal: Goal) -> dict[str, str]:
+    """Returns the units to stop, with the reason for each."""
+    reasons = {}
+    for name, unit in sorted(have.installed.items()):
+        if name not in want.units:
+            reasons[name] = "it leaves"
+        elif not want.start:
+            reasons[name] = "it was stopped before" if unit.meant_to_run or unit.queued else ""
+        elif name in goal.restart:
+            reasons[name] = "its runtime was deleted" if unit.orphaned else "a job needs its cards"
+        elif name != layout.TARGET:  # stopping it would stop every service
+            reasons[name] = restart_reason(unit.text, want.units[name])
+    reasons.update({name: "it is replaced" for name in want.take if have.units[name].meant_to_run})
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def rolling_order(have: dict[str, Machine], goal: Goal) -> list[str]:
+    """Returns the worker units to bring up one at a time, while the others of their role serve."""
+    old, new = _old_workers(have), _new_workers(goal)
+    staying = [
+        name
+        for name in new
+        if name in old and (old[name].machine, old[name].worker) == (new[name].machine, new[name].worker)
+    ]
+    stops = {name for machine, want in goal.machines.items() for name in _stops(have[machine], want, goal)}
+    router = have[MAIN].installed.get(layout.ROUTER_UNIT)
+    if not (goal.rolling and router and router.running) or stops & set(goal.machines[MAIN].take):
+        return []
+    if not all(_can_mix(old[name], new[name]) for name in staying):
+        return []
+
+    def can_roll(name: str) -> bool:
+        own = new[name]
+        others = [old[one] for one in old if one != name]
+        takes_cards = any(one.machine == own.machine and one.text.cards & own.text.cards for one in others)
+        return sum(new[one].worker.role == own.worker.role for one in staying) > 1 and not takes_cards
+
+    replaced = [name for name in staying if name in stops and can_roll(name)]
+    # Those that are down go first, changed or not: otherwise the next could be the last that serves.
+    down = [one for one in staying if can_roll(one) and not have[old[one].machine].units[one].running]
+    return list(dict.fromkeys([*down, *replaced])) if replaced else []
+
+
+def _can_mix(old: _WorkerUnit, new: _WorkerUnit) -> bool:
+    """Whether a worker in its new form can serve beside the others in their old one."""
+    same_name = old.text.flag("served-model-name") == new.text.flag("served-model-name")
+    return same_name and (new.worker.role == "both" or old.text.kv_format == new.text.kv_format)
+
+
+def _rolling_update(
+    have: dict[str, Machine], goal: Goal, stops: dict[str, dict[str, str]], order: list[str]
+) -> Iterator[Step]:
+    workers = _new_workers(goal)
+    for name in order:
+        machine, worker = workers[name].machine, workers[name].worker
+        router = UnitText(have[MAIN].units[layout.ROUTER_UNIT].text).url
+        if name in stops[machine]:
+            yield Deregister(MAIN, router, worker)
+            yield Stop(machine, {name: stops[machine][name]})
+        if have[machine].units[name].text != workers[name].text.text:
+            yield Install(machine, {str(layout.UNITS / name): workers[name].text.text})
+        yield from _start(machine, [name], goal)
+        yield WaitReady(MAIN, [worker.name])
+        yield Register(MAIN, router, [worker])
+
+
+def _all_at_once(
+    have: dict[str, Machine], goal: Goal, stops: dict[str, dict[str, str]], rolled: list[str]
+) -> Iterator[Step]:
+    """Stops on every machine before any starts, so that an old worker never meets a new one."""
+    left = {
+        machine: {name: why for name, why in own.items() if name not in rolled}
+        for machine, own in stops.items()
+    }
+    essential = _essential(have, goal, {name for own in left.values() for name in own})
+    for machine, own in left.items():
+        if own:
+            yield Stop(machine, own, outage=bool(essential & set(own)))
+    for machine, want in goal.machines.items():
+        install = _install(machine, have[machine], want, rolled)
+        if install.write or install.delete or install.link:
+            yield install
+    for machine, want in goal.machines.items():
+        units = have[machine].units
+        alive = {name for name, unit in units.items() if unit.alive} - set(left[machine])
+        wanted = [name for name in want.units if want.start and name != layout.CANARY_UNIT]
+        wanted += [name for name, was in want.give.items() if was.active and units[name].load == "loaded"]
+        yield from _start(machine, [name for name in wanted if name not in {*alive, *rolled}], goal)
+
+
+def _essential(have: dict[str, Machine], goal: Goal, stopping: set[str]) -> set[str]:
+    """Returns the running units whose stop makes requests fail."""
+    running = {name for one in have.values() for name, unit in one.units.items() if unit.running}
+    roles = {name: one.worker.role for name, one in _old_workers(have).items() if name in running}
+    remaining = {role for name, role in roles.items() if name not in stopping}
+    last = {name for name, role in roles.items() if role not in remaining}
+    return running & {layout.ROUTER_UNIT, *goal.machines[MAIN].take, *last}
+
+
+def _install(machine: str, have: Machine, want: Desired, rolled: list[str]) -> Install:
+    """Others' units are disabled link by link: `systemctl disable` would delete a linked unit file too."""
+    texts = {name: unit.text for name, unit in have.installed.items()}
+    leaving = sorted(set(texts) - set(want.units))
+    links = {str(layout.BOOT_LINK): str(layout.UNITS / layout.TARGET)} if want.units else {}
+    for name, was in want.give.items():
+        links.update(was.links if have.units[name].load == "loaded" else {})
+    linked = {path for unit in have.units.values() for path in unit.links}
+    return Install(
+        machine,
+        write={
+            str(layout.UNITS / name): text
+            for name, text in want.units.items()
+            if text != texts.get(name) and name not in rolled
+        },
+        delete=[
+            *(path for name in (*leaving, *want.take) for path in have.units[name].links),
+            *(str(layout.UNITS / name) for name in leaving),
+        ],
+        link={path: to for path, to in links.items() if path not in linked},
+    )
+
+
+def _start(machine: str, units: list[str], goal: Goal) -> list[Step]:
+    jobs = [RunJob(machine, goal.jobs[name]) for name in units if name in goal.jobs]
+    return [*jobs[:1], Start(machine, units)] if units else []
+
+
+def _verification(goal: Goal) -> list[Step]:
+    main = goal.machines[MAIN]
+    if not (goal.verify and main.units and main.start):
+        return []
+    workers = [one.worker for one in _new_workers(goal).values()]
+    return [
+        WaitReady(MAIN, [*(worker.name for worker in workers), "router"]),
+        Register(MAIN, UnitText(main.units[layout.ROUTER_UNIT]).url, workers),
+        SmokeTest(MAIN),
+    ]
+
+
+def _commits(have: dict[str, Machine], goal: Goal, armed: list[str]) -> Iterator[Step]:
+    """The main machine is last, so its state never names a release that another could still roll back."""
+    for machine in reversed(goal.machines):
+        state = goal.machines[machine].state
+        state = None if state == have[machine].state else state
+        if state is not None or machine in armed or have[machine].pending:
+            yield Commit(machine, state)
+
+
+def _deletions(have: dict[str, Machine], goal: Goal) -> Iterator[Step]:
+    for machine in reversed(goal.machines):
+        paths = have[machine].stored
+        if goal.purge:
+            paths = [str(path) for path in layout.OWNED if str(path) in paths]
+        elif goal.keep is not None and goal.machines[machine].units:
+            paths = [
+                one for one in paths if Path(one) not in layout.OWNED and Path(one).name not in goal.keep
+            ]
+        else:
+            continue
+        if paths:
+            yield Delete(machine, paths)
+
+
+def _old_workers(have: dict[str, Machine]) -> dict[str, _WorkerUnit]:
+    return _workers(
+        {machine: {name: unit.text for name, unit in one.installed.items()} for machine, one in have.items()}
+    )
+
+
+def _new_workers(goal: Goal) -> dict[str, _WorkerUnit]:
+    return _workers({machine: want.units for machine, want in goal.machines.items()})
+
+
+def _workers(texts: dict[str, dict[str, str]]) -> dict[str, _WorkerUnit]:
+    found = {}
+    for machine, units in texts.items():
+        for name, text in units.items():
+            if worker := UnitText(text).worker(name):
+                found[name] = _WorkerUnit(machine, UnitText(text), worker)
+    return found

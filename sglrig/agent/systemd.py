@@ -1,0 +1,166 @@
+"""The real host: what each step does on the machine that this runs on."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Callable, Optional
+
+from sglrig.agent import layout, registration
+from sglrig.agent.layout import MAIN
+from sglrig.agent.messages import (
+    ArmRollback,
+    Commit,
+    Delete,
+    Deregister,
+    Desired,
+    Install,
+    Machine,
+    Register,
+    Start,
+    Step,
+    Stop,
+)
+from sglrig.agent.probe.machine import files, units
+from sglrig.agent.protocol import decode, endpoint
+from sglrig.agent.system import read, replace, systemctl
+
+PENDING_FORMAT = 1
+_ROLLBACK_UNIT = f"""\
+[Unit]
+Description=sglrig: rolls back if a change does not finish
+RequiresMountsFor={layout.ROOT}
+[Service]
+ExecStart=/usr/bin/env python3 -I {layout.ROLLBACK_BUNDLE} rollback
+Restart=on-failure
+RestartSec=10
+"""
+
+
+def key_digest(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest() if key else ""
+
+
+def read_pending() -> Optional[Desired]:
+    if not layout.PENDING.exists():
+        return None
+    document = json.loads(layout.PENDING.read_bytes())
+    if document["format"] > PENDING_FORMAT:
+        raise OSError(f"a newer sglrig wrote {layout.PENDING}: upgrade sglrig")
+    pending: Desired = decode(Desired, document)
+    return pending
+
+
+@endpoint
+def observe(others: list[str]) -> Machine:
+    pending = read_pending()
+    jobs = systemctl("list-units", "--plain", "--no-legend", "--state=active,activating", *layout.CARD_JOBS)
+    stored = [*layout.RUNTIMES.glob("[!.]*"), *layout.FILES.glob("[!.]*"), *layout.OWNED]
+    return Machine(
+        units=units(others),
+        state=files([str(layout.STATE)]).get(str(layout.STATE)),
+        pending=pending,
+        jobs=[line.split()[0] for line in jobs.splitlines()],
+        stored=[str(path) for path in stored if path.exists()],
+        key_digest=key_digest(read(layout.API_KEY).strip()),
+    )
+
+
+@endpoint
+def arm_rollback(step: ArmRollback) -> None:
+    """Starts a unit that waits for the deploy lock, at boot too. It runs a copy of this bundle."""
+    document = {"format": PENDING_FORMAT, "mark": layout.MARK, **asdict(step.fallback)}
+    unit = str(layout.UNITS / layout.ROLLBACK_UNIT)
+    layout.ROOT.mkdir(mode=0o755, exist_ok=True)
+    replace(layout.ROLLBACK_BUNDLE, Path(sys.path[0]).read_bytes())
+    install(Install(MAIN, {unit: _ROLLBACK_UNIT}, link={str(layout.AT_BOOT / layout.ROLLBACK_UNIT): unit}))
+    systemctl("restart", layout.ROLLBACK_UNIT, check=True)
+    replace(layout.PENDING, json.dumps(document), 0o600)
+
+
+@endpoint
+def stop(step: Stop) -> None:
+    """Stops the units in one transaction, so that they all drain at once."""
+    # systemctl fails for a job that has ended meanwhile, so a second look decides.
+    systemctl("stop", "--", *step.units)
+    left = [name for name, unit in units(list(step.units)).items() if name in step.units and unit.alive]
+    if set(left) - {layout.CANARY_UNIT}:  # its timer starts it again
+        raise OSError(f"systemd did not stop {', '.join(left)}")
+
+
+def install(step: Install) -> None:
+    for path in step.delete:
+        Path(path).unlink(missing_ok=True)
+    for path, text in step.write.items():
+        replace(Path(path), text)
+    for path, to in step.link.items():
+        Path(path).parent.mkdir(mode=0o755, exist_ok=True)
+        Path(path).unlink(missing_ok=True)
+        Path(path).symlink_to(to)
+    systemctl("daemon-reload", check=True)
+
+
+@endpoint
+def start(step: Start) -> None:
+    """Returns at once: a worker's unit is active only when it is ready, which can take an hour."""
+    systemctl("daemon-reload", check=True)  # an install may have been cut short before its own
+    systemctl("start", "--no-block", "--", *step.units, check=True)
+
+
+@endpoint
+def commit(step: Commit) -> None:
+    if step.state is not None:
+        replace(layout.STATE, step.state, 0o600)
+    layout.PENDING.unlink(missing_ok=True)
+    own = [layout.AT_BOOT / layout.ROLLBACK_UNIT, layout.UNITS / layout.ROLLBACK_UNIT, layout.ROLLBACK_BUNDLE]
+    install(Install(MAIN, delete=list(map(str, own))))
+    if not (layout.UNITS / layout.TARGET).exists():
+        systemctl("reset-failed", "sglrig*")  # one that was stopped while it started would stay listed
+    systemctl("stop", "--no-block", f"{layout.ROLLBACK_UNIT}*")  # last, since this may be that unit
+
+
+@endpoint
+def delete(step: Delete) -> None:
+    for path in map(Path, step.paths):
+        if path.is_dir() and not path.is_symlink():
+            # The marks go first: half a runtime must never pass for a whole one.
+            for mark in (*path.glob(layout.COMPLETE), *path.glob(f"*/{layout.COMPLETE}")):
+                mark.unlink()
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    with suppress(OSError):  # something else is in it
+        layout.ROOT.rmdir()
+
+
+@endpoint
+def store_secret(path: str, group: str, secret: str) -> None:
+    layout.SECRETS.mkdir(exist_ok=True)
+    layout.SECRETS.chmod(0o755)
+    replace(Path(path), secret, 0o640, group)
+
+
+ACTIONS: dict[type[Step], Callable[[Any], None]] = {
+    ArmRollback: arm_rollback,
+    Deregister: registration.deregister,
+    Stop: stop,
+    Install: install,
+    Start: start,
+    Register: registration.register,
+    Commit: commit,
+    Delete: delete,
+}
+
+
+class LocalHost:
+    def observe(self, others: list[str]) -> dict[str, Machine]:
+        return {MAIN: observe(others)}
+
+    def apply(self, step: Step) -> None:
+        print(step, flush=True)
+        ACTIONS[type(step)](step)

@@ -1,0 +1,88 @@
+"""What each command wants of the machines. Deploy, rollback, tune and remove differ only in this."""
+
+from dataclasses import dataclass, replace
+
+from sglrig.agent.layout import MAIN
+from sglrig.agent.messages import Desired, Goal, Job, Machine, Replaced
+from sglrig.deploy.kernels import tuning_jobs
+from sglrig.deploy.state import Release, State, parse_state
+
+
+@dataclass(frozen=True)
+class Situation:
+    """The machines that answer, of those that the recorded release or the wanted one uses."""
+
+    machines: dict[str, Machine]
+
+    @property
+    def state_text(self) -> str | None:
+        """The last state whose commit finished. A change that is still pending may have overwritten it."""
+        main = self.machines[MAIN]
+        return (main.pending and main.pending.state) or main.state
+
+    @property
+    def state(self) -> State:
+        return parse_state(self.state_text)
+
+    def taken(self, names: list[str]) -> dict[str, Replaced]:
+        """Returns those of the named units that run or are enabled, or did before an unfinished change."""
+        main = self.machines[MAIN]
+        units = {name: main.units[name] for name in names}
+        live = {name: unit for name, unit in units.items() if unit.meant_to_run or unit.links}
+        now = {name: Replaced(unit.meant_to_run, unit.links) for name, unit in live.items()}
+        return now | (main.pending.give if main.pending else {})
+
+    @property
+    def runs(self) -> bool:
+        """Whether the recorded release is meant to run, as opposed to stopped by its owner."""
+        main, release = self.machines[MAIN], self.state.release
+        units = [one.unit for one in release.plan.services] if release else []
+        if main.pending:
+            return main.pending.start
+        return any(unit.meant_to_run for name, unit in main.installed.items() if name in units)
+
+    def wanting(self, release: Release | None, main: Desired) -> dict[str, Desired]:
+        """Gives each machine its part of a release. `main` says all else that the main machine gets."""
+        return {
+            name: replace(
+                main if name == MAIN else Desired({}, main.start),
+                units=release.units_on(name) if release else {},
+            )
+            for name in self.machines
+        }
+
+
+def release_goal(now: Situation, release: Release, key_digest: str = "") -> Goal:
+    """Returns the goal of `deploy` and of `rollback`."""
+    before, taken = now.state, now.taken(release.plan.replaces)
+    after = before.replacing(taken | before.replaced).serving(release)
+    state = now.state_text if after == before else after.text
+    # With no release to return to, even the units that an unfinished deploy took are given back.
+    give = taken if before.release else taken | before.replaced
+    # Whoever stopped the old release may have started the replaced units on its cards.
+    back = Desired(
+        {}, now.runs or not taken, give=give, state=now.state_text if before.release else State().text
+    )
+    return Goal(
+        now.wanting(release, Desired({}, take=release.plan.replaces, state=state)),
+        now.wanting(before.release, back),
+        verify=True,
+        rolling=True,
+        restart=[name for one in now.machines.values() for name, unit in one.units.items() if unit.orphaned],
+        jobs=tuning_jobs(release.plan),
+        key_digest=key_digest,
+        keep=[*after.runtimes, *after.files],
+    )
+
+
+def job_goal(now: Situation, jobs: dict[str, Job]) -> Goal:
+    """Returns the goal of `tune` and `gpu-test`: the same release, with those workers stopped for a job."""
+    same = now.wanting(now.state.release, Desired({}, state=now.state_text))
+    return Goal(same, same, verify=True, restart=list(jobs), jobs=jobs)
+
+
+def removal_goal(now: Situation) -> Goal:
+    state = now.state
+    give = now.taken([]) | state.replaced
+    back = Desired({}, now.runs, take=list(give) * now.runs, state=now.state_text)
+    return Goal(now.wanting(None, Desired({}, give=give)), now.wanting(state.release, back), purge=True)

@@ -1,0 +1,103 @@
+"""The real machines, as the executor on the controller sees them."""
+
+from dataclasses import dataclass, field
+
+from sglrig import capacity
+from sglrig.agent import layout, systemd
+from sglrig.agent.layout import MAIN
+from sglrig.agent.messages import Install, Machine, Register, RunJob, SetKey, SmokeTest, Step, WaitReady
+from sglrig.agent.probe.facts import Facts
+from sglrig.clients import remember
+from sglrig.console import note, say, step
+from sglrig.deploy import readiness
+from sglrig.deploy.ansible import play
+from sglrig.deploy.goals import Situation
+from sglrig.deploy.jobs import Outcome, run_job
+from sglrig.deploy.kernels import prove_live, reports_on
+from sglrig.deploy.provision import Provision
+from sglrig.deploy.state import Release
+from sglrig.plan import Plan
+from sglrig.plan.services import DRAIN_SECONDS
+from sglrig.remote.agent import Agent
+from sglrig.remote.connection import Connection
+from sglrig.remote.fleet import Fleet
+from sglrig.targets import hosts_key, plans_target
+from sglrig.verify.key import api_key
+from sglrig.verify.smoke_test import smoke_test
+
+
+@dataclass
+class RemoteHost:
+    fleet: Fleet
+    plan: Plan  # of the services that it waits for and tests
+    quiet: bool = False
+    needs_all: bool = True  # whether each of the plan's machines must answer
+    outcomes: list[Outcome] = field(default_factory=list)  # of the jobs that it has run
+    _ready: Facts = field(default_factory=Facts)
+
+    def verifying(self, release: Release) -> "RemoteHost":
+        return RemoteHost(self.fleet, release.plan, quiet=True, needs_all=False)
+
+    def observe(self, others: list[str]) -> dict[str, Machine]:
+        """Returns what each machine has. One that is no longer needed may be dead, and is then left out."""
+        have = {MAIN: Agent(self.fleet.main).call(systemd.observe, others)}
+        recorded = Situation(have).state.release
+        known = [*self.plan.machines, *(recorded.plan.machines if recorded else ()), *self.fleet.reached]
+        for machine in dict.fromkeys(known):
+            needed = self.needs_all and machine in self.plan.machines
+            if machine != MAIN and (needed or self.fleet.reaches(machine)):
+                have[machine] = Agent(self.fleet[machine]).call(systemd.observe, [])
+        return have
+
+    def apply(self, todo: Step) -> None:
+        match todo:
+            case WaitReady():
+                services = [one for one in self.plan.services if one.name in todo.names]
+                self._ready = readiness.wait_until_ready(self.fleet, services)
+            case Register():
+                with readiness.explained(self.fleet, self.plan, self._ready):
+                    apply_on(self.fleet.main, todo)
+            case SmokeTest():
+                with readiness.explained(self.fleet, self.plan, self._ready):
+                    self._smoke_test()
+            case _:
+                self.outcomes += filter(None, [apply_on(self.fleet[todo.machine], todo)])
+
+    def _smoke_test(self) -> None:
+        fleet, plan = self.fleet, self.plan
+        with hosts_key(plan, fleet), plans_target(plan, fleet) as target:
+            settings = smoke_test(target, self.quiet).settings
+        readiness.check_monitors(fleet, plan)
+        if plan.kernels != "stock":
+            note(f"Kernels: {prove_live(plan, reports_on(fleet, plan))}")
+        if not self.quiet and (held := capacity.measured(plan, settings.context, settings.slots)):
+            say(f"The workers hold {held}.")
+            for shortfall in dict.fromkeys(held.shortfalls(plan)):
+                note(f"warning: {shortfall}")
+            # A rollback's plan may have come from another file, or from this one by another path.
+            remember(plan.model_copy(update={"host": fleet.plan.host, "file": fleet.plan.file}), held)
+
+
+def apply_on(connection: Connection, todo: Step) -> Outcome | None:
+    """Carries out a step that needs only its own machine. Returns the outcome of a job."""
+    words = str(todo)
+    title = words[:1].upper() + words[1:] + f", on {todo.machine}" * bool(todo.machine)
+    match todo:
+        case Provision():
+            todo.run()
+        case Install():
+            play(
+                connection,
+                "units",
+                title,
+                {f"units_{name}": getattr(todo, name) for name in ("write", "delete", "link")},
+            )
+        case RunJob():
+            return run_job(connection, todo.job, title)  # the services start again, however it ends
+        case SetKey():
+            with step(title):
+                Agent(connection).call(systemd.store_secret, str(layout.API_KEY), layout.USER, api_key())
+        case _:
+            with step(title):
+                Agent(connection, 2 * DRAIN_SECONDS).call(systemd.ACTIONS[type(todo)], todo)
+    return None

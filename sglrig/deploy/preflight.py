@@ -1,0 +1,62 @@
+"""Surveys each of a plan's machines, and refuses a deploy with all that stands in its way."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from sglrig.agent import layout
+from sglrig.agent.probe import machine as probe
+from sglrig.agent.probe.facts import Facts
+from sglrig.console import note, step
+from sglrig.deploy import secrets
+from sglrig.deploy.provision import completion_mark, release_files, unbuilt
+from sglrig.deploy.state import Release, read_state
+from sglrig.errors import Problem, refuse_any
+from sglrig.plan.model import MAIN
+from sglrig.preflight import resources, weights
+from sglrig.preflight.machine import deploy_problems, deploy_warnings
+from sglrig.preflight.survey import survey
+from sglrig.preflight.worker_access import try_as_workers
+from sglrig.remote.agent import question
+from sglrig.remote.fleet import Fleet
+
+
+def checked(fleet: Fleet, release: Release, warn: bool = True, sets_key: bool = True) -> dict[str, Facts]:
+    """Returns each machine's facts, or refuses. With `sets_key`, it also judges the exported API key."""
+    facts, problems, warnings = {}, [], []
+    for machine in release.plan.machines:
+        plan, connection = release.plan.on(machine), fleet[machine]
+        paths = [
+            *map(completion_mark, plan.runtimes),
+            str(layout.API_KEY),
+            *release_files(fleet.plan, machine),
+        ]
+        asked = question(probe.units, [*plan.replaces, *release.units_on(machine)])
+        asked |= question(probe.existing, paths) | resources.questions(plan) | weights.questions(plan)
+        with step(f"Check {connection.target}"):
+            found = facts[machine] = survey(connection, plan, layout.USER, **asked)
+            as_workers = try_as_workers(connection, plan, found)
+        builds = plan.runtime in unbuilt(plan, found)
+        own = [
+            *deploy_problems(plan, found),
+            *as_workers,
+            *resources.problems(plan, found, builds),
+            *weights.problems(plan, found),
+        ]
+        problems += _naming(machine, own)
+        warnings += [
+            f"{machine and f'{machine}: '}{warning}"
+            for warning in (
+                *deploy_warnings(plan, found),
+                *resources.warnings(plan, found),
+                *weights.warnings(found),
+            )
+        ]
+    read_state(fleet.main)  # refuses a state that it cannot read
+    for warning in warnings if warn else ():
+        note(f"warning: {warning}")
+    refuse_any([*problems, *secrets.key_problems(release.plan, facts[MAIN], sets_key)])
+    return facts
+
+
+def _naming(machine: str, problems: Iterable[Problem]) -> list[Problem]:
+    return [replace(one, message=f"{machine}: {one.message}") if machine else one for one in problems]

@@ -1,0 +1,65 @@
+"""Binds a service to a runtime's folder, the same way for `run` and for systemd."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sglrig import simulated
+from sglrig.agent import layout
+from sglrig.agent.protocol import encode
+from sglrig.agent.router import Settings
+from sglrig.plan import Service
+from sglrig.plan.model import LOOPBACK
+from sglrig.runtime.bundles import router_bundle
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# The shell's own SGLang settings would make `run` differ from the plan, and from a deploy.
+_NOT_INHERITED = ("SGLANG_", "SGL_", "PYTHON", "VIRTUAL_ENV")
+
+
+def command(service: Service, runtime: Path, bundle: Path) -> list[str]:
+    """Returns the service's command. `bundle` is the agent's, and the router's lies beside it."""
+    program, *words = simulated.argv(service)
+    own = [str(runtime / "bin" / program), *words]
+    if not (proxy := service.proxy):
+        return own
+    settings = Settings(proxy.addresses, proxy.port, proxy.upstream, str(layout.API_KEY) * proxy.needs_key)
+    return [str(runtime / "bin/python"), str(bundle.with_name(router_bundle().name)), encode(settings), *own]
+
+
+def agent_command(runtime: Path, bundle: Path, module: str, *arguments: str) -> list[str]:
+    return [str(runtime / "bin/python"), str(bundle), module, *arguments]
+
+
+def environment(service: Service, runtime: Path, path: str = SYSTEM_PATH) -> dict[str, str]:
+    # SGLang compiles kernels as it runs, with the runtime's ninja and the toolkit's nvcc.
+    cuda = [f"{service.env['CUDA_HOME']}/bin"] if "CUDA_HOME" in service.env else []
+    return {"PATH": ":".join([str(runtime / "bin"), *cuda, path]), **service.env}
+
+
+def local_environment(service: Service, runtime: Path) -> dict[str, str]:
+    """A service's environment on this machine: the plan's, over the shell's."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+    direct = ",".join(filter(None, [LOOPBACK, inherited.get("no_proxy") or inherited.get("NO_PROXY")]))
+    inherited |= {"no_proxy": direct, "NO_PROXY": direct}
+    own = environment(service, runtime, os.environ["PATH"])
+    return compile_cache(service, runtime, Path.home()) | inherited | own
+
+
+def compile_cache(service: Service, runtime: Path, home: Path) -> dict[str, str]:
+    """Gives each runtime a FlashInfer cache of its own.
+
+    FlashInfer's compile commands hold the runtime's path, so in a shared cache each new runtime, and each
+    rollback, would rebuild everything. The other compilers' caches are keyed by content, and stay shared.
+    """
+    caches = service.env.get("SGLANG_CACHE_DIR") or home / ".cache/sglang"
+    return {"FLASHINFER_WORKSPACE_BASE": f"{caches}/runtimes/{runtime.name}"} if service.gpus else {}
+
+
+def with_paths(argv: Sequence[str], paths: Mapping[str, str]) -> list[str]:
+    """The same command, reading its files from other places. The name that it serves stays."""
+    flags = ["", *argv[:-1]]
+    return [
+        word if flag == "--served-model-name" else paths.get(word, word)
+        for flag, word in zip(flags, argv, strict=True)
+    ]

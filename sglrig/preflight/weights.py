@@ -1,0 +1,68 @@
+"""Judges the weights on a host: whether each shard is whole, and what is still to download."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from sglrig.agent import layout
+from sglrig.agent.probe import resources as probe
+from sglrig.agent.probe.facts import Cached, Facts
+from sglrig.errors import Problem, tail
+from sglrig.plan import Plan
+from sglrig.remote.agent import Questions, question
+
+
+def hub_cache(plan: Plan) -> str:
+    env = plan.workers[0].env if plan.workers else {}
+    home = env.get("HF_HOME") or PurePosixPath(
+        env.get("XDG_CACHE_HOME") or layout.HOME / ".cache", "huggingface"
+    )
+    return env.get("HF_HUB_CACHE") or f"{home}/hub"
+
+
+def revision(plan: Plan, model: str) -> str:
+    argv = plan.workers[0].argv
+    return (
+        argv[argv.index("--revision") + 1] if model == plan.model.source and "--revision" in argv else "main"
+    )
+
+
+def questions(plan: Plan) -> Questions:
+    revisions = {model: revision(plan, model) for model in plan.downloads}
+    downloaded = question(probe.downloaded, hub_cache(plan), revisions, plan.hub_caches, str(layout.MOUNTS))
+    return question(probe.broken_shards, plan.weights) | downloaded
+
+
+def absent(facts: Facts) -> list[str]:
+    """The models that must be downloaded."""
+    return [model for model, cached in facts.downloaded.items() if not (cached.complete or cached.elsewhere)]
+
+
+def to_link(facts: Facts) -> dict[str, Cached]:
+    """The models that another cache on the host holds, and the workers' own does not lead to yet."""
+    return {model: one for model, one in facts.downloaded.items() if one.elsewhere and not one.complete}
+
+
+def problems(plan: Plan, facts: Facts) -> Iterator[Problem]:
+    for folder, faults in facts.broken_shards.items():
+        if faults:
+            yield Problem(f"the weights in {folder} are not whole", "copy these files again", _some(faults))
+    for model, cached in facts.downloaded.items():
+        if cached.faults:
+            yield Problem(
+                f"the downloaded weights of {model} are not whole",
+                "delete these files, what they link to, and the model's .sglrig-complete-*, and deploy again",
+                _some(cached.faults),
+            )
+
+
+def warnings(facts: Facts) -> Iterator[str]:
+    for model in absent(facts):
+        if private := facts.downloaded[model].private:
+            yield (
+                f"{model} will be downloaded again, since only its owner can read {private}. "
+                "`chmod -R a+rX` on that cache's hub folder would save the download"
+            )
+
+
+def _some(faults: list[str]) -> str:
+    return tail("\n".join(faults[:8] + [f"and {len(faults) - 8} more"] * (len(faults) > 8)))

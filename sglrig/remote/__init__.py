@@ -1,0 +1,1 @@
+"""Reaches a host: SSH, the tunnel, the deploy lock, and calls to the agent there."""

@@ -1,0 +1,51 @@
+"""The connections to a plan's machines."""
+
+from contextlib import AbstractContextManager, ExitStack
+
+from sglrig import simulated
+from sglrig.errors import Refused
+from sglrig.plan import Plan
+from sglrig.plan.model import LOCAL, MAIN
+from sglrig.remote.connection import Connection, Destination, connect
+from sglrig.remote.lease import leased
+
+
+def reach(plan: Destination, boot: bool = False) -> AbstractContextManager[Connection]:
+    return connect(plan, simulated.ssh_options(plan.ssh, boot))
+
+
+class Fleet(ExitStack):
+    """Connects to a machine when it is first asked for. To change one, `lock` must be set."""
+
+    def __init__(self, plan: Plan, boot: bool = False, lock: bool = False, as_root: bool = True) -> None:
+        super().__init__()
+        self.plan, self._boot, self._lock = plan, boot, lock
+        self._open: dict[str, Connection] = {}
+        self.unreachable: dict[str, Refused] = {}
+        if plan.ssh == LOCAL and not as_root:  # a stack under `sglrig run` has neither root nor systemd
+            self._open[MAIN] = Connection()
+
+    def __getitem__(self, machine: str) -> Connection:
+        if not self.reaches(machine):
+            raise self.unreachable[machine]
+        return self._open[machine]
+
+    def reaches(self, machine: str) -> bool:
+        """Connects, and returns whether that worked. A lock that someone else holds still raises."""
+        if machine not in self._open and machine not in self.unreachable:
+            try:
+                boot = self._boot and machine in self.plan.machines
+                connection = self.enter_context(reach(self.plan.on(machine), boot))
+            except Refused as error:
+                self.unreachable[machine] = error
+                return False
+            self._open[machine] = self.enter_context(leased(connection)) if self._lock else connection
+        return machine in self._open
+
+    @property
+    def reached(self) -> list[str]:
+        return list(self._open)
+
+    @property
+    def main(self) -> Connection:
+        return self[MAIN]

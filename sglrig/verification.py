@@ -1,0 +1,59 @@
+"""`sglrig verify`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from json import loads
+from pathlib import Path
+from typing import Any
+
+from sglrig import records
+from sglrig.capacity import measured
+from sglrig.clients import remember
+from sglrig.console import say, step
+from sglrig.errors import Refused
+from sglrig.targets import open_target
+from sglrig.verify.key import api_key
+from sglrig.verify.report import as_json, as_junit, as_table
+from sglrig.verify.suite import Limits, verify
+from sglrig.verify.target import Address, base_url
+
+
+def run(
+    name: str,
+    ssh: str | None,
+    overrides: Mapping[str, Any],
+    workers: Sequence[str],
+    limits: Limits,
+    json: bool,
+    junit: Path | None,
+) -> bool:
+    """`overrides` are fields of `Expected`; None keeps the profile's value or the default."""
+    api_key()  # refuses one that cannot be sent
+    addresses = [Address(base_url(url)) for url in workers]
+    if junit and (junit.is_dir() or not junit.parent.is_dir()):
+        raise Refused(f"cannot write {junit}", "--junit takes a file, in a folder that exists")
+    with open_target(name, ssh) as target, step(f"Verify {target.address.url}") as progress:
+        expected = replace(target.expected, **{key: to for key, to in overrides.items() if to is not None})
+        report = verify(
+            replace(target, expected=expected, workers=addresses or target.workers),
+            limits,
+            progress=lambda detail: setattr(progress, "detail", detail),
+        )
+    say(as_json(report) if json else as_table(report))
+    if plan := target.plan:
+        records.save(plan, "verify", loads(as_json(report)) | {"time": datetime.now(UTC).isoformat()})
+        if capacity := measured(plan, report.settings.context, report.settings.slots):
+            remember(plan, capacity)
+    if junit:
+        junit.write_text(as_junit(report), "utf-8")
+    return report.ok
+
+
+def tiers(typed: str | None) -> list[str] | None:
+    if typed is None:
+        return None
+    names = list(dict.fromkeys(typed.lower().replace(",", " ").split()))
+    if len(names) < 2 or not all(name.isalpha() for name in names):
+        raise Refused(f"--efforts is {typed!r}", "name two tiers or more, as in --efforts low,high,max")
+    return names

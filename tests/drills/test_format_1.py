@@ -1,0 +1,46 @@
+"""A host that commit ee89367 has deployed, under today's sglrig."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.lab import new_host
+from tests.support.cli import CHECKOUT, sglrig
+from tests.support.drills import restarted_since, runs, serves, status
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.drill
+
+
+@pytest.fixture
+def old_sglrig(tmp_path):
+    """It gets today's simulations, so that both releases have the same CPU runtime, as they do on a card."""
+    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", "ee89367"], capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout lacks commit ee89367")
+    (folder := tmp_path / "old").mkdir()
+    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+    shutil.copytree(CHECKOUT / "simulation/cpu", folder / "runtime", dirs_exist_ok=True)
+    return lambda *words: sglrig("-m", "sglrig", *words, program=sys.executable, cwd=folder)
+
+
+def test_it_is_upgraded_with_no_worker_restarted_and_rolled_back(old_sglrig, network):
+    with new_host("format-1", network["a"], workers=[{"role": "both"}] * 2) as host:
+        old_sglrig("deploy", host.file)
+        old, before = status(host)["release"], runs(host)
+        assert '"ready"' in host.sh("cat /etc/systemd/system/sglrig-worker-0.service")
+
+        warning = "would restart: sglrig-exporter.service sglrig-router.service"
+        assert warning in sglrig("deploy", host.file, "--check")
+        said = sglrig("deploy", host.file)
+        assert said.index(warning) < said.index("ok  Stop")
+        assert (restarted_since(host, before), status(host)["previous"]) == (["router"], old)
+        assert "Nothing changed" in sglrig("deploy", host.file)
+
+        assert f"Rolled back to release {old}" in sglrig("rollback", host.file)
+        assert restarted_since(host, before) == ["router"]
+        assert serves(host)
+        eventually(lambda: status(host)["ok"])
+        assert "Nothing changed" in old_sglrig("deploy", host.file)

@@ -1,0 +1,104 @@
+"""The units and the agent under real systemd. A small server takes SGLang's place, so each test is quick."""
+
+import pytest
+
+from sglrig.agent import layout, systemd
+from sglrig.agent.executor import converge, execute
+from sglrig.agent.layout import MAIN
+from sglrig.agent.messages import Commit, Desired, Goal
+from sglrig.agent.probe.facts import Facts
+from sglrig.agent.steps import steps
+from sglrig.deploy.host import RemoteHost
+from sglrig.deploy.provision import copy_files, prepare_host
+from sglrig.deploy.units import render_units
+from sglrig.plan import make_plan
+from sglrig.remote.agent import Agent
+from sglrig.remote.fleet import Fleet
+from tests.support.cli import sglrig
+from tests.support.sandbox import sh, shown
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+WORKER, RUNTIME = "sglrig-worker-0.service", layout.RUNTIMES / "small"
+SERVER = """#!/usr/bin/python3
+import http.server, os, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: (time.sleep(2), sys.exit()))  # it drains
+if "STUCK" in os.environ:
+    signal.pause()
+port = int(sys.argv[sys.argv.index("--port") + 1])
+http.server.HTTPServer(("127.0.0.1", port), http.server.SimpleHTTPRequestHandler).serve_forever()
+"""
+
+
+def build():
+    sh(f"install -D /dev/stdin {RUNTIME}/bin/sglang && ln -s /usr/bin/python3 {RUNTIME}/bin/python", SERVER)
+    sh(f"touch {RUNTIME}/health {RUNTIME}/.complete")
+
+
+@pytest.fixture(scope="module")
+def plan(sandbox):
+    plan = make_plan("sandbox")
+    with Fleet(plan) as fleet:
+        prepare_host(fleet.main, Facts())
+        copy_files(fleet.main, plan, MAIN, Facts())
+    build()
+    yield plan
+    sglrig("remove", "sandbox")
+
+
+@pytest.fixture
+def wanted(host_file):
+    def wanted(**env):
+        units = render_units(
+            make_plan(host_file("sandbox", workers=[{"role": "both"}], env=env)).in_runtime("small")
+        )
+        return {MAIN: Desired({name: units[name] for name in (WORKER, layout.TARGET)})}
+
+    return wanted
+
+
+def start(plan, machines):
+    with Fleet(plan) as fleet:
+        converge(RemoteHost(fleet, plan), Goal(machines))
+
+
+def becomes_active():
+    eventually(lambda: shown(WORKER, "ActiveState") == "active", seconds=60)
+
+
+def test_stopping_the_target_waits_for_the_workers(plan, wanted):
+    start(plan, wanted())
+    becomes_active()
+    assert sh("systemctl stop sglrig.target; pgrep --uid sglrig || true") == ""
+
+
+def test_the_host_rolls_back_by_itself_when_the_lock_is_let_go(plan, wanted):
+    start(plan, wanted())
+    with Fleet(plan, lock=True) as fleet:
+        host = RemoteHost(fleet, plan)
+        todo = steps(host.observe([]), Goal(wanted(STUCK=1), fallback=wanted()))
+        execute(host, [step for step in todo if not isinstance(step, Commit)])
+        assert "STUCK" in shown(WORKER, "Environment")
+    eventually(
+        lambda: sh(f"find {layout.ROOT} {layout.UNITS} -maxdepth 2 -name '*rollback*'") == "", seconds=60
+    )
+    becomes_active()
+    assert "STUCK" not in sh(f"cat /proc/{shown(WORKER, 'MainPID')}/environ")
+
+
+def test_a_deleted_runtime_is_seen_even_after_it_was_built_again(plan, wanted):
+    start(plan, wanted())
+    becomes_active()
+    with Fleet(plan) as fleet:
+        seen = []
+        for change in (str, lambda: sh(f"rm -r {RUNTIME}"), build):
+            change()
+            seen.append(Agent(fleet.main).call(systemd.observe, []).units[WORKER].orphaned)
+    assert seen == [False, True, True]
+
+
+def test_a_start_that_makes_no_progress_is_ended_and_tried_again(plan, wanted):
+    start(plan, wanted(STUCK=1, SGLRIG_STALL_SECONDS=1))
+    eventually(lambda: shown(WORKER, "NRestarts") != "0", seconds=90)
+    assert "the start has stalled at 'import SGLang'" in sh(f"journalctl -u {WORKER}")
