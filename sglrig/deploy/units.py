@@ -88,8 +88,9 @@ def _daemon(
 
 def _service(plan: Plan, service: Service) -> str:
     # Its hooks run in its own runtime too, so another service's new runtime leaves this text alone.
-    runtime = layout.RUNTIMES / plan.runtime_of(service)
-    hook = partial(agent_command, plan, runtime=runtime.name)
+    runtime_id = plan.runtime_of(service)
+    runtime = layout.RUNTIMES / runtime_id
+    hook = partial(agent_command, plan, runtime=runtime_id)
     command = launch.with_paths(
         launch.command(service, runtime, layout.FILES / plan.onhost), hardening.mounted_inputs(plan, service)
     )
@@ -103,7 +104,7 @@ def _service(plan: Plan, service: Service) -> str:
     ready = hook("hooks.ready", f"{service.url}/health")
     if service.role == "router":  # it learns the model's name once, so a new name must restart it too
         return _daemon(
-            "router", runtime.name, [*commands, ("ExecStartPost=", ready)], environment, model=plan.model.name
+            "router", runtime_id, [*commands, ("ExecStartPost=", ready)], environment, model=plan.model.name
         )
     if service.gpus:
         # After a boot the first CUDA program makes the device nodes, which NoNewPrivileges forbids.
@@ -118,7 +119,7 @@ def _service(plan: Plan, service: Service) -> str:
     commands.append(("ExecStartPost=+", [*ready, str(max(1, len(service.gpus)))]))
     return _daemon(
         service.name,
-        runtime.name,
+        runtime_id,
         commands,
         environment,
         model=plan.model.name,
