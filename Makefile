@@ -25,10 +25,10 @@ resolve: $(VENV) ## host=H: show what SGLang will decide on its cards, and what 
 preflight: $(VENV) ## host=H [ssh=T]: check the host, and change nothing
 	@exec $(BIN)/sglrig preflight $(TARGET)
 
-deploy: $(VENV) ## host=H [ssh=T]: build, switch and verify
+deploy: $(VENV) ## host=H [ssh=T]: build the release, start it and verify it
 	@exec $(BIN)/sglrig deploy $(TARGET)
 
-rollback: $(VENV) ## host=H: switch to the release before this one
+rollback: $(VENV) ## host=H: return to the release before this one
 	@exec $(BIN)/sglrig rollback $(TARGET)
 
 status: $(VENV) ## host=H: show the release, each service and the last canary
