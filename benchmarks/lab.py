@@ -80,9 +80,10 @@ def _template() -> Path:
 
 @contextmanager
 def new_host(name: str, network: Path | None = None, **keys: Any) -> Iterator[Host]:
-    """With a network of its own it reaches no registry. `keys` change the host file `sandbox`.
+    """Yields a new sandbox host.
 
-    Its workers are stand-ins, unless the keys say otherwise.
+    With a network of its own it reaches no registry. `keys` change the host file `sandbox`. Its workers are
+    stand-ins, unless the keys say otherwise.
     """
     template = _template()
     with tempfile.TemporaryDirectory() as folder:
@@ -105,7 +106,7 @@ def new_host(name: str, network: Path | None = None, **keys: Any) -> Iterator[Ho
 
 @contextmanager
 def new_network(name: str) -> Iterator[dict[str, Path]]:
-    """Three namespaces on one bridge, which is in `outside`. None has a way to this machine's network."""
+    """Yields three namespaces on one bridge, which is in `outside`. None reaches this machine's network."""
     install_packages([] if shutil.which("ip") else ["iproute2"])
     names = {end: f"sglrig-{name}-{end}" for end in ADDRESSES}
 

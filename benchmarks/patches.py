@@ -51,7 +51,7 @@ def seconds(harness: Harness, overlay: Path, sent: Exchange) -> float:
 
 
 def ratio(over: Callable[[], float], under: Callable[[], float], runs: int) -> float:
-    """The median over pairs, with each side first in half of them."""
+    """Returns the median over pairs, with each side first in half of them."""
     over(), under()
     return statistics.median(over() / under() if run % 2 else 1 / (under() / over()) for run in range(runs))
 

@@ -47,7 +47,7 @@ def measured(plan: Plan, context: int | None, requests: int | None) -> Capacity 
 
 
 def last_capacity(plan: Plan) -> Capacity | None:
-    """That of the last deploy or verify from this machine, unless the host file now names another model."""
+    """Returns what the last deploy or verify from here found, unless the file now names another model."""
     try:
         capacity = Capacity.model_validate(records.load(plan, "capacity"))
     except ValidationError:

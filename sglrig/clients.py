@@ -68,12 +68,12 @@ def _endpoint(
 
 
 def _port(plan: Plan, program: str) -> int:
-    """smg refuses Codex's requests until the proxy has adapted them."""
+    """Returns the port for that client. smg refuses Codex's requests until the proxy has adapted them."""
     return plan.router.proxy.port if plan.router.proxy and program == "codex" else plan.router.port
 
 
 def directions(plan: Plan) -> str:
-    """The end of a deploy."""
+    """Returns the lines that end a deploy: the URL, the model and where the clients' settings are."""
     port, far = plan.router.port, _needs_a_tunnel(plan)
     lines = [f"URL    {_url(plan, port)}/v1{f' on {plan.ssh}' * far}", f"model  {plan.model.name}"]
     if (folder := records.folder(plan) / "clients").exists():
@@ -166,7 +166,7 @@ def _openai(endpoint: Endpoint) -> str:
 
 
 def _quoted(text: str) -> str:
-    """A string that TOML and Python both read."""
+    """Quotes text so that TOML and Python both read it."""
     return json.dumps(text, ensure_ascii=False)
 
 

@@ -13,7 +13,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Host files, journals and models supply text, and none of it may drive the terminal."""
+    """Escapes control characters.
+
+    Host files, journals and models supply text, and none of it may drive the terminal.
+    """
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", _COLOUR.sub("", text))
 
 

@@ -49,5 +49,5 @@ def refuse_any(problems: Sequence[Problem]) -> None:
 
 
 def tail(text: str, lines: int = 25) -> str:
-    """The end of some output, short enough to read."""
+    """Returns the end of some output, short enough to read."""
     return "\n".join(line[:300] for line in text.strip().splitlines()[-lines:])

@@ -51,13 +51,13 @@ def is_under(path: str, folders: Iterable[str]) -> bool:
 
 
 def inputs(plan: Plan, worker: Service) -> list[str]:
-    """The folders and files on the host that a worker's flags tell it to read."""
+    """Returns the folders and files on the host that a worker's flags tell it to read."""
     template = worker.flag("chat-template") or ""
     return [*(path for path in plan.weights if path in worker.argv), *[template] * template.startswith("/")]
 
 
 def mounted_inputs(plan: Plan, worker: Service) -> dict[str, str]:
-    """Where a worker finds those of its inputs that lie in someone's home, which it may not enter."""
+    """Returns where a worker finds those of its inputs that lie in someone's home, which it may not enter."""
     return {path: mounted(path) for path in inputs(plan, worker) if is_under(path, HOMES)}
 
 
@@ -66,7 +66,7 @@ def mounted(path: str) -> str:
 
 
 def mounts(plan: Plan, worker: Service) -> list[tuple[str, str]]:
-    """The read-only bind mounts of a worker's unit: each source, and where it appears."""
+    """Returns the read-only bind mounts of a worker's unit: each source, and where it appears."""
     # A snapshot's files are links into the rest of its cache. The hub's token lies outside that.
     sources = [normpath(path).partition("/models--")[0] for path in mounted_inputs(plan, worker)]
     sources += plan.hub_caches if plan.downloads else []
@@ -89,7 +89,7 @@ def unit_environment(service: Service, runtime: Path) -> dict[str, str]:
 
 
 def properties(plan: Plan, worker: Service) -> list[str]:
-    """A worker's sandbox, as systemd-run takes it."""
+    """Returns a worker's sandbox, as systemd-run takes it."""
     binds = bind_directives(mounts(plan, worker), _quoted)
     return [*DIRECTIVES, NO_SECRETS, *binds, f"WorkingDirectory=-{layout.RUNTIMES / plan.runtime}"]
 
@@ -106,7 +106,7 @@ def _quoted(path: str) -> str:
 def systemd_run(
     words: Sequence[str], user: str, env: Mapping[str, str], properties: Sequence[str], *options: str
 ) -> list[str]:
-    """The command that runs `words` as a transient unit, and waits for it."""
+    """Returns the command that runs `words` as a transient unit, and waits for it."""
     argv = ["systemd-run", "--quiet", "--wait", "--collect", f"--uid={user}", *options]
     argv += [f"--property={one}" for one in properties]
     argv += [f"--setenv={name}={value}" for name, value in env.items()]
@@ -116,6 +116,6 @@ def systemd_run(
 def as_worker(
     plan: Plan, worker: Service, words: Sequence[str], seconds: int, user: str = layout.USER
 ) -> list[str]:
-    """The command that runs `words` as that worker's unit would, on the caller's stdin and stdout."""
+    """Returns the command that runs `words` as that worker's unit would, on the caller's stdin and stdout."""
     env = unit_environment(worker, layout.RUNTIMES / plan.runtime)
     return systemd_run(words, user, env, [*properties(plan, worker), f"RuntimeMaxSec={seconds}"], "--pipe")

@@ -38,7 +38,7 @@ def environment(service: Service, runtime: Path, path: str = SYSTEM_PATH) -> dic
 
 
 def local_environment(service: Service, runtime: Path) -> dict[str, str]:
-    """A service's environment on this machine: the plan's, over the shell's."""
+    """Returns a service's environment on this machine: the plan's, over the shell's."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
     direct = ",".join(filter(None, [LOOPBACK, inherited.get("no_proxy") or inherited.get("NO_PROXY")]))
     inherited |= {"no_proxy": direct, "NO_PROXY": direct}
@@ -57,7 +57,7 @@ def compile_cache(service: Service, runtime: Path, home: Path) -> dict[str, str]
 
 
 def with_paths(argv: Sequence[str], paths: Mapping[str, str]) -> list[str]:
-    """The same command, reading its files from other places. The name that it serves stays."""
+    """Returns the same command, reading its files from other places. The name that it serves stays."""
     flags = ["", *argv[:-1]]
     return [
         word if flag == "--served-model-name" else paths.get(word, word)

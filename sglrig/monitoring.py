@@ -40,13 +40,13 @@ def shared_files(plan: Plan) -> dict[str, str]:
 
 
 def host_folder(plan: Plan) -> Path:
-    """Named by its content, so a change restarts what reads it, and a rollback finds its own."""
+    """Returns the configuration's folder. Its content names it, so a change restarts what reads it."""
     digest = hashlib.sha256(repr((shared_files(plan), plan.watch)).encode()).hexdigest()
     return layout.FILES / f"monitoring-{digest[:12]}"
 
 
 def host_files(plan: Plan) -> dict[str, str]:
-    """What sglrig's own Prometheus and Grafana read, by path."""
+    """Returns what sglrig's own Prometheus and Grafana read, by path."""
     if not (plan.watch and plan.watch.prometheus_port):
         return {}
     folder, shared = host_folder(plan), shared_files(plan)

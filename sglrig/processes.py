@@ -119,7 +119,7 @@ def run_step(
 
 @contextmanager
 def signals_ignored() -> Iterator[None]:
-    """A second Ctrl-C must not cut the clean-up short."""
+    """Ignores the stop signals, so that a second Ctrl-C cannot cut the clean-up short."""
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in STOP_SIGNALS}
     try:
         yield

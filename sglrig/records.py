@@ -22,7 +22,7 @@ def save(plan: Plan, name: str, document: dict[str, Any]) -> None:
 
 
 def write(plan: Plan, name: str, text: str) -> None:
-    """Only warns if it cannot: a record must not fail the deploy that it describes."""
+    """Writes a record. It only warns if it cannot: a record must not fail the deploy that it describes."""
     path = folder(plan) / name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,7 +33,7 @@ def write(plan: Plan, name: str, text: str) -> None:
 
 
 def load(plan: Plan, name: str) -> dict[str, Any]:
-    """Empty unless there is a record that this sglrig can read."""
+    """Returns a record, which is empty unless there is one that this sglrig can read."""
     try:
         document: dict[str, Any] = json.loads((folder(plan) / f"{name}.json").read_bytes())
         return document if document["format"] == FORMAT else {}

@@ -60,7 +60,7 @@ def run(plan: Plan, once: bool) -> None:
 
 @contextmanager
 def started(plan: Plan) -> Iterator[dict[str, Child]]:
-    """The plan's services, ready, until the block ends."""
+    """Starts the plan's services, and keeps them running until the block ends."""
     facts = survey(Connection(), plan, reader=None)
     refuse_any([*run_problems(plan, facts), *key_problems(plan, None)])
     install_packages(facts.missing_packages)

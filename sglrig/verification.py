@@ -28,7 +28,10 @@ def run(
     json: bool,
     junit: Path | None,
 ) -> bool:
-    """`overrides` are fields of `Expected`; None keeps the profile's value or the default."""
+    """Verifies a host or a URL, and returns whether it passed.
+
+    `overrides` are fields of `Expected`; None keeps the profile's value or the default.
+    """
     api_key()  # refuses one that cannot be sent
     addresses = [Address(base_url(url)) for url in workers]
     if junit and (junit.is_dir() or not junit.parent.is_dir()):

@@ -164,7 +164,10 @@ def _essential(have: dict[str, Machine], goal: Goal, stopping: set[str]) -> set[
 
 
 def _install(machine: str, have: Machine, want: Desired, rolled: list[str]) -> Install:
-    """Others' units are disabled link by link: `systemctl disable` would delete a linked unit file too."""
+    """Works out the files and links to write and delete.
+
+    Others' units are disabled link by link: `systemctl disable` would delete a linked unit file too.
+    """
     texts = {name: unit.text for name, unit in have.installed.items()}
     leaving = sorted(set(texts) - set(want.units))
     links = {str(layout.BOOT_LINK): str(layout.UNITS / layout.TARGET)} if want.units else {}
@@ -204,7 +207,10 @@ def _verification(goal: Goal) -> list[Step]:
 
 
 def _commits(have: dict[str, Machine], goal: Goal, armed: list[str]) -> Iterator[Step]:
-    """The main machine is last, so its state never names a release that another could still roll back."""
+    """Yields each machine's commit.
+
+    The main machine is last, so its state never names a release that another could still roll back.
+    """
     for machine in reversed(goal.machines):
         state = goal.machines[machine].state
         state = None if state == have[machine].state else state

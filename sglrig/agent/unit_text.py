@@ -85,7 +85,7 @@ class UnitText:
 
     @property
     def kv_format(self) -> list[object]:
-        """What must stay the same for the worker to go on exchanging KV caches with its peers."""
+        """Returns what must stay the same for the worker to go on exchanging KV caches with its peers."""
         program = Path(self.command[0])
         sglang = re.sub(r"-(cpu|cuda)-\w+$", "", program.parent.parent.name)
         return [sglang, program.name, *map(self.flag, KV_FLAGS)]

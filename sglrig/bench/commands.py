@@ -129,7 +129,10 @@ def _compare(earlier: Run, later: Run) -> None:
 
 
 async def _survey(target: Target) -> tuple[str, int | None, float]:
-    """The model, its context and the tokens in a line of filler. Counting those warms the server up too."""
+    """Returns the model, its context and the tokens in a line of filler.
+
+    Counting those warms the server up too.
+    """
     async with http_client(api_key()) as http:
         server = Server(target.address, http, Clock(120, time.monotonic() + 300))
         contact = await make_contact(server, target)
@@ -149,7 +152,10 @@ def _that_fit(grid: Grid, context: int | None) -> list[int]:
 
 
 def _release(target: Target) -> str | None:
-    """The one that the host has, which may be older than its file. Under `run`, it is the file's."""
+    """Returns the id of the host's release, which may be older than its file.
+
+    Under `run`, it is the file's.
+    """
     if not (target.plan and target.connection):
         return None
     deployed = None

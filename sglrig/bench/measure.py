@@ -73,7 +73,7 @@ class Meter:
             ) from None
 
     def _write_prompts(self, path: Path, requests: int, tokens: int) -> None:
-        """Unseeded, so that no prompt is in the prefix cache, not even from an earlier run."""
+        """Writes unseeded prompts, so that none is in the prefix cache, not even from an earlier run."""
         lines, random = max(1, round(tokens / self.tokens_per_line) - 1), Random()
         with path.open("w") as file:
             for _ in range(requests):
@@ -81,7 +81,10 @@ class Meter:
                 print(json.dumps({"messages": [message], "max_tokens": self.output_tokens}), file=file)
 
     def _write_tokenizer(self, folder: Path) -> None:
-        """bench_serving insists on one, though the server's own counts replace what it counts."""
+        """Writes a tokenizer.
+
+        bench_serving insists on one, though the server's own counts replace what it counts.
+        """
         shutil.copy(self.runtime / SCRIPTED_WEIGHTS / "tokenizer.json", folder)
         config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": "-"}
         (folder / "tokenizer_config.json").write_text(json.dumps(config))
@@ -107,7 +110,7 @@ class Meter:
 
 
 def _environment() -> dict[str, str]:
-    """No proxy, and none of the user's other keys."""
+    """Returns bench_serving's environment, with no proxy and none of the user's other keys."""
     kept = {name: os.environ[name] for name in ("PATH", "HOME", "SSL_CERT_FILE") if name in os.environ}
     fixed = {"SGLANG_HOST_IP": LOOPBACK, "SGLANG_USE_CPU_ENGINE": "1", "HF_HUB_OFFLINE": "1"}
     return kept | fixed | {"OPENAI_API_KEY": api_key()}

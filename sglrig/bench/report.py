@@ -44,7 +44,10 @@ def comparison(earlier: Run, later: Run) -> str:
 
 
 def slowdowns(earlier: Run, later: Run) -> Iterator[str]:
-    """A short prompt at the least load shows the cost of one decode step, and little else."""
+    """Warns of tokens that became slower.
+
+    A short prompt at the least load shows the cost of one decode step, and little else.
+    """
     short = [pair for pair in shared_points(earlier, later) if pair[1].prompt_tokens <= SHORT_PROMPT]
     for then, now in sorted(short, key=lambda pair: pair[1].load)[:1]:
         if (ratio := now.per_token_ms / then.per_token_ms) > FAR_ABOVE:

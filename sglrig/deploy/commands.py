@@ -164,7 +164,8 @@ def remove(plan: Plan) -> None:
 
 def _warn_of_the_dead(fleet: Fleet) -> None:
     for machine, error in fleet.unreachable.items():
+        target = "" if machine in fleet.plan.machines else f" --ssh {machine}"
         note(
             f"warning: {error.problems[0].message}, so {machine} keeps its services. "
-            f"If it comes back, run: sglrig remove {fleet.plan.file} --ssh {machine}"
+            f"If it comes back, run: sglrig remove {fleet.plan.file}{target}"
         )

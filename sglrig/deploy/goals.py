@@ -16,7 +16,10 @@ class Situation:
 
     @property
     def state_text(self) -> str | None:
-        """The last state whose commit finished. A change that is still pending may have overwritten it."""
+        """Returns the last state whose commit finished.
+
+        A change that is still pending may have overwritten it.
+        """
         main = self.machines[MAIN]
         return (main.pending and main.pending.state) or main.state
 

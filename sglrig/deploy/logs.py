@@ -11,7 +11,12 @@ from sglrig.plan import Plan
 from sglrig.plan.values import suggestion
 from sglrig.remote.fleet import Fleet
 
-_HELPERS = ("canary", "rollback", "guard", *MONITORS)  # older releases call the rollback's unit the guard
+_OTHER_SERVICES = (
+    "canary",
+    "rollback",
+    "guard",
+    *MONITORS,
+)  # older releases call the rollback's unit the guard
 
 
 def logs(plan: Plan, service: str | None, lines: int, follow: bool) -> None:
@@ -45,7 +50,7 @@ def _print(reader: subprocess.Popen[str]) -> int:
 def _units(plan: Plan, wanted: str | None) -> dict[str, list[str]]:
     """Returns the units to show, by machine."""
     names = {one.name: [one.machine] for one in plan.services} | {
-        name: list(plan.machines) for name in _HELPERS
+        name: list(plan.machines) for name in _OTHER_SERVICES
     }
     found: dict[str, list[str]] = {}
     for name, machines in names.items():

@@ -21,7 +21,7 @@ _FORMER = {
 
 @cache
 def known_flags(program: Program) -> dict[str, tuple[str, bool]]:
-    """Each spelling, with the flag's first name and whether it takes a value."""
+    """Returns each spelling, with the flag's first name and whether it takes a value."""
     lines = map(str.split, Path(__file__).with_name(f"{program}_flags.txt").read_text().splitlines())
     return {name: (line[0], "=" in line) for line in lines for name in line if name != "="}
 

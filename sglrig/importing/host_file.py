@@ -69,7 +69,7 @@ def host_file(found: Found, ssh: str, card: object) -> tuple[Document, list[str]
 
 
 def card_value(typed: str) -> object:
-    """A known card's name, or the keys that describe another."""
+    """Returns a known card's name, or the keys that describe another."""
     try:
         keys = yaml.load(typed, Loader=yaml.BaseLoader)
         card = values.card(keys)
@@ -83,7 +83,7 @@ def card_value(typed: str) -> object:
 
 
 def _profile(worker: Worker, notes: list[str]) -> str | None:
-    """The one whose model's name has the most parts, all of them in the path, the served name or a parser."""
+    """Picks the profile with the longest model name that the path, the served name or a parser matches."""
     clues = [worker.model, *(worker.args.get(flag) for flag in ("served-model-name", "quantization"))]
     text = _letters(" ".join(map(str, filter(None, clues)))).replace("modeloptfp4", "nvfp4")
     if worker.args.get("tool-call-parser") == "deepseekv4" and "v4pro" not in text:
@@ -157,7 +157,10 @@ def _drop_what_the_plan_decides(document: Document, notes: list[str]) -> None:
 
 
 def _reconcile_with_the_profile(document: Document, first: Worker, notes: list[str]) -> None:
-    """What runs today is better evidence than a profile, which only fills what the launch leaves open."""
+    """Lets the launch overrule the profile.
+
+    What runs today is better evidence than a profile, which only fills what the launch leaves open.
+    """
     sources = sources_of(_as_typed(_tidy(document)), _NAME)
     named = next(
         (
@@ -210,7 +213,7 @@ def _tidy(section: Document) -> Document:
 
 
 def _as_typed(given: Any) -> Any:
-    """As the reader of host files would give it: every scalar is text."""
+    """Converts a value to what the reader of host files would give: every scalar is text."""
     if isinstance(given, dict):
         return {key: _as_typed(one) for key, one in given.items()}
     return list(map(_as_typed, given)) if isinstance(given, list) else str(given)

@@ -58,7 +58,7 @@ def recognise(argv: Sequence[str], env: Mapping[str, str], origin: Origin) -> La
 
 
 def assignments(words: Sequence[str]) -> dict[str, str]:
-    """The variables that `env A=1`, `docker run -e A=1` and the like set."""
+    """Returns the variables that `env A=1`, `docker run -e A=1` and the like set."""
     found = (re.fullmatch(r"(?:--env=)?([A-Z_][A-Z0-9_]*)=(.*)", word, re.DOTALL) for word in words)
     return {match[1]: match[2] for match in found if match}
 

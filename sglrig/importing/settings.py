@@ -24,7 +24,7 @@ _AMBIENT = re.compile(
 
 
 def kept_flags(launch: Launch, flags: Flags, notes: list[str]) -> dict[str, Any]:
-    """In the form that `args` takes."""
+    """Returns the flags that a host file may keep, in the form that `args` takes."""
     kept: dict[str, Any] = {}
     for name, words in flags.items():
         _, takes_a_value = known = known_flags(launch.program).get(name, ("", bool(words)))

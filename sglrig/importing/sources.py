@@ -36,7 +36,7 @@ def from_files(paths: Sequence[Path], home: str) -> Found:
     results, called = {}, set[Path]()
 
     def read(on_the_host: str) -> str | None:
-        """A file of the same name among those given, or else beside them, or else at that path here."""
+        """Reads a file of that name among those given, or else beside them, or else at that path here."""
         name = Path(on_the_host).name
         given = [path for path in texts if path.name == name]
         given.sort(key=lambda path: path.absolute().parent.name != Path(on_the_host).parent.name)

@@ -14,7 +14,7 @@ def is_unit(text: str) -> bool:
 
 
 def follow_unit(name: str, text: str, found: Findings) -> None:
-    """`text` is the unit's file, followed by its drop-ins."""
+    """Finds the launches in a unit. `text` is the unit's file, followed by its drop-ins."""
     settings = _service_section(text)
     user = "".join(settings.get("User", [])[-1:]) or "root"
     origin = Origin(name, unit=name, home="/root" if user in ("root", "0") else f"/home/{user}")
@@ -68,7 +68,10 @@ def _environment_file(text: str) -> dict[str, str]:
 
 
 def _substituted(word: str, env: dict[str, str]) -> list[str]:
-    """systemd splits `$NAME` that stands alone into words, and puts `${NAME}` into its word whole."""
+    """Expands a command's variables.
+
+    systemd splits `$NAME` that stands alone into words, and puts `${NAME}` into its word whole.
+    """
     if alone := re.fullmatch(r"\$(\w+)", word):
         quoted = re.findall(r"""'([^']*)'|"([^"]*)"|(\S+)""", env.get(alone[1], UNKNOWN))
         return ["".join(parts) for parts in quoted]

@@ -34,7 +34,7 @@ def text_of(node: Node) -> str:
 
 
 def words(node: Node, variables: Variables) -> list[str]:
-    """The arguments that a word stands for."""
+    """Returns the arguments that a word stands for."""
     if node.type == "brace_expression":
         first, last = (int(text_of(number)) for number in node.named_children)
         return [str(number) for number in range(first, min(last, first + 256) + 1)]
@@ -43,7 +43,7 @@ def words(node: Node, variables: Variables) -> list[str]:
 
 
 def value(node: Node | None, variables: Variables) -> str:
-    """The one text that a word stands for, as in an assignment."""
+    """Returns the one text that a word stands for, as in an assignment."""
     return _expand(node, variables, quoted=True).replace(_SPLIT, " ") if node else ""
 
 

@@ -126,7 +126,7 @@ def _hub_cache(launch: Launch, flags: Flags) -> str:
 
 
 def _on_the_host(launch: Launch, typed: str) -> str:
-    """The full path, and through a container's volumes if it is in one."""
+    """Returns the full path, and through a container's volumes if it is in one."""
     path = normpath(join(launch.origin.folder, re.sub(r"^~(?=/)", lambda _: launch.origin.home, typed)))
     for option, volume in pairwise(launch.wrappers):
         outside, inside, *_ = *volume.split(":"), ""

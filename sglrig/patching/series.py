@@ -38,13 +38,13 @@ class Series:
 
     @property
     def targets(self) -> list[str]:
-        """Upstream's files that the patches change, relative to the folder that holds `sglang/`."""
+        """Returns upstream's files that the patches change, relative to the folder that holds `sglang/`."""
         return sorted(
             {path for patch in self.patches for path in _PATCHED_PATH.findall(patch.read_text("utf-8"))}
         )
 
     def applied_to(self, originals: Mapping[str, bytes]) -> dict[str, bytes]:
-        """Every file that the series changes or adds, worked out in a scratch folder."""
+        """Returns every file that the series changes or adds, worked out in a scratch folder."""
         if not shutil.which("git"):
             raise Refused("patching needs git", "sudo apt-get install -y git")
         with tempfile.TemporaryDirectory() as scratch:
@@ -65,7 +65,10 @@ def versions(root: Path = PATCHES) -> list[str]:
 
 
 def load_series(version: str, root: Path = PATCHES) -> Series:
-    """A folder that `patch rebase --out` wrote has no modules, and uses the shipped ones."""
+    """Reads a release's series.
+
+    A folder that `patch rebase --out` wrote has no modules, and uses the shipped ones.
+    """
     if version not in versions(root):
         raise Refused(f"there is no patch series for SGLang {version}", f"use {' or '.join(versions(root))}")
     folder = root / version

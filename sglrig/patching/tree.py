@@ -150,7 +150,7 @@ class Tree:
 
 
 def find_tree(folder: Path) -> Tree:
-    """The SGLang in a venv, a site-packages, an unpacked wheel or a checkout."""
+    """Returns the SGLang in a venv, a site-packages, an unpacked wheel or a checkout."""
     for layout in _LAYOUTS:
         for package in sorted(folder.glob(f"{layout}/sglang/srt")):
             version_file = package.parent / "_version.py"

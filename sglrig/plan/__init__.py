@@ -19,7 +19,7 @@ _WEIGHT_FLAGS = ("tokenizer-path", "speculative-draft-model-path", "speculative-
 
 
 def make_plan(host: str, ssh: str | None = None) -> Plan:
-    """`host` is a shipped host's name or a host file's path; `ssh` overrides the file's."""
+    """Plans a host. `host` is a shipped host's name or a host file's path; `ssh` overrides the file's."""
     return plan_of(read_sources(host, ssh))
 
 
@@ -78,7 +78,7 @@ def _context(sources: Sources) -> int | None:
 
 
 def shipped_efforts(model: str) -> list[str]:
-    """The tiers of the shipped profile that serves a model of this name, if there is one."""
+    """Returns the tiers of the shipped profile that serves a model of this name, if there is one."""
     for profile in shipped_profiles():
         if model.lower() in (profile.model.lower(), profile.args.get("served-model-name")):
             return profile.efforts

@@ -30,7 +30,7 @@ def is_card(card: Card, name: str, memory_mib: int | None, sm: int | None) -> bo
 
 
 def card_as_yaml(name: str, memory_mib: int | None, sm: int | None) -> str:
-    """The value of `card` for what nvidia-smi reports: a known card's name, or else a description."""
+    """Returns the value of `card` for what nvidia-smi reports: a known card's name, or else a description."""
     known = (card.name for card in CARDS.values() if card.sm and is_card(card, name, memory_mib, sm))
     memory = round(memory_mib / 1024) if memory_mib else "GIB"
     return next(known, f"{{name: {json.dumps(name)}, memory_gb: {memory}, sm: {sm or 'SM'}}}")

@@ -41,7 +41,10 @@ class Sources:
         return any(map(self.machine, self.host.workers))
 
     def address(self, machine: str) -> str:
-        """A stack on one machine stays on loopback. One worker's address serves for its whole machine."""
+        """Returns a machine's address.
+
+        A stack on one machine stays on loopback. One worker's address serves for its whole machine.
+        """
         named = [worker.address for worker in self.host.workers if self.machine(worker) == machine]
         candidates = [self.host.address, *named] if machine == MAIN else named
         return next(filter(None, candidates), LOOPBACK) if self.spans_machines else LOOPBACK
@@ -80,7 +83,7 @@ def sources_of(document: dict[str, Any], host_path: Path) -> Sources:
 
 
 def shipped_profiles() -> list[Profile]:
-    """A profile comes before those that extend it."""
+    """Lists the shipped profiles. A profile comes before those that extend it."""
     return list(profiles_by_name().values())
 
 
@@ -90,7 +93,7 @@ def profiles_by_name() -> dict[str, Profile]:
 
 
 def _locate(name: str, shipped: Path, beside: Path, missing: str) -> Path:
-    """A shipped file by its name, or the user's own by its path."""
+    """Returns a shipped file by its name, or the user's own by its path."""
     known = {path.stem: path for path in sorted(shipped.glob("*.yml"))}
     if name.strip().lower() in known:
         return known[name.strip().lower()]
@@ -102,7 +105,10 @@ def _locate(name: str, shipped: Path, beside: Path, missing: str) -> Path:
 
 
 def _extended(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """A profile laid over the one that it `extends`. Flags and variables merge; other keys replace."""
+    """Returns a profile laid over the one that it `extends`.
+
+    Flags and variables merge; other keys replace.
+    """
     if path.resolve() in children:
         raise Refused(f"{path}: extends leads back to this file", "break the circle")
     document = read_document(path)

@@ -67,7 +67,10 @@ def is_secret(name: str) -> bool:
 
 
 def names(typed: str, flag: str) -> bool:
-    """Both programs use argparse, which takes any unambiguous beginning of a flag."""
+    """Whether what was typed names that flag.
+
+    Both programs use argparse, which takes any unambiguous beginning of a flag.
+    """
     return flag.startswith(typed)
 
 

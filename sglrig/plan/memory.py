@@ -67,7 +67,10 @@ def _is_smaller(sources: Sources, worker: Worker) -> bool:
 
 
 def indexer_logits_gib(rows: int, context: int) -> float:
-    """On sm_120, DeepSeek-V4 scores a prefill chunk as fp32 [rows, context / 4], outside the KV pool."""
+    """Returns the size of the indexer's logits.
+
+    On sm_120, DeepSeek-V4 scores a prefill chunk as fp32 [rows, context / 4], outside the KV pool.
+    """
     return rows * context / GIB
 
 
@@ -83,12 +86,15 @@ def indexer_overflow(rows: int, context: int, outside_gib: float) -> str | None:
 
 
 def has_unbounded_logits(env: Mapping[str, str]) -> bool:
-    """Only DeepGEMM's indexer keeps to a memory budget, and on sm_120 this variable selects it."""
+    """Whether the indexer ignores its memory budget.
+
+    Only DeepGEMM's indexer keeps to a memory budget, and on sm_120 this variable selects it.
+    """
     return env.get("SGLANG_FP8_PAGED_MQA_LOGITS_TORCH", "").lower() not in ("0", "false")
 
 
 def chunk_that_fits(sources: Sources, worker: Worker) -> int | None:
-    """A smaller `chunked-prefill-size`, if the indexer's logits overflow with the worker's own."""
+    """Returns a smaller `chunked-prefill-size`, if the indexer's logits overflow with the worker's own."""
     env = sources.profile.env | sources.host.env | worker.env
     if not (sources.profile.sparse_mla and sources.card.sm // 10 == 12 and has_unbounded_logits(env)):
         return None
@@ -109,7 +115,7 @@ def _outside(sources: Sources, worker: Worker) -> float:
 
 
 def _number(sources: Sources, worker: Worker, flag: str, default: float) -> float:
-    """A flag's value. One that is no plain number is left to SGLang's parser."""
+    """Returns a flag's value. One that is no plain number is left to SGLang's parser."""
     value = flag_value(worker_flags(sources, worker), flag)
     try:
         number = float(value) if isinstance(value, str) else default

@@ -80,7 +80,7 @@ class Service(Frozen):
     stand_in: bool = False  # see sglrig/simulated.py
 
     def flag(self, name: str) -> str | None:
-        """The value of one of its flags, in whichever spelling argparse would take."""
+        """Returns the value of one of its flags, in whichever spelling argparse would take."""
         value = None
         for word, following in zip(self.argv, [*self.argv[1:], None], strict=True):
             typed, joined, rest = word.partition("=")
@@ -98,7 +98,7 @@ class Service(Frozen):
 
     @property
     def url(self) -> str:
-        """For the router, that of smg itself."""
+        """Returns its base URL. For the router, that is smg's own."""
         return self.proxy.upstream if self.proxy else f"http://{self.address}:{self.port}"
 
     @property
@@ -162,7 +162,7 @@ class Plan(Frozen):
         return self.model_copy(update={"runtime": runtime})
 
     def with_detected(self, detected: Detected | None) -> "Plan":
-        """The same plan, with the parsers that SGLang detects in the place of `auto`."""
+        """Returns the same plan, with the parsers that SGLang detects in the place of `auto`."""
         if detected is None or self.profile != NO_PROFILE:
             return self
         parsers = {

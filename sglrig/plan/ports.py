@@ -25,7 +25,7 @@ class Block:
 
     @property
     def transfer(self) -> range:
-        """Mooncake picks free ports from here, two for each rank."""
+        """Returns the range from which mooncake picks two free ports for each rank."""
         return range(self.http + BLOCK // 2, self.http + BLOCK)
 
     def covers(self, port: int) -> bool:
@@ -47,7 +47,10 @@ def router_block(sources: Sources) -> RouterBlock:
 
 
 def worker_block(sources: Sources, role: str, number: int) -> Block:
-    """The first block is the router's. After it, decode has every second one."""
+    """Returns a worker's block of ports.
+
+    The first block is the router's. After it, decode has every second one.
+    """
     host = sources.host
     blocks = [Block(start) for start in range(host.base_port + BLOCK, EPHEMERAL - _DP_ATTENTION.stop, BLOCK)]
     own = [block for block in blocks[role == "decode" :: 2] if not block.covers(host.router.port)]

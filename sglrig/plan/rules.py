@@ -43,7 +43,7 @@ def _release(sources: Sources) -> Iterator[tuple[str, str]]:
 
 
 def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:
-    """The CPU may ask for them, as a rehearsal of the hooks."""
+    """Refuses kernels that SGLang would never call. The CPU may ask for them, as a rehearsal of the hooks."""
     if sources.host.kernels in ("cuda", "triton") and sources.card.sm and not kernels_can_serve(sources):
         yield (
             f"kernels is {sources.host.kernels}, but SGLang would never call them for this model and card",

@@ -27,7 +27,10 @@ class Keys(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _blank_is_absent(cls, typed: Any) -> Any:
-        """A key whose lines were all commented out is left with no value."""
+        """Drops the keys that have no value.
+
+        A key whose lines were all commented out is left with no value.
+        """
         if not isinstance(typed, dict):
             return typed
         return {

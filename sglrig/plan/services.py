@@ -60,7 +60,10 @@ def model_source(sources: Sources) -> str:
 
 
 def kernels_can_serve(sources: Sources) -> bool:
-    """SGLang calls the functions that they hook for DeepSeek-V4 on sm_120 only."""
+    """Whether sglrig's kernels apply.
+
+    SGLang calls the functions that they hook for DeepSeek-V4 on sm_120 only.
+    """
     return sources.profile.sparse_mla and sources.card.sm == 120
 
 
@@ -70,7 +73,7 @@ def kernels(sources: Sources) -> Kernels:
 
 
 def worker_flags(sources: Sources, worker: Worker) -> Flags:
-    """The flags that the user may change. Later layers win."""
+    """Returns the flags that the user may change. Later layers win."""
     on_cpu = not sources.card.sm
     defaults = {"served-model-name": model_source(sources), **_WORKER_FLAGS, **(_CPU_FLAGS if on_cpu else {})}
     if worker.role != "both":
@@ -86,13 +89,13 @@ def worker_flags(sources: Sources, worker: Worker) -> Flags:
 
 
 def flag_value(flags: Flags, name: str) -> FlagValue:
-    """The value that argparse would take: it accepts a flag's beginning, and the last spelling wins."""
+    """Returns the value that argparse would take: a flag's beginning counts, and the last one wins."""
     given = [value for typed, value in flags.items() if name.startswith(typed) and value is not False]
     return given[-1] if given else False
 
 
 def shared_flag(sources: Sources, name: str) -> FlagValue:
-    """The value of a flag on which all the workers must agree."""
+    """Returns the value of a flag on which all the workers must agree."""
     first, *rest = (worker_flags(sources, worker).get(name, False) for worker in sources.host.workers)
     for index, value in enumerate(rest, start=1):
         if value != first:

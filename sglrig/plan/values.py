@@ -59,7 +59,7 @@ def _one_of(value: object, known: Iterable[str], what: str) -> str:
 
 
 def card(value: object) -> str | Card:
-    """A known card's name, or the card that `{name, memory_gb, sm}` describes."""
+    """Returns a known card's name, or the card that `{name, memory_gb, sm}` describes."""
     example = "{name: NVIDIA L40S, memory_gb: 48, sm: 89}"
     if not isinstance(value, dict):
         try:
@@ -138,7 +138,7 @@ def address(value: object, everywhere: bool = False) -> str:
 
 
 def exposure(value: object) -> str | None:
-    """The address to listen on. `true` is every one."""
+    """Returns the address to listen on. `true` is every one."""
     try:
         return "0.0.0.0" if switch(value) else None
     except BadValue:
@@ -146,7 +146,7 @@ def exposure(value: object) -> str | None:
 
 
 def gpus(value: object) -> list[int]:
-    """`[0, 1]`, `0`, `"0,1"`, `0-3`, or a mix."""
+    """Parses a list of cards: `[0, 1]`, `0`, `"0,1"`, `0-3`, or a mix."""
     hint = f"write [0, 1], 0,1 or 0-3, with nvidia-smi's numbers (0 to {MAX_GPU})"
     items: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):

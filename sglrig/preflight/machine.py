@@ -70,7 +70,7 @@ def _wanted_gpus(plan: Plan) -> list[int]:
 
 
 def _held(plan: Plan, facts: Facts, deploying: bool) -> Iterator[Problem]:
-    """One problem for each unit or lone process, however much it holds."""
+    """Yields one problem for each unit or lone process, however much it holds."""
     held = {f"port {port}": holders for port, holders in sorted(facts.ports.items())}
     held |= {
         f"card {card.index}": card.holders for card in facts.gpus.cards if card.index in _wanted_gpus(plan)
@@ -91,7 +91,7 @@ def _held(plan: Plan, facts: Facts, deploying: bool) -> Iterator[Problem]:
 
 
 def own_unit(holder: Holder) -> str | None:
-    """The unit that exists to run this process, if there is one."""
+    """Returns the unit that exists to run this process, if there is one."""
     return holder.units[-1] if holder.units and not _NOT_ITS_OWN.fullmatch(holder.units[-1]) else None
 
 

@@ -139,7 +139,7 @@ def _memlock(limit: int) -> str:
 
 
 def _pins_its_cache(plan: Plan) -> bool:
-    """An RDMA transfer registers its buffers."""
+    """Whether a worker transfers by RDMA, which registers its buffers."""
     return any(worker.role != "both" and _OVER_TCP not in worker.argv for worker in plan.workers)
 
 

@@ -33,12 +33,12 @@ def questions(plan: Plan) -> Questions:
 
 
 def absent(facts: Facts) -> list[str]:
-    """The models that must be downloaded."""
+    """Returns the models that must be downloaded."""
     return [model for model, cached in facts.downloaded.items() if not (cached.complete or cached.elsewhere)]
 
 
 def to_link(facts: Facts) -> dict[str, Cached]:
-    """The models that another cache on the host holds, and the workers' own does not lead to yet."""
+    """Returns the models that another cache on the host holds, and the workers' own does not lead to yet."""
     return {model: one for model, one in facts.downloaded.items() if one.elsewhere and not one.complete}
 
 

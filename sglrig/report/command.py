@@ -54,7 +54,7 @@ class _Report:
 
 
 def write_report(plan: Plan, file: Path) -> None:
-    """A host that cannot be reached still gets a report, which says what it lacks."""
+    """Writes the archive. A host that cannot be reached still gets a report, which says what it lacks."""
     _refuse_to_lose(file)
     report = _Report()
     _from_this_machine(plan, report)

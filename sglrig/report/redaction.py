@@ -24,7 +24,7 @@ _SHAPES = re.compile(
 
 
 def secrets_in(document: Any) -> Iterator[str]:
-    """The whole value of each variable and flag, in a plan or a state, whose name says that it is secret."""
+    """Yields the value of each variable and flag, in a plan or a state, whose name marks it as secret."""
     if isinstance(document, dict):
         for name, value in document.items():
             yield from [value] if isinstance(value, str) and is_secret(name) else secrets_in(value)
@@ -41,7 +41,7 @@ def secrets_in(document: Any) -> Iterator[str]:
 
 
 def _named(text: str) -> Iterator[re.Match[str]]:
-    """Each setting in the text whose name says that its value is secret."""
+    """Yields each setting in the text whose name says that its value is secret."""
     for match in _NAMED.finditer(text):
         is_a_setting = match["name"].startswith("--") or re.search(r"[=:]", match["joint"])
         if is_a_setting and is_secret(match["name"]) and not _NO_SECRET.fullmatch(match["value"]):
@@ -58,7 +58,10 @@ def _masked_in_place(text: str) -> str:
 
 
 def redact(texts: dict[str, str], known: Iterable[str]) -> dict[str, str]:
-    """A secret that one file names is taken out of all of them, unless it may be a word of a sentence."""
+    """Takes the secrets out of the texts.
+
+    A secret that one file names is taken out of all of them, unless it may be a word of a sentence.
+    """
     named = (match["value"].split()[-1] for text in texts.values() for match in _named(text))
     values = {*known, *(value for value in named if not re.fullmatch(r"[a-z_]{1,19}", value))}
     spellings = {

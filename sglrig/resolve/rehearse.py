@@ -20,7 +20,7 @@ Runner = Callable[[Service], subprocess.CompletedProcess[str]]
 
 
 def request(plan: Plan, argv: Sequence[str], memory_mib: int | None = None) -> str:
-    """The helper's argument. `memory_mib` is the real card's, where that is known."""
+    """Returns the rehearsal's argument. `memory_mib` is the real card's, where that is known."""
     memory = memory_mib or int(plan.card.memory_gb * 1024 * _REPORTED_SHARE)
     card = {"name": plan.card.name, "sm": plan.card.sm, "memory_mib": memory} if plan.card.sm else None
     return json.dumps({"argv": list(argv), "card": card, "detect": plan.profile == NO_PROFILE})

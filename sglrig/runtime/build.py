@@ -22,7 +22,10 @@ SCRIPTED_WEIGHTS = "scripted-weights"
 
 
 def build(inputs: Path, uv: str, folder: Path) -> None:
-    """A venv cannot be moved, so it is built in place, and marked complete as the last step."""
+    """Builds a runtime.
+
+    A venv cannot be moved, so it is built in place, and marked complete as the last step.
+    """
     if folder.exists():
         shutil.rmtree(folder)
     python = folder / "bin" / "python"
@@ -50,7 +53,7 @@ def _patch(inputs: Path, folder: Path) -> None:
 
 
 def _install_kernels(source: Path, site: Path) -> None:
-    """By hand, because building its wheel would fetch a build backend that no lock pins."""
+    """Installs the kernels by hand, because building their wheel would fetch a backend that no lock pins."""
     project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
     shutil.copytree(source / "sglrig_kernels", site / "sglrig_kernels")
     info = site / f"sglrig_kernels-{project['version']}.dist-info"

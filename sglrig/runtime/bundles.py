@@ -36,7 +36,10 @@ def agent_bundle() -> Bundle:
 
 @cache
 def router_bundle() -> Bundle:
-    """A new name restarts the router, so the name ignores comments and docstrings."""
+    """Returns the router's bundle.
+
+    A new name restarts the router, so the name ignores comments and docstrings.
+    """
     sources = _sources(_AGENT / "router") | {"__main__.py": _ROUTER_MAIN}
     return Bundle(f"router-{_digest({name: _code(text) for name, text in sources.items()})}.pyz", sources)
 

@@ -12,7 +12,7 @@ from sglrig.runtime.recipe import Recipe, build_command
 
 
 def local_runtime(recipe: Recipe) -> Path:
-    """The runtime's folder, built first if need be."""
+    """Returns the runtime's folder, built first if need be."""
     folder = cache_dir() / "runtimes" / recipe.id
     if not (folder / COMPLETE).exists():
         with tempfile.TemporaryDirectory() as scratch:

@@ -56,7 +56,7 @@ def recipe_for(sglang: str, device: str) -> Recipe:
 
 
 def router_recipe() -> Recipe:
-    """Apart from SGLang's, so that the router serves on while the workers roll to a new release."""
+    """Returns the router's own recipe, so that it serves on while the workers move to a new SGLang."""
     inputs = {"lock.txt": (LOCKS / "router.txt").read_bytes()}
     return Recipe(f"router-{_digest(inputs)}", "the router's runtime", inputs)
 
@@ -73,7 +73,7 @@ def _digest(inputs: dict[str, bytes]) -> str:
 
 
 def build_command(uv: Path, bundle: Path, folder: Path) -> list[str]:
-    """The same on this machine and on a host, whose own Python may be too old for the builder."""
+    """Returns the command that builds a runtime. uv picks the Python, since a host's may be too old."""
     return [
         str(uv),
         "run",

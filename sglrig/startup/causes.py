@@ -153,7 +153,7 @@ CAUSES = (
 
 
 def causes_in(log: str, worker: Service) -> list[Problem]:
-    """The cause that the log shows, or none."""
+    """Returns the cause that the log shows, or none."""
     for cause in CAUSES if worker.role != "router" else ():
         match = re.search(cause.signature, log)
         if match and (not cause.stages or _stage_at(log[: match.start()]) in cause.stages):

@@ -80,7 +80,7 @@ def load_cases(scope: Scope) -> dict[str, Case]:
 
 
 def body_for(api: str, request: Json, tools: bool, stream: bool) -> Json:
-    """A request that says "hi", unless `request` says more."""
+    """Returns a request that says "hi", unless `request` says more."""
     hi = [{"role": "user", "content": "hi"}]
     bash = {"name": "bash", "description": "Runs a command"}
     forms: dict[str, tuple[Json, Json]] = {
@@ -113,7 +113,7 @@ def first_fault(harness: Harness, overlay: Path, case: Case, scope: Scope) -> st
 
 
 def parsed_calls(reply: Reply) -> list[tuple[str, Any]]:
-    """None stands for arguments that are not JSON."""
+    """Parses each call's arguments. None stands for arguments that are not JSON."""
     return [(call.name, _strict_json(call.arguments)) for call in reply.calls]
 
 

@@ -52,7 +52,7 @@ def save(folder: Path) -> None:
 
 
 def carried_scope(origin: str) -> Scope:
-    """A carried series answers for what its origin does, on the new release's own dependencies."""
+    """Returns a carried series' scope: its origin's cases, on the new release's own dependencies."""
     return Scope.of(PATCHES / origin).model_copy(update={"environment": None, "borrowed": [], "probes": []})
 
 

@@ -89,7 +89,10 @@ class Harness:
 
 @contextmanager
 def running(version: str, python: Path, borrowed: Sequence[str] = ()) -> Iterator[Harness]:
-    """`borrowed` are packages that take the place of those in `python`'s environment."""
+    """Runs the harness until the block ends.
+
+    `borrowed` are packages that take the place of those in `python`'s environment.
+    """
     with tempfile.TemporaryDirectory() as name, Path(name, "log").open("w") as log:
         scratch = Path(name)
         shutil.copytree(ASSETS / "runtime" / "sgl_kernel", scratch / "shadow" / "sgl_kernel")

@@ -20,14 +20,14 @@ def locked_versions() -> list[str]:
 
 
 def files_for(version: str) -> dict[str, str]:
-    """The shipped locks, or new ones."""
+    """Returns the shipped locks, or new ones."""
     if version in locked_versions():
         return {path.name: path.read_text() for path in (LOCKS / version).iterdir()}
     return {name: text for device in DEVICES for name, text in lock(version, device).items()}
 
 
 def lock(version: str, device: str, *flags: str) -> dict[str, str]:
-    """The input and the lock, by file name. The nearest release's pins stay wherever they can."""
+    """Returns the input and the lock, by file name. The nearest release's pins stay wherever they can."""
     model = LOCKS / nearest(version, locked_versions()) / device
     wanted = re.sub(r"(?m)^sglang==.*", f"sglang=={version}", model.with_suffix(".in").read_text())
     omitted = [f"--no-emit-package={name}" for name in _GPU_ONLY if device == "cpu"]

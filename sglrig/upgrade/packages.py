@@ -35,7 +35,7 @@ def release_number(text: str) -> str:
 
 
 def stock_tree(version: str) -> Path:
-    """The release's wheel, unpacked. Nothing may write into it."""
+    """Returns the release's wheel, unpacked. Nothing may write into it."""
     try:
         return unpacked([f"sglang=={version}"])
     except Failed as error:
@@ -47,7 +47,7 @@ def stock_tree(version: str) -> Path:
 
 
 def unpacked(requirements: Sequence[str]) -> Path:
-    """A folder for the import path, with these packages and none of their dependencies."""
+    """Returns a folder for the import path, with these packages and none of their dependencies."""
     folder = cache_dir() / "packages" / _name(requirements[0], "\n".join(requirements))
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -65,7 +65,7 @@ def unpacked(requirements: Sequence[str]) -> Path:
 
 
 def environment(version: str, lock: str) -> Path:
-    """The Python of a venv that holds what the lock names."""
+    """Returns the Python of a venv that holds what the lock names."""
     folder = cache_dir() / "environments" / _name(version, lock)
     python = folder / "bin" / "python"
     if not (folder / COMPLETE).exists():

@@ -83,7 +83,7 @@ def _pick(bench: Workbench, patch: Patch, commit: str) -> tuple[str, str]:
 
 
 def no_longer_needed(patches: list[Patch], trial: Trial) -> set[str]:
-    """Those whose cases all pass on the stock release, and that no needed patch builds on."""
+    """Returns those whose cases all pass on the stock release, and that no needed patch builds on."""
     harness, cases = trial.harness, load_cases(trial.scope)
     if harness is None:
         return set()

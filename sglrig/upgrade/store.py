@@ -29,7 +29,7 @@ class Patch:
         return f"{self.header}\n---\n{self.diff}"
 
     def field(self, name: str) -> list[str]:
-        """The words of a header field, such as `Cases` or `Requires`."""
+        """Returns the words of a header field, such as `Cases` or `Requires`."""
         found = re.search(rf"(?m)^{name}:(.*(?:\n .*)*)", self.header)
         return found[1].replace(",", " ").split() if found else []
 
@@ -49,7 +49,10 @@ def write_series(
     same: Callable[[Patch, Patch], bool],
     extras: dict[str, str],
 ) -> Path:
-    """`same` tells whether a stored patch makes this one's change. `extras` are more files for the folder."""
+    """Stores a series.
+
+    `same` tells whether a stored patch makes this one's change. `extras` are more files for the folder.
+    """
     folder = root / version
     root.mkdir(parents=True, exist_ok=True)
     files, lines = dict(extras), []
@@ -78,7 +81,7 @@ def write_series(
 
 
 def _hand_over(patch: Path, root: Path) -> None:
-    """The other series that use this file keep it as it is."""
+    """Gives the other series that use this file their own copy of it."""
     others = [root / one for one in versions(root) if one != patch.parent.name]
     users = [other for other in others if patch in load_series(other.name, root).patches]
     if users:

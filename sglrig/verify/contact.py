@@ -54,7 +54,7 @@ async def make_contact(server: Server, target: Target) -> Contact:
 
 
 def _models(listing: Exchange) -> dict[str, int | None]:
-    """Each name that is safe to print, and its context size if that is listed."""
+    """Returns each name that is safe to print, and its context size if that is listed."""
     entries = None if listing.trouble else listing.document.get("data")
     key, found = api_key(), {}
     for entry in entries[:100] if isinstance(entries, list) else ():
@@ -65,7 +65,10 @@ def _models(listing: Exchange) -> dict[str, int | None]:
 
 
 def _whole(own: Settings, workers: list[Settings], is_router: bool) -> Settings:
-    """A router relays one worker's settings. The least context counts, and the slots of a role add up."""
+    """Merges the workers' settings.
+
+    A router relays one worker's settings. The least context counts, and the slots of a role add up.
+    """
     if is_router and not workers:
         return own.model_copy(update={"slots": None})
     by_role: dict[str | None, int] = {}

@@ -89,7 +89,7 @@ def _response(body: Json) -> Reply:
 
 
 def _response_events(events: Iterable[Json]) -> Reply:
-    """From the items as they are done, which is when a client acts on them."""
+    """Reads a stream's items as they are done, which is when a client acts on them."""
     items, last = [], {}
     for event in events:
         if event["type"] == "response.output_item.done":

@@ -58,6 +58,9 @@ def as_junit(report: Report) -> str:
 
 
 def _keyless(text: str) -> str:
-    """A request sends the server's earlier words back. A key as short as a word would match by chance."""
+    """Takes the API key out.
+
+    A request sends the server's earlier words back. A key as short as a word would match by chance.
+    """
     key = api_key()
     return text.replace(json.dumps(key)[1:-1], "[key]") if len(key) > 8 else text

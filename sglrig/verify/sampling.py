@@ -15,7 +15,7 @@ async def run_check(check: Check, blank: Trial, samples: int) -> Result:
 
 
 async def _sample(check: Check, blank: Trial, samples: int) -> Result:
-    """A rate passes with half of the samples, and with one in each mode."""
+    """Takes a check's samples. A rate passes with half of the samples, and with one in each mode."""
     passed, taken, seen, exchange = 0, 0, "", None
     missed: Result | None = None
     # Streamed first: if the deadline cuts it off, what came until then shows why.

@@ -49,7 +49,7 @@ class Server:
         return anthropic, anthropic.AsyncAnthropic(**self._options)
 
     async def ask(self, path: str, body: Json | None = None) -> Exchange:
-        """A GET, or with a body a POST."""
+        """Sends a GET, or with a body a POST."""
         exchange = Exchange(self.address.url, path, body)
         library, client = self._anthropic if path == PATHS["messages"] else self._openai
         seconds = min(self.clock.request_seconds, self.clock.end - time.monotonic())
@@ -123,7 +123,7 @@ def _note_error(exchange: Exchange, error: BaseException, library: Any) -> None:
 
 
 def _read(exchange: Exchange, api: str, events: list[bytes]) -> None:
-    """What came before some trouble is evidence too."""
+    """Reads a reply into the exchange. What came before some trouble is evidence too."""
     document, exchange.document = exchange.document, None
     found = None
     try:

@@ -38,7 +38,7 @@ class Settings(BaseModel):
 
     @property
     def context(self) -> int | None:
-        """SGLang's longest prompt is the lesser of its window and its KV cache."""
+        """Returns the longest prompt. SGLang's is the lesser of its window and its KV cache."""
         return self.longest_prompt or self.window
 
 
@@ -58,7 +58,7 @@ async def read_settings(server: Server) -> Settings:
 
 
 async def listed_workers(router: Server) -> list[Address] | None:
-    """None if it is no router. A server may not send us to another machine than its own."""
+    """Returns a router's workers, or None if it is no router. It may not send us to another machine."""
     exchange = await router.ask("/workers")
     if exchange.trouble or not isinstance(listed := exchange.document.get("workers"), list):
         return None

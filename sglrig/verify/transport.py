@@ -46,5 +46,8 @@ class _Bounded(httpx2.AsyncHTTPTransport):
 
 
 def http_client(key: str) -> httpx2.AsyncClient:
-    """It uses no proxy and follows no redirect, so the key goes to one address only."""
+    """Returns the HTTP client.
+
+    It uses no proxy and follows no redirect, so the key goes to one address only.
+    """
     return httpx2.AsyncClient(transport=_Bounded(key), trust_env=False, timeout=None)

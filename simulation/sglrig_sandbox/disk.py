@@ -19,7 +19,10 @@ _LOCAL_AUTHORITIES = "usr/local/share/ca-certificates"
 
 
 def lay_out(folder: Path, image: Path) -> None:
-    """`changes` lies over the image. `opt` is mounted whole, because an overlay would copy a linked file."""
+    """Lays out a new sandbox's disk.
+
+    `changes` lies over the image. `opt` is mounted whole, because an overlay would copy a linked file.
+    """
     folder.mkdir(mode=0o700, parents=True)
     for name in ("changes", "work", "root", "opt"):
         (folder / name).mkdir()
@@ -41,7 +44,10 @@ def lay_out(folder: Path, image: Path) -> None:
 
 
 def choose_ssh_port(folder: Path, entry: list[str]) -> None:
-    """`entry` is the command that enters its network, if it has one of its own."""
+    """Picks a free port for sshd.
+
+    `entry` is the command that enters its network, if it has one of its own.
+    """
     with socket.create_server((LOOPBACK, 0)) as free:
         port = free.getsockname()[1]
     _write(
@@ -60,7 +66,7 @@ def choose_ssh_port(folder: Path, entry: list[str]) -> None:
 
 
 def _share_uv_cache(folder: Path) -> None:
-    """With hard links to this machine's cache, a runtime needs no second download and no second 10 GB."""
+    """Hard-links this machine's uv cache, so a runtime needs no second download and no second 10 GB."""
     cache = subprocess.run([find_uv_bin(), "cache", "dir"], capture_output=True, text=True, check=True).stdout
     if subprocess.run(
         ["cp", "-al", f"{cache.strip()}/.", folder / "opt/uv-cache"], capture_output=True

@@ -25,7 +25,7 @@ _UNSHARE = ("unshare", "--mount", "--pid", "--uts", "--ipc", "--cgroup", "--kill
 
 
 def obstacle() -> str | None:
-    """Why this machine cannot run a sandbox, if it cannot."""
+    """Returns why this machine cannot run a sandbox, if it cannot."""
     if sys.platform != "linux" or os.geteuid() != 0:
         return "the sandbox needs root on Linux"
     root = _cgroup_root()
@@ -52,7 +52,7 @@ class Sandbox:
         return events.exists() and "populated 1" in events.read_text()
 
     def isolate(self, namespace: Path) -> None:
-        """From its next boot on, it has that network namespace instead of this machine's network."""
+        """Gives it that network namespace in place of this machine's network, from its next boot on."""
         install_packages([] if shutil.which("socat") else ["socat"])
         (self.folder / "network").symlink_to(namespace)
 
@@ -148,7 +148,7 @@ class Sandbox:
 
 
 def sandbox_at(ssh: str) -> Sandbox | None:
-    """`sandbox`, `sandbox:NAME`, or either after `USER@`."""
+    """Returns the sandbox that a target names: `sandbox`, `sandbox:NAME`, or either after `USER@`."""
     kind, _, name = ssh.rpartition("@")[2].partition(":")
     return Sandbox(name) if kind == SANDBOX else None
 

@@ -89,7 +89,7 @@ def frozen(now: HealthSample, before: HealthSample | None) -> str | None:
 def starvation(
     now: HealthSample, before: HealthSample | None, prefills: list[tuple[HealthSample, HealthSample | None]]
 ) -> float:
-    """How long a decode worker has got no KV cache that it asked for, with no prefill worker to explain it.
+    """Returns how long a decode worker has waited for a KV cache, with no busy prefill worker to explain it.
 
     A transfer may hang. After one has, prefill gives that decode worker up, and each later one fails at once.
     """

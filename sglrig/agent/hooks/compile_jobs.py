@@ -13,12 +13,12 @@ RANK_BYTES = 3.5 * GIB
 
 
 def at_start(total_bytes: int, cards: int, cores: int) -> int:
-    """The jobs that fit beside a rank on each card, in half of what is left: two workers may compile."""
+    """Returns the jobs that fit in half of what the cards' ranks leave: two workers may compile."""
     return _fitting((total_bytes - cards * RANK_BYTES) / 2, cores)
 
 
 def beside_a_server(available_bytes: int, cores: int) -> int:
-    """The jobs that fit in what is free now, beside the rehearsal that starts them."""
+    """Returns the jobs that fit in what is free now, beside the rehearsal that starts them."""
     return _fitting(available_bytes - RANK_BYTES, cores)
 
 

@@ -18,7 +18,7 @@ class Holder:
 
     @property
     def units(self) -> list[str]:
-        """From the system's unit inwards: a user's own unit sits inside user@UID.service."""
+        """Lists its units from the system's inwards: a user's own unit sits inside user@UID.service."""
         return [part for part in self.cgroup.split("/") if part.endswith((".service", ".scope"))]
 
 
@@ -116,17 +116,17 @@ class Unit:
 
     @property
     def alive(self) -> bool:
-        """Running, or on its way to being ready."""
+        """Whether it runs, or is on its way to being ready."""
         return self.running or (self.active == "activating" and self.sub != "auto-restart")
 
     @property
     def queued(self) -> bool:
-        """Told to start, and waiting for the network."""
+        """Whether it was told to start, and waits for the network or a mount."""
         return self.active == "inactive" and bool(self.job)
 
     @property
     def meant_to_run(self) -> bool:
-        """Running, starting, or about to be restarted."""
+        """Whether it runs, starts, or is about to be restarted."""
         return self.active not in ("inactive", "failed")
 
 

@@ -82,7 +82,7 @@ def gpus() -> Gpus:
 
 
 def _capabilities() -> dict[str, int]:
-    """Empty with a driver too old to say."""
+    """Returns each card's compute capability, or nothing with a driver too old to say."""
     with suppress(subprocess.SubprocessError, ValueError):
         return {
             index: int(cap.replace(".", "")) for index, cap in _nvidia_smi("--query-gpu=index,compute_cap")
@@ -122,7 +122,7 @@ def _open_files() -> dict[str, set[int]]:
 
 
 def _holders(pids: list[int]) -> list[Holder]:
-    """An entry with no pid stands for a process that cannot be seen from here."""
+    """Describes the processes. An entry with no pid stands for a process that cannot be seen from here."""
     holders: list[Holder] = []
     for pid in pids:
         with suppress(OSError):
@@ -140,14 +140,14 @@ def _visible() -> list[Holder]:
 
 @endpoint
 def compiling(names: list[str]) -> list[str]:
-    """Those of the units in which a compiler runs."""
+    """Returns those of the units in which a compiler runs."""
     groups = [one.cgroup.split("/") for one in _visible() if one.command in COMPILERS]
     return [name for name in names if any(name in group for group in groups)]
 
 
 @endpoint
 def processes(pattern: str) -> list[Process]:
-    """The processes whose command line matches, with their environment."""
+    """Returns the processes whose command line matches, with their environment."""
     found = []
     for holder in _visible():
         with suppress(OSError, KeyError):
@@ -241,7 +241,7 @@ def kernel_reports(folders: list[str]) -> dict[str, list[str]]:
 
 @endpoint
 def unpatched(runtime: str) -> list[str]:
-    """The files that are not as the patches left them."""
+    """Returns the files that are not as the patches left them."""
     records = list(Path(runtime).glob("lib/*/site-packages/sglang/.sglrig/record.json"))
     if not records:
         return ["sglang/.sglrig/record.json"]

@@ -38,7 +38,7 @@ def capacity(paths: list[str], addresses: list[str]) -> Capacity:
 
 
 def _memlock() -> int | None:
-    """None if it can be lifted. This changes the probe's own limit alone."""
+    """Returns the limit on locked memory, or None if it can be lifted. It changes only the probe's own."""
     try:
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     except ValueError:
@@ -97,7 +97,10 @@ def broken_shards(folders: list[str]) -> dict[str, list[str]]:
 
 
 def _shard_faults(folder: Path) -> list[str]:
-    """The index names the shards, and each shard's header says how long it is."""
+    """Names each missing or short shard.
+
+    The index names the shards, and each shard's header says how long it is.
+    """
     index = folder / "model.safetensors.index.json"
     try:
         listed = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else []
@@ -126,7 +129,10 @@ def _shard_fault(shard: Path) -> str | None:
 
 @endpoint
 def downloaded(cache: str, revisions: dict[str, str], others: list[str], mounts: str) -> dict[str, Cached]:
-    """`others` are caches that a worker sees under `mounts`, and that its own cache may link to."""
+    """Says how much of each model the caches hold.
+
+    `others` are caches that a worker sees under `mounts`, and that its own cache may link to.
+    """
     found = {}
     for model, revision in revisions.items():
         snapshot = _snapshot(cache, model, revision)
@@ -174,7 +180,7 @@ def _is_public(snapshot: Path) -> bool:
 
 
 def _said(*argv: str) -> str:
-    """Empty where the program is missing or fails."""
+    """Returns a program's output, which is empty if it is missing or fails."""
     try:
         return subprocess.run(argv, capture_output=True, errors="replace", check=True, timeout=45).stdout
     except (OSError, subprocess.SubprocessError):

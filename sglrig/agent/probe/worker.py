@@ -33,7 +33,10 @@ def unreadable_files(paths: list[str]) -> list[str]:
 
 @endpoint
 def closed_devices(cards: list[int], root: str = "/") -> list[str]:
-    """The device nodes that exist and cannot be opened. A card's minor number may differ from its index."""
+    """Returns the device nodes that exist and cannot be opened.
+
+    A card's minor number may differ from its index.
+    """
     # Like nvidia-smi's numbers, these folders go by the PCI address.
     known = sorted(Path(root).glob("proc/driver/nvidia/gpus/*/information"))
     minors = [minor for path in known for minor in re.findall(r"Device Minor:\s+(\d+)", path.read_text())]

@@ -22,7 +22,7 @@ class FakeCard:
     used_bytes: int = CONTEXT_BYTES
 
     def install(self) -> None:
-        """Call it before SGLang is imported, which asks some of its questions at once."""
+        """Fakes the card. Call it before SGLang is imported, which asks some of its questions at once."""
         count = len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         sys.meta_path.insert(0, _KernelFinder())

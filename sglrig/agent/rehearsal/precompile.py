@@ -25,7 +25,7 @@ class Module:
 
 
 def modules_for(sm: int, result: Json, runner: Any) -> list[Module]:
-    """The FlashInfer modules that follow from the resolved settings."""
+    """Returns the FlashInfer modules that follow from the resolved settings."""
     import torch
 
     settings, found = result["settings"], []
@@ -51,7 +51,10 @@ def modules_for(sm: int, result: Json, runner: Any) -> list[Module]:
 
 
 def build(modules: list[Module], sm: int) -> int:
-    """ninja skips what is up to date, so a second run costs seconds, and one that was stopped goes on."""
+    """Compiles the modules.
+
+    ninja skips what is up to date, so a second run costs seconds, and one that was stopped goes on.
+    """
     for module in modules:
         try:
             spec = module.spec()

@@ -82,7 +82,7 @@ def resolve(words: list[str], detect: bool, result: Json) -> tuple[Any, Any]:
 
 
 def _has_a_thinking_switch(resolved: Json) -> bool:
-    """The gate turns thinking on and off, so it can demand it only of a model that has a switch."""
+    """Whether the template can turn thinking on and off, which the smoke test needs."""
     from sglang.srt.parser.template_detection import detect_reasoning_pattern
     from sglang.srt.utils.hf_transformers_utils import get_tokenizer
 

@@ -7,7 +7,7 @@ _BOOKKEEPING = ("client_metadata", "access_programs", "prompt_cache_options")
 
 
 def for_smg(body: bytes) -> bytes:
-    """What is not understood goes on unchanged, and smg names the fault."""
+    """Adapts a request. What is not understood goes on unchanged, and smg names the fault."""
     try:
         request = json.loads(body)
         for name in _BOOKKEEPING:

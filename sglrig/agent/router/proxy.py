@@ -21,7 +21,7 @@ _PASSED = ("Content-Type", "Accept", "anthropic-version", "anthropic-beta")
 
 class Proxy:
     def __init__(self, upstream: str, key: Callable[[], str] | None) -> None:
-        """`key` is asked at each request, so a new one needs no restart."""
+        """Sets up the routes. `key` is asked at each request, so a new one needs no restart."""
         self._upstream, self._key = upstream, key
         self.app = web.Application(client_max_size=LARGEST_REQUEST)
         self.app.cleanup_ctx.append(self._connected)

@@ -20,7 +20,7 @@ def main(described: str, *smg: str) -> int:
     settings = Settings(**json.loads(described))
 
     def key() -> str:
-        """Under `sglrig run` it is in the environment."""
+        """Reads the API key. Under `sglrig run` it is in the environment."""
         return (os.environ.get("SGLRIG_API_KEY") or Path(settings.key_file).read_text()).strip()
 
     proxy = Proxy(settings.upstream, key if settings.key_file else None)

@@ -71,7 +71,10 @@ async def needle(trial: Trial) -> str:
 
 
 async def no_mixing(trial: Trial) -> str:
-    """Each request has a code of its own, which no other reply can know."""
+    """Checks that concurrent replies stay apart.
+
+    Each request has a code of its own, which no other reply can know.
+    """
     trials = {
         f"{trial.code()}-{index:03}": replace(trial) for index in range(max(2, trial.expected.concurrency))
     }

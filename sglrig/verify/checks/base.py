@@ -95,7 +95,7 @@ class Trial:
         return await self.send("chat", {"messages": messages, "max_tokens": self.max_tokens} | usage | fields)
 
     async def ask(self, said: str | list[Json], **fields: Any) -> Reply:
-        """A chat reply, which must be clean whatever else the check wants of it."""
+        """Returns a chat reply, which must be clean whatever else the check wants of it."""
         return self.clean(await self.chat(said, **fields))
 
     async def prompt_tokens(self, said: str | list[Json], **fields: Any) -> int:

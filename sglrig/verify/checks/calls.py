@@ -38,7 +38,7 @@ def schema_fault(text: str, schema: Json) -> str | None:
 def called(
     reply: Reply, tool: Json, *others: Json, finishes: tuple[str, ...] = ("tool_calls",)
 ) -> list[Json]:
-    """The arguments of each call, all of which must be to `tool`. `others` were offered too."""
+    """Returns the arguments of each call, all of which must be to `tool`. `others` were offered too."""
     if reply.finish == "length":
         raise Miss(Symptom.OUT_OF_TOKENS, "the reply used up every token")
     if not reply.calls:
@@ -63,7 +63,7 @@ def require_paris(arguments: list[Json]) -> None:
 
 
 def assistant_turn(reply: Reply) -> Json:
-    """The reply as an agent sends it back, reasoning included."""
+    """Returns the reply as an agent sends it back, reasoning included."""
     calls = [
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
         for call in reply.calls

@@ -24,12 +24,12 @@ def require_thought(reply: Reply) -> None:
 
 
 async def by_default(trial: Trial) -> None:
-    """The request does not mention thinking."""
+    """Checks that a request which does not mention thinking gets a thought."""
     require_thought(await trial.ask(QUESTION))
 
 
 async def closed_thought(trial: Trial) -> None:
-    """A harder question, because a long thought is the one that goes unclosed."""
+    """Checks that a thought is closed. The question is harder, because a long thought goes unclosed."""
     await trial.ask("A train leaves at 9:40, and travels for 155 minutes. When does it arrive?")
 
 

@@ -31,7 +31,10 @@ _MOST_TURNS = 5
 
 
 async def tool_call(trial: Trial) -> str | None:
-    """A sound model may choose words. Then the tools must be in its prompt, and a forced call must work."""
+    """Checks one tool call.
+
+    A sound model may choose words. Then the tools must be in its prompt, and a forced call must work.
+    """
     tools = offer(WEATHER)
     reply = await trial.ask(ASK_WEATHER, tools=tools)
     declined = not reply.calls and reply.finish == "stop"
@@ -71,7 +74,7 @@ async def parallel_calls(trial: Trial) -> None:
 
 
 async def choice_required(trial: Trial) -> None:
-    """Left alone, a model would answer this in words."""
+    """Checks that `required` forces a call. Left alone, a model would answer this in words."""
     reply = await trial.ask("Say hello to Paris.", tools=offer(WEATHER), tool_choice="required")
     if not reply.calls:
         raise Miss(Symptom.DROPPED, "the reply has no tool call")
@@ -98,7 +101,10 @@ async def file_intact(trial: Trial) -> None:
 
 
 async def cut_call(trial: Trial) -> None:
-    """An agent would run a call that was cut short, if it looked whole."""
+    """Checks that a call which was cut short ends with `length`.
+
+    An agent would run a call that was cut short, if it looked whole.
+    """
     fields = {"tools": offer(WRITE), "temperature": 0} | OFF
     whole = await trial.ask(_ASK_WRITE, **fields)
     called(whole, WRITE)
@@ -113,7 +119,10 @@ async def cut_call(trial: Trial) -> None:
 
 
 async def agent_loop(trial: Trial) -> None:
-    """The second file's name is in the first, so the calls cannot be made at once."""
+    """Checks two calls in a row.
+
+    The second file's name is in the first, so the calls cannot be made at once.
+    """
     code, second = trial.code(), f"notes/{trial.code()}.txt"
     files = {
         "notes/start.txt": f"The launch code has moved. Read the file `{second}`.",

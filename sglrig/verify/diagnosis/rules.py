@@ -41,7 +41,7 @@ class Verdict:
 
 
 async def explain(result: Result, check: Check | None, inquiry: Inquiry) -> Verdict:
-    """`check` is None for the first contact."""
+    """Names the cause of a failed check. `check` is None for the first contact."""
     symptom, exchange = result.symptom, result.exchange
     if symptom in _PLAIN or exchange is None:
         return Verdict(_PLAIN[symptom or Symptom.OUT_OF_TOKENS])
@@ -64,7 +64,10 @@ async def explain(result: Result, check: Check | None, inquiry: Inquiry) -> Verd
 
 
 async def _trouble(exchange: Exchange, check: Check | None, inquiry: Inquiry) -> Verdict:
-    """A request that met its deadline is not sent again, not even to a worker."""
+    """Names the cause of a request that got no reply.
+
+    A request that met its deadline is not sent again, not even to a worker.
+    """
     if exchange.trouble in _TROUBLES:
         return Verdict(_TROUBLES[exchange.trouble])
     if exchange.trouble is Trouble.DEADLINE:
