@@ -58,5 +58,6 @@ def run_job(connection: Connection, job: Job, title: str, failure: str = "", hel
             raise Failed(failure, help, tail(journal, 8))
         progress.failed = waiting.returncode != 0
     if progress.failed:
+        note(f"warning: {job.unit} failed, and the workers start all the same")
         note("\n".join(f"  | {line}" for line in tail(journal, 8).splitlines()))
     return Outcome(job.unit, not progress.failed, journal)

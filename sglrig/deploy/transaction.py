@@ -28,6 +28,8 @@ def change(host: Host, now: Situation, goal: Goal, verifying: Callable[[Release]
     committed = max(
         (at + 1 for at, step in enumerate(todo) if isinstance(step, Commit | SmokeTest)), default=0
     )
+    if not any(step.changes for step in todo[:committed]):  # there would be nothing to roll back
+        committed = 0
     try:
         execute(host, todo[:committed])
     except LeaseLost:

@@ -47,8 +47,9 @@ class Agent:
     launcher: Callable[[list[str]], list[str]] | None = None  # turns Python's arguments into a command
 
     def call(
-        self, function: Callable[Arguments, Result], *args: Arguments.args, **_: Arguments.kwargs
+        self, function: Callable[Arguments, Result], *args: Arguments.args, **named: Arguments.kwargs
     ) -> Result:
+        assert not named, "arguments cross the wire by position"
         call = Call(function.__module__, function.__name__, list(args))
         result: Result = decode(hints(function)["return"], self._send([call])[call.function])
         return result
@@ -67,6 +68,8 @@ class Agent:
 
 
 def question(
-    function: Callable[Arguments, object], *args: Arguments.args, **_: Arguments.kwargs
+    function: Callable[Arguments, object], *args: Arguments.args, **named: Arguments.kwargs
 ) -> Questions:
+    """Returns one question for the probe. mypy checks its arguments against the function's."""
+    assert not named, "arguments cross the wire by position"
     return {function.__name__: list(args)}

@@ -67,8 +67,11 @@ def becomes_active():
     eventually(lambda: shown(WORKER, "ActiveState") == "active", seconds=60)
 
 
-def test_stopping_the_target_waits_for_the_workers(plan, wanted):
+def test_restarting_or_stopping_the_target_waits_for_the_workers_to_end(plan, wanted):
     start(plan, wanted())
+    becomes_active()
+    pid = shown(WORKER, "MainPID")
+    assert sh(f"systemctl restart sglrig.target; ps -o pid= {pid} || true") == ""
     becomes_active()
     assert sh("systemctl stop sglrig.target; pgrep --uid sglrig || true") == ""
 
