@@ -47,7 +47,7 @@ def test_a_jump_of_the_clock_is_no_freeze():
         pytest.param({}, {"silence": 30}, False, id="a long prefill, in one step"),
         pytest.param({}, {"answers": False}, False, id="prefill is down"),
         pytest.param({"progress": 9}, {}, False, id="a full queue"),
-        pytest.param({"receiving": 0}, {}, False, id="idle"),
+        pytest.param({}, {"run": "c"}, False, id="prefill has just restarted"),
         pytest.param({"receiving": 0, "failures": 1}, {"progress": 9}, True, id="each fails at once"),
         pytest.param({"failures": 1}, {"progress": 9}, False, id="a client gives up behind a long prefill"),
     ],
@@ -59,6 +59,15 @@ def test_a_hung_transfer_is_told_from_a_wait(decode, prefill, starves):
     )
     seconds = starvation(replace(waiting, at=10, **decode), waiting, [(replace(idle, **prefill), idle)])
     assert seconds == 40 * starves
+
+
+def test_a_sample_between_two_requests_neither_adds_to_the_wait_nor_ends_it():
+    prefill, before, seen = HealthSample(0, answers=True), HealthSample(0, "a", answers=True), []
+    for tick in range(1, 9):
+        now = replace(before, at=10 * tick, failures=tick // 2, progress=tick // 8)
+        before = replace(now, starved=starvation(now, before, [(prefill, prefill)]))
+        seen.append(before.starved)
+    assert seen == [0, 10, 10, 20, 20, 30, 30, 0]
 
 
 def restarts_while_starving(machines, seconds):

@@ -95,13 +95,16 @@ def starvation(
     """
     if not before or before.run != now.run:
         return 0
-    if not (now.receiving and before.receiving) and now.failures <= before.failures:
-        return 0
     explained = not prefills or any(
         not earlier
         or not prefill.answers
+        or prefill.run != earlier.run
         or prefill.silence > 5
         or (now.receiving and prefill.progress != earlier.progress and not prefill.sending)
         for prefill, earlier in prefills
     )
-    return 0 if explained or now.progress != before.progress else before.starved + now.at - before.at
+    if explained or now.progress != before.progress:
+        return 0
+    # On another machine than the router's, a sample can fall between two requests. That proves nothing.
+    asked = (now.receiving and before.receiving) or now.failures > before.failures
+    return before.starved + (now.at - before.at if asked else 0)
