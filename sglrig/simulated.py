@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sglrig_sandbox.machine import Sandbox
 
 STAND_IN = "a stand-in, and not SGLang"
+CPU_PACKAGES = ASSETS / "simulation/cpu"
 
 
 def sandbox() -> "Sandbox":
@@ -32,8 +33,7 @@ def ssh_options(ssh: str, boot: bool) -> list[str]:
 
 def cpu_runtime_files() -> dict[str, Path]:
     """Returns what a CPU runtime holds beside SGLang, by its name in the recipe."""
-    folder = ASSETS / "simulation/cpu"
-    return {f"runtime/{path.relative_to(folder)}": path for path in folder.rglob("*.py")}
+    return {f"runtime/{path.relative_to(CPU_PACKAGES)}": path for path in CPU_PACKAGES.rglob("*.py")}
 
 
 def argv(service: "Service") -> list[str]:

@@ -11,9 +11,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from sglrig import simulated
 from sglrig.errors import Failed, tail
 from sglrig.patching.series import Series
-from sglrig.paths import ASSETS, PATCHES
+from sglrig.paths import PATCHES
 from sglrig.upgrade.packages import stock_tree, unpacked
 from sglrig.verify.replies import Reply, read_events, read_reply
 
@@ -95,7 +96,7 @@ def running(version: str, python: Path, borrowed: Sequence[str] = ()) -> Iterato
     """
     with tempfile.TemporaryDirectory() as name, Path(name, "log").open("w") as log:
         scratch = Path(name)
-        shutil.copytree(ASSETS / "runtime" / "sgl_kernel", scratch / "shadow" / "sgl_kernel")
+        shutil.copytree(simulated.CPU_PACKAGES / "sgl_kernel", scratch / "shadow" / "sgl_kernel")
         path = [stock_tree(version), *([unpacked(borrowed)] if borrowed else []), scratch / "shadow"]
         env = {
             **{key: value for key, value in os.environ.items() if not key.startswith(("SGL", "PYTHON"))},

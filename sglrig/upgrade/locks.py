@@ -10,7 +10,7 @@ from sglrig.upgrade.packages import PLATFORM, uv
 from sglrig.upgrade.store import nearest
 
 DEVICES = ("cpu", "cuda")
-# sglang-kernel needs libcuda to import, so the CPU runtime has runtime/sgl_kernel in its place.
+# sglang-kernel needs libcuda to import, so the CPU runtime has a shim from simulation/ in its place.
 # Some releases of cuda-tile are not on PyPI: their installer fetches them from NVIDIA's own index.
 _GPU_ONLY = ("sglang-kernel", "cuda-tile")
 

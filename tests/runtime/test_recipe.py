@@ -23,7 +23,7 @@ def test_a_runtime_is_named_by_its_contents_and_not_their_place(tmp_path, monkey
     for folder in ("deploy/locks", "kernels", "patches", "simulation/cpu"):
         shutil.copytree(ASSETS / folder, tmp_path / folder)
     monkeypatch.setattr(recipe, "ASSETS", tmp_path)
-    monkeypatch.setattr(simulated, "ASSETS", tmp_path)
+    monkeypatch.setattr(simulated, "CPU_PACKAGES", tmp_path / "simulation/cpu")
     monkeypatch.setattr(recipe, "LOCKS", tmp_path / "deploy/locks")
     monkeypatch.setattr(recipe, "load_series", lambda version: load_series(version, tmp_path / "patches"))
     assert recipe.recipe_for("0.5.23", "cpu").id == shipped
