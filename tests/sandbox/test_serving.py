@@ -155,7 +155,8 @@ def test_a_report_has_the_hosts_facts_and_logs_and_not_its_key(host, tmp_path):
 
 @pytest.mark.drill
 def test_a_worker_that_dies_at_its_start_gets_a_cause(host_file):
-    keys = {"args": {"mem-fraction-static": 0.0001}, "workers": [{"role": "both"}]}
+    # A tiny fraction would still leave a pool whenever some memory is freed during the start.
+    keys = {"args": {"mem-fraction-static": -0.5}, "workers": [{"role": "both"}]}
     said = sglrig("deploy", host_file("sandbox", **keys), expect=1)
     assert "cause [kv-pool]: in worker-0" in said
     assert "is back (verified)" in said
