@@ -7,7 +7,7 @@ from sglrig.agent import layout
 from sglrig.agent.jobs import flags
 from sglrig.console import note, step
 from sglrig.errors import Failed, tail
-from sglrig.importing.flags import known_flags
+from sglrig.importing.flags import flags_named
 from sglrig.plan import Plan, Service
 from sglrig.plan.schema import DEFAULT_SGLANG
 from sglrig.remote.agent import Agent
@@ -42,9 +42,9 @@ def check_flag_names(plan: Plan, service: Service) -> None:
     if service.role != "router" and plan.sglang != DEFAULT_SGLANG:
         note(f"warning: the flags of {service.name} are judged only once a deploy has built its runtime")
         return
-    known, complaints = known_flags("smg" if service.role == "router" else "sglang"), []
+    complaints = []
     for name in (word[2:].partition("=")[0] for word in service.argv if word.startswith("--")):
-        if name not in known and len({flag for one, flag in known.items() if one.startswith(name)}) != 1:
+        if len(flags_named("smg" if service.role == "router" else "sglang", name)) != 1:
             complaints.append(f"{service.name}: unrecognized arguments: --{name}")
     _refuse(plan, service, complaints)
 

@@ -26,6 +26,12 @@ def known_flags(program: Program) -> dict[str, tuple[str, bool]]:
     return {name: (line[0], "=" in line) for line in lines for name in line if name != "="}
 
 
+def flags_named(program: Program, name: str) -> set[tuple[str, bool]]:
+    """Returns the flags that a name, or its beginning, could mean. argparse takes it if there is one."""
+    known = known_flags(program)
+    return {known[name]} if name in known else {flag for one, flag in known.items() if one.startswith(name)}
+
+
 def parse_flags(program: Program, words: Sequence[str], notes: list[str]) -> Flags:
     """Reads the words as argparse does, and adds a note for each thing that it changes."""
     flags: Flags = {}
@@ -52,9 +58,7 @@ def parse_flags(program: Program, words: Sequence[str], notes: list[str]) -> Fla
 def _full_name(program: Program, typed: str, notes: list[str]) -> tuple[str, bool]:
     known, name = known_flags(program), typed.replace("_", "-")
     name = _FORMER.get(name, name) if program == "sglang" and name not in known else name
-    matches = (
-        {known[name]} if name in known else {flag for one, flag in known.items() if one.startswith(name)}
-    )
+    matches = flags_named(program, name)
     if len(matches) != 1:
         return name, True
     ((full, takes_a_value),) = matches
