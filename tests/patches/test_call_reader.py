@@ -1,6 +1,7 @@
 """The call reader alone. It is quick, so it gets many more examples than the releases do."""
 
 import json
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -10,8 +11,8 @@ from sglrig.upgrade.cases import BASH_SCHEMA
 from sglrig_chat.call_formats import DSML, QWEN
 from sglrig_chat.calls import CallReader
 from sglrig_chat.cut_off import _ends_inside_a_call
-from sglrig_chat.history import is_json_object
-from sglrig_chat.values import as_declared, declared_types
+from sglrig_chat.values import as_declared, declared_types, is_json_object
+from tests.support.damage import damaged
 from tests.support.outputs import D, arguments, outputs, written
 
 FORMS = {"0731": DSML, "qwen": QWEN}
@@ -41,10 +42,23 @@ def test_a_call_cut_at_any_point_is_whole_or_does_not_parse(model, call):
     text = written(model, [call])
     for length in range(len(text) + 1):
         _, calls, cut_off = read(model, text[:length])
-        assert _ends_inside_a_call(text[:length], FORMS[model], thinking=False) == cut_off
+        assert _ends_inside_a_call(text[:length], FORMS[model], False, {"bash": BASH_SCHEMA}) == cut_off
         for found in calls:
             assert is_json_object(found) != cut_off
             assert cut_off or json.loads(found) == call
+
+
+@each_model
+def test_a_damaged_call_is_whole_and_right_or_cannot_run(model):
+    for seed in range(2000):
+        one = damaged(model, Random(seed))
+        prose, calls, cut_off = read(model, one.output)
+        runnable = [json.loads(call) for call in calls if is_json_object(call)]
+        assert runnable == one.calls[: len(runnable)], (seed, one.how)
+        assert cut_off or len(runnable) == len(one.calls), (seed, one.how)
+        assert prose.strip() == "", (seed, one.how)
+        if seed % 10 == 0:
+            assert read(model, one.output, 3) == (prose, calls, cut_off), (seed, one.how)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +83,7 @@ def test_a_long_argument_is_sent_while_it_is_written(model):
     assert "".join(sent).count("x") > 500
 
 
-@pytest.mark.parametrize("text", ["a <tool_call> b", "<tool_call><function=bash> is how", "1 < 2 <\n"])
+@pytest.mark.parametrize("text", ["a <tool_call> b", "<tool_call><function=bash> is how", "1 < 2 <\n", "<table>\n</table>\n", "<tools>\n<tool>\n<ol>"])
 def test_a_tag_that_opens_no_call_is_prose(text):
     assert read("qwen", text, 1) == (text, [], False)
 

@@ -42,7 +42,11 @@ _ANY = st.characters(
 )  # the harness's token break; half a character
 
 prose = st.lists(st.sampled_from(_PLAIN), max_size=6).map("".join)
-any_text = st.lists(st.sampled_from(_PLAIN + _MARKUP) | st.text(_ANY, max_size=3), max_size=8).map("".join)
+any_text = (
+    st.lists(st.sampled_from(_PLAIN + _MARKUP) | st.text(_ANY, max_size=3), max_size=8)
+    .map("".join)
+    .filter(lambda text: "<parameter=x>" not in text.split("\n"))  # it reads as a missing closing tag too
+)
 arguments = st.fixed_dictionaries(
     {},
     optional={

@@ -22,21 +22,33 @@ class CallFormat:
     block_end: str
     values_on_own_lines: bool = False
 
+    @property
+    def is_reserved(self) -> bool:
+        """Whether its tags hold a special token. Qwen's are words that any XML file may hold."""
+        return self.marker.startswith(DSML_MARKER)
+
     @cached_property
     def openings(self) -> Tags:
-        return Tags(self.block, self.call)
+        """How its tags begin in prose, misspelt ones too."""
+        if self.is_reserved:
+            return Tags(f"<{self.marker}", f"</{self.marker}")
+        return Tags("<t", "</t", "<o", self.call)
 
     @cached_property
     def inside_a_call(self) -> Tags:
-        return Tags(self.parameter, self.call_end, self.block_end)
+        return Tags(self.parameter, self.call_end, self.block_end, self.call)
 
     @cached_property
-    def value_ends(self) -> Tags:
-        if not self.values_on_own_lines:
-            return Tags(self.parameter_end)
-        # Qwen sometimes leaves a value's closing tag out, and goes on to the next line's tag.
-        following = (self.parameter_end, self.parameter, self.call_end)
-        return Tags(self.parameter_end, *(f"\n{tag}" for tag in following))
+    def inside_a_value(self) -> Tags:
+        if self.is_reserved:
+            return self.openings
+        return Tags(self.parameter, self.parameter_end, self.call_end, self.block_end)
+
+    @cached_property
+    def usual_value_ends(self) -> tuple[str, str]:
+        """A closing tag before the next parameter, and one before the next call."""
+        next_call = self.call if self.is_reserved else f"{self.block_end}\n{self.block}"
+        return f"{self.parameter_end}\n{self.parameter}", f"{self.parameter_end}\n{self.call_end}\n{next_call}"
 
 
 def dsml(marker: str = DSML_MARKER) -> CallFormat:

@@ -6,9 +6,9 @@ from typing import Any
 
 from .call_formats import CallFormat
 from .calls import CallReader
-from .history import is_json_object
 from .thinking import can_think
-from .tool_detector import format_of
+from .tool_detector import OFFERED, Tools, format_of
+from .values import is_json_object
 
 Outputs = AsyncGenerator[Any, None]
 
@@ -29,7 +29,7 @@ def generate(server: Any, engine_request: Any, raw_request: Any, settings: Any) 
     ):
         return outputs
     increments = engine_request.stream and settings.incremental_streaming_output
-    return _watched(outputs, form, engine_request.require_reasoning, increments)
+    return _watched(outputs, form, engine_request.require_reasoning, increments, OFFERED.get())
 
 
 def whole_calls(server: Any, states: Mapping[int, Mapping[str, Any]]) -> list[int]:
@@ -43,7 +43,7 @@ def whole_items(server: Any, calls: list[Any]) -> list[Any]:
     return [call for call in calls if is_json_object(call.parameters) or not watches(server)]
 
 
-async def _watched(outputs: Outputs, form: CallFormat, thinking: bool, increments: bool) -> Outputs:
+async def _watched(outputs: Outputs, form: CallFormat, thinking: bool, increments: bool, tools: Tools | None) -> Outputs:
     earlier: dict[int, list[str]] = {}
     async with aclosing(outputs):
         async for output in outputs:
@@ -53,26 +53,15 @@ async def _watched(outputs: Outputs, form: CallFormat, thinking: bool, increment
                 reason = choice["meta_info"].get("finish_reason")
                 if reason and reason["type"] == "stop":
                     text = "".join(earlier[choice.get("index", 0)]) if increments else choice["text"]
-                    if _ends_inside_a_call(text, form, thinking):
+                    if _ends_inside_a_call(text, form, thinking, tools):
                         # `matched` stays, because the recipe trims the stop by it.
                         choice["meta_info"]["finish_reason"] = {**reason, "type": "length"}
             yield output
 
 
-def _ends_inside_a_call(text: str, form: CallFormat, thinking: bool) -> bool:
+def _ends_inside_a_call(text: str, form: CallFormat, thinking: bool, tools: Tools | None = None) -> bool:
     _, closed, answer = text.partition("</think>")
     text = answer if thinking and closed else text
-    # The usual case needs no second reading.
-    if text.endswith(form.block_end) and _values_are_closed(text, form):
-        return False
-    reader = CallReader(form)
+    reader = CallReader(form, tools)
     reader.feed(text, last=True)
     return reader.cut_off
-
-
-def _values_are_closed(text: str, form: CallFormat) -> bool:
-    values = (part.partition(">") for part in text.split(form.parameter)[1:])
-    return text.count(form.call) == text.count(form.call_end) and all(
-        "<" not in heading and form.parameter_heading.fullmatch(heading) and form.parameter_end in rest
-        for heading, _, rest in values
-    )

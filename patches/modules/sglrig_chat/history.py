@@ -4,6 +4,8 @@ import json
 from typing import Any
 
 from .thinking import can_think
+from .tool_detector import note_tools
+from .values import is_json_object
 
 
 def adopt_reasoning(body: Any) -> Any:
@@ -22,6 +24,7 @@ def accept_any_arguments(server: Any, request: Any) -> None:
     """
     if not can_think(server):
         return
+    note_tools(request)
     for message in request.messages:
         for call in message.tool_calls or () if message.role == "assistant" else ():
             text = call.function.arguments
@@ -29,10 +32,3 @@ def accept_any_arguments(server: Any, request: Any) -> None:
                 call.function.arguments = "{}"
             elif isinstance(text, str) and not is_json_object(text):
                 call.function.arguments = json.dumps({"arguments": text})
-
-
-def is_json_object(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), dict)
-    except (ValueError, RecursionError):
-        return False

@@ -59,6 +59,15 @@ class Scanner:
                 return found[0] if found else ""
             yield
 
+    def to_the_end(self) -> Step[str]:
+        """Waits for the whole text, and returns all that is unread."""
+        parts = []
+        while not self.ended:
+            parts.append(self.take(self.rest))
+            yield
+        self._text, self._at = "".join([*parts, self.rest]), 0
+        return self._text
+
     def peek(self, *options: str) -> Step[str]:
         """The option that comes next, unread, or ""."""
         while True:

@@ -1,5 +1,7 @@
 """Puts our call reader into SGLang's registry of tool parsers. The grammar stays SGLang's."""
 
+from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -10,6 +12,10 @@ from .thinking import can_think
 
 _PREFIX = "sglrig-"
 
+Tools = Mapping[str, object]  # each one's schema, by its name
+# Every reader of one request's output needs the same tools, or they could disagree on where a call ends.
+OFFERED: ContextVar[Tools | None] = ContextVar("offered", default=None)
+
 
 def take_over(server: Any, registry: dict[str, type], types: ModuleType) -> None:
     """`types` is the module that holds SGLang's result types."""
@@ -17,6 +23,10 @@ def take_over(server: Any, registry: dict[str, type], types: ModuleType) -> None
     if name in BY_TOOL_PARSER and can_think(server):
         server.tool_call_parser = _PREFIX + name
         registry[server.tool_call_parser] = _detector(registry[name], BY_TOOL_PARSER[name], types)
+
+
+def note_tools(request: Any) -> None:
+    OFFERED.set(_schemas(request.tools or []))
 
 
 def format_of(server: Any) -> CallFormat | None:
@@ -31,6 +41,10 @@ def flush(parser: Any, prose: str, calls: list[Any]) -> tuple[str, list[Any]]:
     return prose + rest.normal_text, calls + rest.calls
 
 
+def _schemas(tools: list[Any]) -> Tools:
+    return {tool.function.name: tool.function.parameters for tool in tools}
+
+
 @cache
 def _detector(stock: type, form: CallFormat, types: ModuleType) -> type:
     return type(stock.__name__, (_Reading, stock), {"_form": form, "_types": types})
@@ -43,7 +57,7 @@ class _Reading:
     _reader: CallReader | None = None
 
     def has_tool_call(self, text: str) -> bool:
-        return self._form.marker in text or self._form.block in text
+        return bool(self._form.openings.whole.search(text))
 
     def detect_and_parse(self, text: str, tools: list[Any]) -> Any:
         self._reader = None
@@ -60,9 +74,7 @@ class _Reading:
 
     def _feed(self, text: str, tools: list[Any], last: bool = False) -> Any:
         if self._reader is None:
-            self._reader = CallReader(
-                self._form, {tool.function.name: tool.function.parameters for tool in tools}
-            )
+            self._reader = CallReader(self._form, _schemas(tools))
         prose, pieces = self._reader.feed(text, last)
         item = self._types.ToolCallItem
         calls = [

@@ -23,10 +23,19 @@ def declared_types(parameters: object) -> dict[str, set[str]]:
     """The JSON types that a tool's schema allows for each of its parameters."""
     types: dict[str, set[str]] = {}
     for variant in _variants(parameters, parameters, set()):
-        for name, schema in variant.get("properties", {}).items():
+        properties = variant.get("properties")
+        for name, schema in properties.items() if isinstance(properties, dict) else ():
+            types.setdefault(name, set())
             for option in _variants(schema, parameters, set()):
-                types.setdefault(name, set()).update(_types(option))
+                types[name].update(_types(option))
     return types
+
+
+def is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def as_json(text: str) -> str:
@@ -55,6 +64,10 @@ def as_declared(text: str, types: set[str]) -> str:
     return written if kind in types or (kind == "integer" and "number" in types) else quoted(text)
 
 
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
 def _refuse(constant: str) -> None:
     raise ValueError(constant)
 
@@ -65,7 +78,7 @@ def _variants(schema: object, root: object, seen: set[int]) -> Iterator[Schema]:
     seen.add(id(schema))
     yield schema
     for key in ("anyOf", "oneOf", "allOf"):
-        for option in schema.get(key, ()):
+        for option in _listed(schema.get(key)):
             yield from _variants(option, root, seen)
     if str(schema.get("$ref")).startswith("#"):
         target = root
@@ -76,7 +89,7 @@ def _variants(schema: object, root: object, seen: set[int]) -> Iterator[Schema]:
 
 def _types(schema: Schema) -> set[str]:
     if named := schema.get("type"):
-        return {named} if isinstance(named, str) else set(named)
-    examples = [schema["const"]] if "const" in schema else schema.get("enum", ())
+        return {named} if isinstance(named, str) else set(map(str, _listed(named)))
+    examples = [schema["const"]] if "const" in schema else _listed(schema.get("enum"))
     shapes = {kind for key, kind in (("properties", "object"), ("items", "array")) if key in schema}
     return shapes | {_JSON_TYPES.get(type(example), "string") for example in examples}
