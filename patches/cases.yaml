@@ -294,4 +294,199 @@
   output: "R\n</think>\n\nIt opens with <think> always"
   content: It opens with <think> always
 
+# Markup that is damaged, or that a value holds
+- id: a-misspelt-closer-swallows-no-parameter
+  tools: true
+  output: "R</think>\n\n<D:tool_calls>\n<D:invoke name=\"bash\">\n<D:parameter name=\"command\" string=\"true\">make test</D:>\n<D:parameter name=\"timeout\" string=\"false\">5</D:parameter>\n</D:invoke>\n</D:tool_calls>"
+  calls: [[bash, {command: make test, timeout: 5}]]
+- id: a-misspelt-opener-is-no-content
+  tools: true
+  output: "R</think>\n\n<D:toolcalls>\n<D:invoke name=\"bash\">\n<D:parameter name=\"command\" string=\"true\">ls</D:parameter>\n</D:invoke>\n</D:tool_calls>"
+  calls: [[bash, {command: ls}]]
+  content: ""
+- {id: an-empty-block-is-no-content, tools: true, output: "R</think>ANSWER\n\n<D:tool_calls>\n</D:tool_calls>", calls: [], content: ANSWER}
+- {id: a-stray-tag-is-no-content, tools: true, output: "R</think>ANSWER\n</D:invoke>", calls: [], content: ANSWER}
+- {id: qwen-empty-block-is-no-content, model: qwen, tools: true, output: "R</think>ANSWER\n\n<tool_call>\n</tool_call>", calls: [], content: ANSWER}
+- id: a-parameter-without-its-opener-cannot-run
+  tools: true
+  output: "R</think>\n\n<D:tool_calls>\n<D:invoke name=\"bash\">\n<D:parameter name=\"command\" string=\"true\">ls</D:parameter>\n5</D:parameter>\n</D:invoke>\n</D:tool_calls>"
+  cut_off: true
+- id: qwen-closing-tag-inside-a-line
+  model: qwen
+  tools: true
+  output: "R</think>\n\n<tool_call>\n<function=bash>\n<parameter=command>\ngrep -c '</parameter>' job.xml\n</parameter>\n</function>\n</tool_call>"
+  calls: [[bash, {command: "grep -c '</parameter>' job.xml"}]]
+- id: qwen-two-readings-cannot-run
+  model: qwen
+  tools: true
+  output: "R</think>\n\n<tool_call>\n<function=bash>\n<parameter=command>\nls\n<parameter=unheard-of>\n5\n</parameter>\n</function>\n</tool_call>"
+  cut_off: true
+- id: qwen-empty-number-is-left-out
+  model: qwen
+  tools: true
+  output: "R</think>\n\n<tool_call>\n<function=bash>\n<parameter=command>\nls\n</parameter>\n<parameter=timeout>\n</parameter>\n</function>\n</tool_call>"
+  calls: [[bash, {command: ls}]]
+
+# What Codex sends
+- id: namespace-tools-reach-the-model
+  api: responses
+  request:
+    tools: &namespace [{type: namespace, name: mcp__notes, description: ABOUT, tools: [{type: function, name: find_note, parameters: {type: object}}]}]
+  prompt_has: [ABOUT, mcp__notes.find_note]
+- id: a-call-names-its-namespace
+  api: responses
+  request: {tools: *namespace}
+  output: "R</think>\n\n<D:tool_calls>\n<D:invoke name=\"mcp__notes.find_note\">\n</D:invoke>\n</D:tool_calls>"
+  calls: [[mcp__notes/find_note, {}]]
+- id: an-earlier-call-keeps-its-namespace
+  api: responses
+  request:
+    tools: *namespace
+    input:
+      - &hi {role: user, content: hi}
+      - {type: function_call, call_id: c1, namespace: mcp__notes, name: find_note, arguments: "{}"}
+      - &output {type: function_call_output, call_id: c1, output: RESULT}
+  prompt_has: ['name="mcp__notes.find_note"', RESULT]
+- id: tools-in-the-input-reach-the-model
+  api: responses
+  request:
+    tools: [{type: tool_search, execution: client, parameters: {type: object}}]
+    input:
+      - {type: additional_tools, role: developer, tools: [{type: custom, name: apply_patch}]}
+      - *hi
+      - {type: tool_search_call, call_id: c1, execution: client, arguments: {query: QUERY}}
+      - {type: tool_search_output, call_id: c1, execution: client, tools: *namespace}
+  prompt_has: [tool_search, apply_patch, find_note, QUERY, mcp__notes.find_note is loaded]
+- {id: responses-hosted-tool-gets-a-note, api: responses, request: {tools: [{type: web_search}]}, prompt_has: [web_search, cannot run it]}
+- id: every-other-item-gets-a-note
+  api: responses
+  request:
+    input:
+      - {role: user, content: [{type: input_file, filename: FILE.pdf, file_data: SECRET}, {type: input_audio, audio_url: SECRET}]}
+      - {type: reasoning, summary: [], encrypted_content: gAAAASECRET}
+      - {type: web_search_call, action: {query: QUERY}}
+      - {type: local_shell_call, call_id: c1, action: {command: [COMMAND]}}
+      - {type: image_generation_call, revised_prompt: DRAWN, result: SECRET}
+      - *output
+      - {type: compaction, encrypted_content: SECRET}
+      - {type: configuration_update, reasoning: {effort: low}}
+      - {type: agent_message, author: AUTHOR, recipient: root, content: [{type: input_text, text: REPORT}]}
+  prompt_has: [FILE.pdf, input_audio, QUERY, COMMAND, DRAWN, RESULT, compaction, configuration_update, AUTHOR, REPORT]
+  prompt_lacks: [SECRET]
+- id: qwen-sees-the-image-that-a-tool-returns
+  model: qwen
+  vision: true
+  api: responses
+  request:
+    input:
+      - *hi
+      - &function-call {type: function_call, call_id: c1, name: bash, arguments: '{"command": "ls"}'}
+      - {type: function_call_output, call_id: c1, output: [{type: input_image, image_url: &png "data:image/png;base64,AAAA"}]}
+  prompt_has: [<tool_response>, <|image_pad|>]
+- id: qwen-reminder-before-a-result-keeps-the-reasoning
+  model: qwen
+  api: responses
+  request:
+    input:
+      - *hi
+      - {type: reasoning, id: r1, summary: [], content: [{type: reasoning_text, text: EARLIER}]}
+      - *function-call
+      - {role: developer, content: REMINDER}
+      - *output
+  prompt_has: [EARLIER, RESULT, REMINDER]
+
+# What Claude Code sends
+- id: a-tool-reference-is-served
+  api: messages
+  request:
+    tools: [{name: load, input_schema: {type: object}}, {name: fetch_page, input_schema: {type: object}, defer_loading: true}]
+    messages:
+      - *hi
+      - &use {role: assistant, content: [{type: tool_use, id: t1, name: load, input: {}}]}
+      - {role: user, content: [{type: tool_result, tool_use_id: t1, content: [{type: tool_reference, tool_name: fetch_page}]}]}
+  prompt_has: [fetch_page, fetch_page is loaded]
+- id: an-image-in-a-result-ends-no-session
+  api: messages
+  request:
+    messages:
+      - *hi
+      - *use
+      - role: user
+        content:
+          - type: tool_result
+            tool_use_id: t1
+            content: [{type: text, text: RESULT}, {type: image, source: {type: base64, media_type: image/png, data: AAAA}}]
+  prompt_has: [RESULT, An image was here]
+- id: every-other-block-gets-a-note
+  api: messages
+  request:
+    tools: [{type: web_search_20250305, name: web_search}, {name: load, input_schema: {type: object}}]
+    messages:
+      - role: user
+        content:
+          - {type: document, title: TITLE, source: {type: text, media_type: text/plain, data: WORDS}}
+          - {type: document, source: {type: base64, media_type: application/pdf, data: SECRET}}
+      - role: assistant
+        content:
+          - {type: redacted_thinking, data: SECRET}
+          - {type: server_tool_use, id: s1, name: web_search, input: {query: QUERY}}
+          - {type: web_search_tool_result, tool_use_id: s1, content: [{title: FOUND, encrypted_content: SECRET}]}
+          - {type: tool_use, id: t1, name: load, input: {}}
+      - {role: user, content: [{type: tool_result, tool_use_id: t1, is_error: true, content: RESULT}]}
+  prompt_has: [cannot run it, TITLE, WORDS, application/pdf, It is encrypted, QUERY, FOUND, The call failed, RESULT]
+  prompt_lacks: [SECRET]
+- id: qwen-billing-line-stays-out-of-the-prompt
+  model: qwen
+  api: messages
+  request: {system: [{type: text, text: "x-anthropic-billing-header: cc_version=1; cch=NONCE;"}, {type: text, text: RULES}]}
+  prompt_has: [RULES]
+  prompt_lacks: [NONCE]
+- id: qwen-reminder-in-a-user-turn-keeps-the-reasoning
+  model: qwen
+  request: {messages: [*hi, *calls, *result, {role: user, content: <system-reminder>REMINDER</system-reminder>}]}
+  prompt_has: [EARLIER, RESULT, REMINDER]
+- id: messages-begun-answer-goes-on
+  api: messages
+  request: &begun {messages: [*hi, {role: assistant, content: BEGUN}]}
+  output: " and ended"
+  content: " and ended"
+  prompt_has: [<｜Assistant｜></think>BEGUN]
+- {id: qwen-messages-begun-answer-goes-on, model: qwen, api: messages, request: *begun, output: "!", content: "!", prompt_has: ["</think>\n\nBEGUN"]}
+- {id: messages-names-a-stop-sequence, api: messages, finish: stop-string, finish_reason: stop_sequence}
+
+# What any client sends
+- id: qwen-results-follow-their-calls
+  model: qwen
+  tools: true
+  request:
+    messages:
+      - *hi
+      - role: assistant
+        tool_calls:
+          - &call {id: a, type: function, function: {name: bash, arguments: '{"command": "cat a"}'}}
+          - {id: b, type: function, function: {name: bash, arguments: '{"command": "cat b"}'}}
+      - {role: tool, tool_call_id: b, content: SECOND}
+      - {role: tool, tool_call_id: a, content: FIRST}
+  prompt_has: [FIRST, SECOND]
+- id: qwen-compacted-history-has-no-user
+  model: qwen
+  tools: true
+  request: {messages: [{role: system, content: SUMMARY}, {role: assistant, tool_calls: [*call]}, {role: tool, tool_call_id: a, content: RESULT}]}
+  prompt_has: [SUMMARY, RESULT]
+- id: tools-on-a-message-reach-the-model
+  request: {messages: [{role: system, content: RULES, tools: [{type: function, function: {name: find_note, parameters: {type: object}}}]}, *hi]}
+  prompt_has: [RULES, find_note]
+- id: an-image-for-a-blind-model-gets-a-note
+  request: {messages: [{role: user, content: [{type: text, text: LOOK}, {type: image_url, image_url: {url: *png}}]}]}
+  prompt_has: [LOOK, An image was here]
+
+# What a worker refuses
+- {id: a-stream-past-the-context-gets-its-status, flags: {context_length: 40}, tools: true, status: 400}
+- id: a-text-that-cannot-fit-is-not-tokenised
+  flags: {context_length: 4}
+  request: {messages: [{role: user, content: "It is more than sixteen characters for each token of the context."}]}
+  status: 400
+  error_has: [The input (about]
+- {id: prefill-and-decode-serve-one-choice, api: chat, request: {n: 2, bootstrap_room: 1}, status: 400, error_has: [n is 2]}
+
 - {id: cpu-prefill, probe: cpu_prefill}

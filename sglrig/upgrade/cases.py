@@ -45,6 +45,7 @@ class Case(BaseModel):
     id: str
     probe: str | None = None
     model: str | None = None
+    vision: bool = False
     api: str | None = None
     env: dict[str, str] = {}
     flags: Json = {}
@@ -59,6 +60,8 @@ class Case(BaseModel):
     thinking: bool | None = None
     prefix: Literal["none", "absolute", "beyond"] | None = None
     prompt_has: list[str] = []
+    prompt_lacks: list[str] = []
+    finish_reason: str | None = None
     reasoning: str | None = None
     content: str | None = None
     calls: list[tuple[str, Json]] | None = None
@@ -97,7 +100,7 @@ def first_fault(harness: Harness, overlay: Path, case: Case, scope: Scope) -> st
         return (
             tail(harness.job(do="probe", overlay=str(overlay), name=case.probe).get("crash", ""), 3) or None
         )
-    model = case.model or scope.checkpoint
+    model = (case.model or scope.checkpoint) + "-vision" * case.vision
     if not case.model and model == "original":
         case = case.model_copy(update={"prefix": None})  # it is 0731's
     script = {"output": case.output and case.output.replace("D:", "｜DSML｜"), "answer": case.answer}
@@ -107,23 +110,27 @@ def first_fault(harness: Harness, overlay: Path, case: Case, scope: Scope) -> st
             body = body_for(api, case.request | stop, case.tools, stream=bool(chunking))
             played = {**script, "finish": case.finish, **(chunking or {})}
             outcome = harness.send(overlay, Exchange(body, api, model, played, case.env, case.flags))
-            for fault in _faults(case, outcome):
+            for fault in faults(case, outcome):
                 return f"{api}{', streamed' if chunking else ''}: {fault}"
     return None
 
 
 def parsed_calls(reply: Reply) -> list[tuple[str, Any]]:
     """Parses each call's arguments. None stands for arguments that are not JSON."""
-    return [(call.name, _strict_json(call.arguments)) for call in reply.calls]
+    return [
+        (f"{call.namespace}/{call.name}" if call.namespace else call.name, _strict_json(call.arguments))
+        for call in reply.calls
+    ]
 
 
-def _faults(case: Case, outcome: Outcome) -> Iterator[str]:
+def faults(case: Case, outcome: Outcome) -> Iterator[str]:
     reply, prompt = outcome.reply, outcome.prompt
     if outcome.status != case.status or not all(text in outcome.error for text in case.error_has):
         yield f"status {outcome.status} {outcome.error[:300]}"
     seen: list[tuple[str, object, object]] = [
         ("reasoning", case.reasoning, reply.reasoning),
         ("content", case.content, reply.content),
+        ("the finish reason", case.finish_reason, reply.stop_reason or reply.finish),
         ("calls", case.calls, parsed_calls(reply)),
         ("prefix", case.prefix, next((name for name, text in _PREFIXES.items() if text in prompt), "none")),
     ]
@@ -143,6 +150,7 @@ def _faults(case: Case, outcome: Outcome) -> Iterator[str]:
     elif case.calls is not None and case.finish == "eos":
         seen.append(("finish", "tool_calls" if case.calls else "stop", reply.finish))
     yield from (f"{name} is {got!r}, not {want!r}" for name, want, got in seen if want not in (None, got))
+    yield from (f"the prompt has {text!r}" for text in case.prompt_lacks if text in prompt)
     for text in case.prompt_has:
         _, found, prompt = prompt.partition(text)
         if not found:

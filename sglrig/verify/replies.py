@@ -24,6 +24,7 @@ class Call:
     name: str
     arguments: str  # as the server wrote them, JSON or not
     id: str = field(default="", compare=False)
+    namespace: str | None = None
 
 
 @dataclass
@@ -34,6 +35,9 @@ class Reply:
     finish: str | None = None  # in chat's words
     prompt_tokens: int | None = field(default=None, compare=False)
     output_tokens: int | None = field(default=None, compare=False)
+    cached_tokens: int | None = field(default=None, compare=False)
+    reasoning_tokens: int | None = field(default=None, compare=False)  # /v1/messages has no such count
+    stop_reason: str | None = field(default=None, compare=False)  # in the words of /v1/messages
 
 
 def read_reply(api: str, body: Json) -> Reply:
@@ -81,7 +85,8 @@ def _response(body: Json) -> Reply:
         elif item["type"] == "message":
             reply.content += text
         elif item["type"] in _CALL_ITEMS:
-            reply.calls.append(Call(item["name"], item.get(_CALL_ITEMS[item["type"]], ""), item["call_id"]))
+            arguments = item.get(_CALL_ITEMS[item["type"]], "")
+            reply.calls.append(Call(item["name"], arguments, item["call_id"], item.get("namespace")))
     finishes = {"completed": "tool_calls" if reply.calls else "stop", "incomplete": "length"}
     reply.finish = finishes.get(str(body.get("status")), body.get("status"))
     _count(reply, body.get("usage"))
@@ -100,7 +105,8 @@ def _response_events(events: Iterable[Json]) -> Reply:
 
 
 def _message(body: Json, streamed_inputs: Mapping[int, str]) -> Reply:
-    reply = Reply(finish=_STOP_REASONS.get(str(body.get("stop_reason")), body.get("stop_reason")))
+    reason = body.get("stop_reason")
+    reply = Reply(finish=_STOP_REASONS.get(str(reason), reason), stop_reason=reason)
     for index, block in enumerate(body["content"]):
         if block["type"] == "thinking":
             reply.reasoning += block.get("thinking", "")
@@ -134,5 +140,10 @@ def _message_events(events: Iterable[Json]) -> Reply:
 def _count(reply: Reply, usage: Json | None) -> None:
     if usage:
         uncached = usage.get("prompt_tokens", usage.get("input_tokens"))
-        reply.prompt_tokens = uncached and uncached + (usage.get("cache_read_input_tokens") or 0)
+        read = usage.get("cache_read_input_tokens")
+        reply.prompt_tokens = None if uncached is None else uncached + (read or 0)
+        prompt = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+        output = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
+        reply.cached_tokens = prompt.get("cached_tokens", read)
+        reply.reasoning_tokens = output.get("reasoning_tokens", usage.get("reasoning_tokens"))
         reply.output_tokens = usage.get("completion_tokens", usage.get("output_tokens"))

@@ -83,7 +83,16 @@ def test_a_long_argument_is_sent_while_it_is_written(model):
     assert "".join(sent).count("x") > 500
 
 
-@pytest.mark.parametrize("text", ["a <tool_call> b", "<tool_call><function=bash> is how", "1 < 2 <\n", "<table>\n</table>\n", "<tools>\n<tool>\n<ol>"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a <tool_call> b",
+        "<tool_call><function=bash> is how",
+        "1 < 2 <\n",
+        "<table>\n</table>\n",
+        "<tools>\n<tool>\n<ol>",
+    ],
+)
 def test_a_tag_that_opens_no_call_is_prose(text):
     assert read("qwen", text, 1) == (text, [], False)
 

@@ -2,13 +2,18 @@
 
 import json
 from dataclasses import replace
+from random import Random
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sglrig.agent.router import envelope
 from sglrig.upgrade.cases import BASH_SCHEMA, body_for, load_cases, parsed_calls
 from sglrig.upgrade.harness import Exchange
+from sglrig.verify.exchange import PATHS
+from tests.support.conversations import conversation, request_for
+from tests.support.damage import damaged
 from tests.support.outputs import D, arguments, outputs, prose, written
 
 pytestmark = pytest.mark.slow
@@ -110,9 +115,76 @@ def test_an_argument_of_any_text_survives(release, data, calls, chunking, stream
     assert parsed_calls(reply) == [("bash", call) for call in calls]
 
 
+def test_a_damaged_output_is_never_read_worse_than_stock_reads_it(release):
+    for seed in range(300):
+        random = Random(seed)
+        model, api = random.choice([release.scope.checkpoint, "qwen"]), random.choice(release.scope.apis)
+        one = damaged("qwen" if model == "qwen" else "0731", random)
+        request = body_for(api, {"chat_template_kwargs": {"thinking": True}}, True, random.random() < 0.5)
+        exchange = Exchange(request, api, model, {"output": f"R</think>{one.output}", "chunks": [5]})
+        ours, stock = release.send(exchange).reply, release.harness.send(release.harness.stock, exchange).reply
+        meant, runnable = [("bash", call) for call in one.calls], [c for c in parsed_calls(ours) if c[1] is not None]
+        assert (runnable, ours.content.strip()) == (meant[: len(runnable)], ""), (seed, one.how)
+        assert runnable == meant or ours.finish == "length", (seed, one.how)
+        assert runnable == meant or parsed_calls(stock) != meant or one.has_two_readings, (seed, one.how)
+
+
+@pytest.mark.parametrize("family", ["v4", "qwen", "qwen-vision"])
+def test_one_conversation_gives_one_prompt_on_every_api(release, family):
+    model = release.scope.checkpoint if family == "v4" else family
+    for seed in range(15):
+        steps = conversation(Random(seed), turns=4)
+        first, *others = (release.send(Exchange(request_for(api, steps), api, model)) for api in release.scope.apis)
+        assert first.status == 200, first.error
+        assert [other.prompt or other.error for other in others] == [first.prompt] * len(others), seed
+
+
+@pytest.mark.parametrize("family", ["v4", "qwen"])
+def test_each_turns_prompt_extends_the_last_prompt_and_its_answer(release, family):
+    model = release.scope.checkpoint if family == "v4" else family
+    for seed, api in enumerate(release.scope.apis * 3):
+        steps, last = conversation(Random(seed), turns=6), None
+        turns = [at for at, step in enumerate(steps) if "thought" in step and at]
+        for before, at in zip([None, *turns], turns, strict=False):
+            tokens = release.send(Exchange(request_for(api, steps[:at]), api, model))
+            # At a user's turn, Qwen's template drops the reasoning before it.
+            if last and (family == "v4" or "user" not in steps[at - 1]):
+                step = steps[before]
+                calls = written(model, [given for _, given in step["calls"]]) if step["calls"] else ""
+                closing = "\n</think>\n\n" if family == "qwen" else "</think>"
+                assert tokens.tokens[: len(last.tokens)] == last.tokens, (seed, api)
+                assert tokens.prompt.startswith(last.prompt + step["thought"] + closing + step["said"] + calls)
+            last = tokens
+
+
+def test_a_request_in_an_envelope_is_served_as_itself(release):
+    for api in release.scope.apis:
+        request = body_for(api, {"thinking": {"type": "disabled"}}, True, False)
+        plain, enveloped = (
+            release.send(Exchange(body, api, release.scope.checkpoint))
+            for body in (request, json.loads(envelope.sealed(PATHS[api], envelope.fields(json.dumps(request)))))
+        )
+        assert (enveloped, plain.reply.content) == (plain, "ANSWER")
+
+
+def test_a_tool_search_comes_back_in_codexs_form(release):
+    if "responses" not in release.scope.apis:
+        pytest.skip("this series leaves /v1/responses alone")
+    search = {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}}
+    script = {"output": "R</think>" + written("0731", [{"query": "notes"}]).replace("bash", "tool_search")}
+    request = body_for("responses", {"tools": [search]}, False, True)
+    events = release.send(Exchange(request, "responses", script=script)).raw
+    done = [event["item"] for event in events if event["type"] == "response.output_item.done"][-1]
+    assert done.items() >= {"type": "tool_search_call", "execution": "client"}.items()
+    assert done["arguments"] == {"query": "notes"}
+    assert (events[-1]["response"]["output"][-1], events[-1]["response"]["tools"]) == (done, [search])
+    assert "function_call" not in json.dumps(events)
+
+
 def test_a_model_that_does_not_think_is_untouched(release):
     for case in load_cases(release.scope).values():
-        for api in case.apis(release.scope) if not (case.probe or case.env or case.flags) else ():
+        guards = "bootstrap_room" in case.request  # the worker, whatever its model
+        for api in case.apis(release.scope) if not (case.probe or case.env or case.flags or guards) else ():
             script = {"output": case.output if case.model == "qwen" else "hello"}
             exchange = Exchange(body_for(api, case.request, case.tools, False), api, "plain", script)
             stock, patched = release.harness.send(release.harness.stock, exchange), release.send(exchange)

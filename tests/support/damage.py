@@ -25,6 +25,7 @@ _MARKUP_IN_A_VALUE = {
         written("0731", [{"command": "inner", "timeout": 1}]),
     ),
 }
+_LONE_TAGS = ("</parameter>", f'<{D}parameter name="x" string="true">')
 _TAG = re.compile(r"</?(?:｜DSML｜|tool_call|function|parameter)[^<>]*>")
 
 
@@ -33,6 +34,7 @@ class Damaged:
     output: str
     calls: list  # the arguments that the model meant
     how: str
+    has_two_readings: bool = False  # another intention gives the same text, so no reader can be sure
 
 
 def damaged(model, random):
@@ -43,24 +45,32 @@ def damaged(model, random):
         lines = call["command"].split("\n")
         lines.insert(random.randint(0, len(lines)), markup)
         call["command"] = "\n".join(lines)
-        return Damaged(written(model, calls), calls, f"a value holds {markup!r}")
+        return Damaged(written(model, calls), calls, f"a value holds {markup!r}", markup in _LONE_TAGS)
     text = written(model, calls)
     tag = random.choice(list(_TAG.finditer(text)))
     changed = random.choice(_spellings(model, tag[0], random))
     end = tag.end() + (model == "qwen" and not changed)  # its line goes with it
-    return Damaged(text[: tag.start()] + changed + text[end:], calls, f"{tag[0]} became {changed!r}")
+    return Damaged(text[: tag.start()] + changed + text[end:], calls, f"{tag[0]} became {changed!r}", changed == "</parameter>\n</parameter>")
 
 
 def _arguments(random):
     command = "\n".join(["make", *random.choices(_LINES, k=random.randint(0, 3)), "done"])
-    given = [("command", command), *random.sample([("timeout", 5), ("items", ["a", 1])], random.randint(0, 2))]
+    given = [
+        ("command", command),
+        *random.sample([("timeout", 5), ("items", ["a", 1])], random.randint(0, 2)),
+    ]
     return dict(random.sample(given, len(given)))
 
 
 def _spellings(model, tag, random):
     word = re.search("tool_calls?|invoke|function|parameter", tag)[0]
     at = random.randrange(len(word))
-    spellings = ["", tag.replace(word, word[:at] + word[at + 1 :], 1), tag.replace(word, f"{word}s", 1), tag[:-1]]
+    spellings = [
+        "",
+        tag.replace(word, word[:at] + word[at + 1 :], 1),
+        tag.replace(word, f"{word}s", 1),
+        tag[:-1],
+    ]
     if tag.startswith("</"):
         spellings += [f"{tag}\n{tag}", tag.replace(word, ""), tag.replace("/", "")]
         spellings += [tag.replace(D, ""), tag.replace("｜", "|")] if model != "qwen" else []

@@ -18,6 +18,7 @@ PARSERS = {
     "original": _V4_PARSERS,
     "0731": _V4_PARSERS,
     "qwen": {"reasoning_parser": "qwen3", "tool_call_parser": "qwen3_coder"},
+    "qwen-vision": {"reasoning_parser": "qwen3", "tool_call_parser": "qwen3_coder"},
     "plain": {"tool_call_parser": "qwen3_coder"},  # it does not think
 }
 
@@ -27,10 +28,8 @@ def write_checkpoints(root: Path, data: Path) -> None:
     tokenizer = Tokenizer.from_file(str(data / "deepseek_tokenizer" / "tokenizer.json"))
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in _ADDED])
     tokenizer.save(str(root / "tokenizer.json"))
-    templates = {
-        "qwen": (data / "trl/chat_templates/qwen3_6.jinja").read_text("utf-8"),
-        "plain": _PLAIN_TEMPLATE,
-    }
+    qwen = (data / "trl/chat_templates/qwen3_6.jinja").read_text("utf-8")
+    templates = {"qwen": qwen, "qwen-vision": qwen, "plain": _PLAIN_TEMPLATE}
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",

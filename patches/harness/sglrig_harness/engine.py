@@ -47,6 +47,9 @@ class Engine:
 
     async def generate_request(self, request: Any, _raw_request: Any = None) -> AsyncIterator[Any]:
         self.received = request
+        request.input_ids = request.input_ids or self.tokenizer.encode(request.text)
+        if (length := len(request.input_ids)) >= (context := self.model_config.context_len):
+            raise ValueError(f"{length} tokens do not fit the context of {context}")
         choices = [self._outputs(request, index) for index in range(request.sampling_params.get("n", 1))]
         for outputs in zip(*choices, strict=True):
             for output in outputs if request.stream or len(outputs) == 1 else [list(outputs)]:

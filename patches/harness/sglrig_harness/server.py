@@ -25,6 +25,7 @@ class Server:
         template = folder / "chat_template.jinja"
         tokenizer.chat_template = template.read_text("utf-8") if template.exists() else None
         self.engine = Engine(self._args, ModelConfig.from_server_args(self._args), tokenizer)
+        self.engine.model_config.is_multimodal = folder.name.endswith("-vision")
 
         home = "parser" if find_spec("sglang.srt.parser.template_manager") else "managers"
         self._templates = import_module(f"sglang.srt.{home}.template_manager").TemplateManager()

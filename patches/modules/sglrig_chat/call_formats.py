@@ -48,7 +48,10 @@ class CallFormat:
     def usual_value_ends(self) -> tuple[str, str]:
         """A closing tag before the next parameter, and one before the next call."""
         next_call = self.call if self.is_reserved else f"{self.block_end}\n{self.block}"
-        return f"{self.parameter_end}\n{self.parameter}", f"{self.parameter_end}\n{self.call_end}\n{next_call}"
+        return (
+            f"{self.parameter_end}\n{self.parameter}",
+            f"{self.parameter_end}\n{self.call_end}\n{next_call}",
+        )
 
 
 def dsml(marker: str = DSML_MARKER) -> CallFormat:

@@ -43,7 +43,9 @@ def whole_items(server: Any, calls: list[Any]) -> list[Any]:
     return [call for call in calls if is_json_object(call.parameters) or not watches(server)]
 
 
-async def _watched(outputs: Outputs, form: CallFormat, thinking: bool, increments: bool, tools: Tools | None) -> Outputs:
+async def _watched(
+    outputs: Outputs, form: CallFormat, thinking: bool, increments: bool, tools: Tools | None
+) -> Outputs:
     earlier: dict[int, list[str]] = {}
     async with aclosing(outputs):
         async for output in outputs:

@@ -18,17 +18,18 @@ def adopt_reasoning(body: Any) -> Any:
 
 
 def accept_any_arguments(server: Any, request: Any) -> None:
-    """A call that was cut off comes back with the conversation, and must not end it with a 400.
-
-    DeepSeek's own encoder shows such text to the model as one parameter named `arguments`.
-    """
+    """A call that was cut off comes back with the conversation, and must not end it with a 400."""
     if not can_think(server):
         return
     note_tools(request)
     for message in request.messages:
         for call in message.tool_calls or () if message.role == "assistant" else ():
-            text = call.function.arguments
-            if not text:
-                call.function.arguments = "{}"
-            elif isinstance(text, str) and not is_json_object(text):
-                call.function.arguments = json.dumps({"arguments": text})
+            if not isinstance(call.function.arguments, dict):
+                call.function.arguments = readable_arguments(call.function.arguments)
+
+
+def readable_arguments(text: str | None) -> str:
+    """DeepSeek's own encoder shows text that is no JSON object as one parameter named `arguments`."""
+    if not text:
+        return "{}"
+    return text if is_json_object(text) else json.dumps({"arguments": text})

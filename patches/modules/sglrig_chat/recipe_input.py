@@ -34,7 +34,7 @@ def _unvalidated(recipe: ModuleType, body: Body) -> Any:
     wanted = body.get("response_format") or {}
     tier = body.get("reasoning_effort")
     return recipe.Conversation(
-        [_message(recipe, message) for message in _results_in_call_order(body["messages"])],
+        [_message(recipe, message) for message in body["messages"]],
         thinking_mode=body["thinking"]["type"] == "enabled",
         tools=[
             recipe.ToolDefinition(
@@ -74,16 +74,3 @@ def _message(recipe: ModuleType, message: Body) -> Any:
 def _arguments(function: Body) -> str:
     arguments = function.get("arguments") or {}
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
-
-
-def _results_in_call_order(messages: list[Body]) -> list[Body]:
-    """A result carries no id in the prompt, so its place says which call it answers."""
-    ordered = list(messages)
-    turns = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-    for turn, end in zip(turns, [*turns[1:], len(messages)], strict=False):
-        rank = {call.get("id"): place for place, call in enumerate(messages[turn].get("tool_calls") or ())}
-        places = [index for index in range(turn, end) if messages[index]["role"] == "tool"]
-        results = sorted(places, key=lambda index: rank.get(messages[index].get("tool_call_id"), len(rank)))
-        for place, result in zip(places, results, strict=True):
-            ordered[place] = messages[result]
-    return ordered

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .exchange import CURRENT
+
 TEMPLATE_SWITCHES = ("thinking", "enable_thinking")
 TIERS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -78,6 +80,8 @@ def remember(body: Any, validate: Callable[[Any], Any]) -> Any:
 def pass_on(request: Any, chat_request: Any) -> None:
     """/v1/responses and /v1/messages are served as a chat request, which lacks their own fields."""
     chat_request._sglrig_wish = request._sglrig_wish
+    if (exchange := CURRENT.get()) and exchange.continues_an_answer:
+        chat_request.continue_final_message = True
 
 
 def wish_of(request: Any) -> Wish:

@@ -3,6 +3,7 @@
 from itertools import takewhile
 from typing import Any
 
+from . import conversation
 from .thinking import DEEPSEEK_V4, can_think
 
 _ROLES = ("system", "developer")
@@ -10,13 +11,15 @@ _ROLES = ("system", "developer")
 
 def take_over(server: Any) -> None:
     """Stops /v1/responses and /v1/messages from moving them. A template that has its own form keeps it."""
+    conversation.take_over(server)
     server._sglrig_places_system = can_think(server) and not getattr(server, "supports_inline_system", False)
     if server._sglrig_places_system:
         server.supports_inline_system = True
 
 
-def place(server: Any, request: Any, user_message: type) -> None:
+def place(server: Any, request: Any, user_message: type, tools: list[Any] | None = None) -> None:
     """Those before the first turn become one system message. A later one becomes user text."""
+    conversation.arrange(server, request, tools, user_message)
     if not server._sglrig_places_system:
         return
     leading = list(takewhile(lambda message: message.role in _ROLES, request.messages))
@@ -26,14 +29,9 @@ def place(server: Any, request: Any, user_message: type) -> None:
             placed.append(message)
         elif text := _text(message):
             reminder = f"<system-reminder>{text}</system-reminder>"
-            if (
-                placed[-1].role == "tool"
-                and server.chat_encoding_spec != DEEPSEEK_V4
-                and _is_text(placed[-1])
-            ):
+            if placed[-1].role == "tool" and server.chat_encoding_spec != DEEPSEEK_V4:
                 # At a new user turn, Qwen's template drops the reasoning of all the steps before it.
-                content = f"{_text(placed[-1])}\n\n{reminder}"
-                placed[-1] = placed[-1].model_copy(update={"content": content})
+                placed[-1] = conversation.extended(placed[-1], reminder)
             else:
                 placed.append(user_message(role="user", content=reminder))
     if all(map(_is_text, leading)):

@@ -117,7 +117,9 @@ class Value:
         return resembles(name, "parameter")
 
     def _before(self, closer: re.Match[str]) -> int:
-        return closer.start() - (self.form.values_on_own_lines and self.text.endswith("\n", 0, closer.start()))
+        return closer.start() - (
+            self.form.values_on_own_lines and self.text.endswith("\n", 0, closer.start())
+        )
 
     def _begins_a_line(self, tag: re.Match[str], indented: bool = False) -> bool:
         before = self.text[max(0, tag.start() - LONGEST_TAG) : tag.start()]

@@ -1,0 +1,60 @@
+"""Stands between the APIs and SGLang's tokenizer manager, and tells the exchange what happens there."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from functools import partial
+from typing import Any
+
+from .admission import check_sampling
+from .exchange import CURRENT, Exchange, Json
+
+Outputs = AsyncGenerator[Any, None]
+
+
+def watch(manager: Any) -> None:
+    if "generate_request" not in vars(manager):
+        manager.generate_request = partial(_generate, manager.generate_request)
+
+
+def abort(manager: Any, exchange: Exchange) -> None:
+    for request in exchange.engine_requests:
+        for rid in request.rid if isinstance(request.rid, list) else [request.rid]:
+            if rid:
+                manager.abort_request(rid)
+
+
+def prompt_of(manager: Any, request: Any) -> Json:
+    """An image is one placeholder here. The engine repeats it by the image's size."""
+    tokens = list(request.input_ids or manager.tokenizer.encode(request.text))
+    return {"object": "prompt", "text": manager.tokenizer.decode(tokens), "tokens": tokens}
+
+
+def _generate(generate: Callable[..., Outputs], request: Any, *args: Any, **kwargs: Any) -> Outputs:
+    exchange, outputs = CURRENT.get(), generate(request, *args, **kwargs)
+    return _watched(outputs, request, exchange) if exchange else outputs
+
+
+async def _watched(outputs: Outputs, request: Any, exchange: Exchange) -> Outputs:
+    exchange.engine_requests.append(request)
+    try:
+        if exchange.only_the_prompt:
+            raise ValueError("only the prompt was asked for")
+        check_sampling(request)
+        async with aclosing(outputs):
+            async for output in outputs:
+                reason = isinstance(output, dict) and output["meta_info"].get("finish_reason")
+                if reason and isinstance(reason.get("matched"), str):
+                    exchange.stop_string = reason["matched"]
+                if reason and reason["type"] == "abort" and reason.get("status_code"):
+                    _refuse(exchange, int(reason["status_code"]), reason.get("message") or "aborted")
+                exchange.has_output = not exchange.refusal
+                yield output
+    except Exception as error:
+        status = 400 if isinstance(error, ValueError) else getattr(error, "status_code", 500)
+        _refuse(exchange, status, str(getattr(error, "detail", error)))
+        raise
+
+
+def _refuse(exchange: Exchange, status: int, message: str) -> None:
+    if not exchange.has_output:
+        exchange.refusal = exchange.refusal or (status, message)

@@ -1,0 +1,20 @@
+"""What the HTTP layer and the calls deeper in SGLang know of the request that they are serving."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Exchange:
+    only_the_prompt: bool = False  # it is answered with its prompt, and the model does not run
+    continues_an_answer: bool = False
+    engine_requests: list[Any] = field(default_factory=list)
+    has_output: bool = False
+    refusal: tuple[int, str] | None = None  # the engine's status and message, before any output
+    stop_string: str | None = None
+
+
+CURRENT: ContextVar[Exchange | None] = ContextVar("exchange", default=None)

@@ -1,0 +1,83 @@
+"""Puts a /v1/messages request in a form that SGLang serves whole, and names its stop sequence."""
+
+import re
+from functools import partial
+
+from . import notes
+from .exchange import Exchange, Json
+from .reply import Rewrite
+
+# Claude Code's line for Anthropic's accounts. It differs in each request, and would defeat the prefix cache.
+_BILLING = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+
+
+def adapt(body: Json, vision: bool, exchange: Exchange) -> Rewrite | None:
+    system = [_BILLING.sub("", block["text"]) for block in _blocks(body.get("system"), "system", False)]
+    tools = body.get("tools") or []
+    system += [notes.tool_missing(tool) for tool in tools if not _is_the_clients(tool)]
+    body["system"] = "\n\n".join(filter(None, system))
+    if tools:
+        body["tools"] = [tool | {"defer_loading": None} for tool in tools if _is_the_clients(tool)]
+    messages = body.get("messages") or []
+    for message in messages:
+        if isinstance(message["content"], list):
+            message["content"] = _blocks(message["content"], message["role"], vision)
+    if messages and messages[-1]["role"] == "assistant":
+        _go_on(body, messages[-1], exchange)
+    return (
+        Rewrite((b'"end_turn"',), partial(_name_the_stop, exchange)) if body.get("stop_sequences") else None
+    )
+
+
+def _is_the_clients(tool: Json) -> bool:
+    """The others come without a schema, which only Anthropic's models know by heart."""
+    return tool.get("type") in (None, "custom")
+
+
+def _blocks(content: str | list[Json] | None, role: str, vision: bool) -> list[Json]:
+    if isinstance(content, str):
+        return [_text(content)]
+    return [adapted for block in content or () for adapted in _block(block, role, vision)]
+
+
+def _block(block: Json, role: str, vision: bool) -> list[Json]:
+    match role, block:
+        case (_, {"type": "text"}) | ("assistant", {"type": "thinking" | "tool_use"}):
+            return [block]
+        case "assistant", {"type": "redacted_thinking"}:
+            return [{"type": "thinking", "thinking": notes.HIDDEN_REASONING}]
+        case "user", {"type": "tool_result"}:
+            failed = [_text(notes.FAILED)] if block.get("is_error") else []
+            return [block | {"content": failed + _blocks(block.get("content"), "tool", vision)}]
+        case "user" | "tool", {"type": "image", "source": {"type": "base64" | "url"}} if vision:
+            return [block]
+        case "user" | "tool", {"type": "search_result"}:
+            return [block]
+        case _, {"type": "image"}:
+            return [_text(notes.IMAGE)]
+        case _, {"type": "tool_reference"}:
+            return [_text(notes.tool_loaded(block.get("tool_name") or block["name"]))]
+        case _, {"type": "document", "source": {"type": "text", "data": held} | {"content": held}}:
+            about = {key: block.get(key) for key in ("type", "title", "context")}
+            return [_text(notes.of(about)), *_blocks(held, role, vision)]
+    return [_text(notes.of(block))]
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _go_on(body: Json, last: Json, exchange: Exchange) -> None:
+    """A last turn of the assistant's is the beginning of its answer, which leaves no place for a thought."""
+    blocks = _blocks(last["content"], "assistant", False)
+    begun = "\n\n".join(block.get("text", "") for block in blocks)
+    if begun and all(block["type"] == "text" for block in blocks):
+        last["content"], body["thinking"] = begun, {"type": "disabled"}
+        exchange.continues_an_answer = True
+
+
+def _name_the_stop(exchange: Exchange, document: Json) -> bool:
+    ending = document.get("delta", document)
+    if exchange.stop_string is not None and ending.get("stop_reason") == "end_turn":
+        ending |= {"stop_reason": "stop_sequence", "stop_sequence": exchange.stop_string}
+    return True

@@ -1,0 +1,103 @@
+"""The layer around SGLang's HTTP app that each generating request passes through.
+
+It opens the proxy's envelope, puts the request in a form that SGLang serves whole, gives a refused stream
+its status, and ends the work of a client that has hung up.
+"""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from . import admission, chat_api, engine, envelope, messages_api, responses_api
+from .exchange import CURRENT, Exchange, Json
+from .reply import Reply, Rewrite, Send
+from .thinking import can_think
+
+Receive = Callable[[], Awaitable[Json]]
+App = Callable[[Json, Receive, Send], Awaitable[None]]
+Adapt = Callable[[Json, bool, Exchange], Rewrite | None]
+
+ONLY_THE_PROMPT = "sglrig_only_the_prompt"
+# Each route's handler in the app's state, and what adapts its requests.
+_ROUTES: dict[str, tuple[str, Adapt | None]] = {
+    "/v1/chat/completions": ("openai_serving_chat", chat_api.adapt),
+    "/v1/completions": ("openai_serving_completion", None),
+    "/v1/responses": ("openai_serving_responses", responses_api.adapt),
+    "/v1/messages": ("openai_serving_chat", messages_api.adapt),
+    "/v1/messages/count_tokens": ("openai_serving_chat", messages_api.adapt),
+}
+_MALFORMED = (AttributeError, KeyError, TypeError, RecursionError)
+
+
+class Middleware:
+    def __init__(self, app: App) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Json, receive: Receive, send: Send) -> None:
+        handler, adapt = _ROUTES.get(scope.get("path", ""), ("", None))
+        server = scope.get("method") == "POST" and getattr(scope["app"].state, handler, None)
+        if not server:
+            return await self._app(scope, receive, send)
+        if (body := await _read(receive)) is None:
+            return None
+        exchange, manager = Exchange(), server.tokenizer_manager
+        reply = Reply(send, exchange, scope["path"])
+        try:
+            body, reply.rewrite = _prepared(body, server, adapt, exchange)
+        except ValueError as refusal:
+            return await reply.refuse(400, str(refusal))
+        except _MALFORMED as error:
+            return await reply.refuse(400, f"The request does not have this API's form: {error!r:.200}")
+        engine.watch(manager)
+        token = CURRENT.set(exchange)
+        work = asyncio.ensure_future(self._app(scope, _replay(body), reply.send))
+        CURRENT.reset(token)
+        hang_up = asyncio.ensure_future(receive())
+        try:
+            await asyncio.wait([work, hang_up], return_when=asyncio.FIRST_COMPLETED)
+            if not (work.done() or reply.is_complete):
+                return engine.abort(manager, exchange)
+            await work
+        finally:
+            work.cancel()
+            hang_up.cancel()
+        if exchange.only_the_prompt and exchange.engine_requests:
+            await reply.json(200, engine.prompt_of(manager, exchange.engine_requests[0]))
+        elif not reply.has_begun and exchange.refusal:
+            await reply.refuse(*exchange.refusal)
+        return None
+
+
+def _prepared(
+    raw: bytes, server: Any, adapt: Adapt | None, exchange: Exchange
+) -> tuple[bytes, Rewrite | None]:
+    body, manager = json.loads(raw), server.tokenizer_manager
+    if not isinstance(body, dict):
+        raise ValueError("The request must be a JSON object.")
+    body = envelope.opened(body)
+    exchange.only_the_prompt = bool(body.pop(ONLY_THE_PROMPT, False))
+    rewrite = (
+        adapt(body, manager.model_config.is_multimodal, exchange) if adapt and can_think(server) else None
+    )
+    # A client that cuts a text in the middle of a character sends half of it again on every turn.
+    prepared = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+    admission.check_size(body, len(prepared), manager)
+    return prepared, rewrite
+
+
+async def _read(receive: Receive) -> bytes | None:
+    """Returns None if the client hangs up first."""
+    parts = []
+    while (message := await receive())["type"] == "http.request":
+        parts.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return b"".join(parts)
+    return None
+
+
+def _replay(body: bytes) -> Receive:
+    """The app never hears of a hang-up. It is cancelled instead."""
+    messages: asyncio.Queue[Json] = asyncio.Queue()
+    messages.put_nowait({"type": "http.request", "body": body})
+    return messages.get
