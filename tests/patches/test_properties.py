@@ -122,8 +122,14 @@ def test_a_damaged_output_is_never_read_worse_than_stock_reads_it(release):
         one = damaged("qwen" if model == "qwen" else "0731", random)
         request = body_for(api, {"chat_template_kwargs": {"thinking": True}}, True, random.random() < 0.5)
         exchange = Exchange(request, api, model, {"output": f"R</think>{one.output}", "chunks": [5]})
-        ours, stock = release.send(exchange).reply, release.harness.send(release.harness.stock, exchange).reply
-        meant, runnable = [("bash", call) for call in one.calls], [c for c in parsed_calls(ours) if c[1] is not None]
+        ours, stock = (
+            release.send(exchange).reply,
+            release.harness.send(release.harness.stock, exchange).reply,
+        )
+        meant, runnable = (
+            [("bash", call) for call in one.calls],
+            [c for c in parsed_calls(ours) if c[1] is not None],
+        )
         assert (runnable, ours.content.strip()) == (meant[: len(runnable)], ""), (seed, one.how)
         assert runnable == meant or ours.finish == "length", (seed, one.how)
         assert runnable == meant or parsed_calls(stock) != meant or one.has_two_readings, (seed, one.how)
@@ -134,7 +140,9 @@ def test_one_conversation_gives_one_prompt_on_every_api(release, family):
     model = release.scope.checkpoint if family == "v4" else family
     for seed in range(15):
         steps = conversation(Random(seed), turns=4)
-        first, *others = (release.send(Exchange(request_for(api, steps), api, model)) for api in release.scope.apis)
+        first, *others = (
+            release.send(Exchange(request_for(api, steps), api, model)) for api in release.scope.apis
+        )
         assert first.status == 200, first.error
         assert [other.prompt or other.error for other in others] == [first.prompt] * len(others), seed
 
@@ -153,7 +161,9 @@ def test_each_turns_prompt_extends_the_last_prompt_and_its_answer(release, famil
                 calls = written(model, [given for _, given in step["calls"]]) if step["calls"] else ""
                 closing = "\n</think>\n\n" if family == "qwen" else "</think>"
                 assert tokens.tokens[: len(last.tokens)] == last.tokens, (seed, api)
-                assert tokens.prompt.startswith(last.prompt + step["thought"] + closing + step["said"] + calls)
+                assert tokens.prompt.startswith(
+                    last.prompt + step["thought"] + closing + step["said"] + calls
+                )
             last = tokens
 
 
@@ -162,7 +172,10 @@ def test_a_request_in_an_envelope_is_served_as_itself(release):
         request = body_for(api, {"thinking": {"type": "disabled"}}, True, False)
         plain, enveloped = (
             release.send(Exchange(body, api, release.scope.checkpoint))
-            for body in (request, json.loads(envelope.sealed(PATHS[api], envelope.fields(json.dumps(request)))))
+            for body in (
+                request,
+                json.loads(envelope.sealed(PATHS[api], envelope.fields(json.dumps(request)))),
+            )
         )
         assert (enveloped, plain.reply.content) == (plain, "ANSWER")
 

@@ -27,7 +27,9 @@ def conversation(random, turns):
 
 
 def request_for(api, steps):
-    return body_for(api, {"chat": _chat, "responses": _responses, "messages": _messages}[api](steps), True, False)
+    return body_for(
+        api, {"chat": _chat, "responses": _responses, "messages": _messages}[api](steps), True, False
+    )
 
 
 def _chat(steps):
@@ -48,7 +50,9 @@ def _chat(steps):
         said = {"role": "assistant", "content": step["said"], "reasoning_content": step["thought"]}
         messages.append(said | ({"tool_calls": calls} if calls else {}))
         messages += [{"role": "system", "content": step["reminder"]}] if "reminder" in step else []
-        messages += [{"role": "tool", "tool_call_id": id_, "content": parts(one)} for id_, one in step["results"]]
+        messages += [
+            {"role": "tool", "tool_call_id": id_, "content": parts(one)} for id_, one in step["results"]
+        ]
     return {"messages": messages}
 
 
@@ -73,7 +77,8 @@ def _responses(steps):
         ]
         items += [{"role": "developer", "content": step["reminder"]}] if "reminder" in step else []
         items += [
-            {"type": "function_call_output", "call_id": id_, "output": parts(one)} for id_, one in step["results"]
+            {"type": "function_call_output", "call_id": id_, "output": parts(one)}
+            for id_, one in step["results"]
         ]
     return {"instructions": "RULES", "input": items}
 
@@ -89,10 +94,16 @@ def _messages(steps):
         if "user" in step:
             messages.append({"role": "user", "content": parts(step["user"])})
             continue
-        calls = [{"type": "tool_use", "id": id_, "name": "bash", "input": given} for id_, given in step["calls"]]
+        calls = [
+            {"type": "tool_use", "id": id_, "name": "bash", "input": given} for id_, given in step["calls"]
+        ]
         thought = {"type": "thinking", "thinking": step["thought"], "signature": ""}
         messages.append({"role": "assistant", "content": [thought, *parts([step["said"]]), *calls]})
-        blocks = parts([f"<system-reminder>{step['reminder']}</system-reminder>"] if "reminder" in step else [])
-        blocks += [{"type": "tool_result", "tool_use_id": id_, "content": parts(one)} for id_, one in step["results"]]
+        blocks = parts(
+            [f"<system-reminder>{step['reminder']}</system-reminder>"] if "reminder" in step else []
+        )
+        blocks += [
+            {"type": "tool_result", "tool_use_id": id_, "content": parts(one)} for id_, one in step["results"]
+        ]
         messages += [{"role": "user", "content": blocks}] if blocks else []
     return {"system": parts(["x-anthropic-billing-header: cch=1;", "RULES", "MORE"]), "messages": messages}

@@ -50,7 +50,12 @@ def damaged(model, random):
     tag = random.choice(list(_TAG.finditer(text)))
     changed = random.choice(_spellings(model, tag[0], random))
     end = tag.end() + (model == "qwen" and not changed)  # its line goes with it
-    return Damaged(text[: tag.start()] + changed + text[end:], calls, f"{tag[0]} became {changed!r}", changed == "</parameter>\n</parameter>")
+    return Damaged(
+        text[: tag.start()] + changed + text[end:],
+        calls,
+        f"{tag[0]} became {changed!r}",
+        changed == "</parameter>\n</parameter>",
+    )
 
 
 def _arguments(random):

@@ -6,7 +6,7 @@ from .exchange import Exchange, Json
 _SEEN = ("image_url", "video_url")
 
 
-def adapt(body: Json, vision: bool, _exchange: Exchange) -> None:
+def adapt(body: Json, vision: bool, exchange: Exchange) -> None:
     tools = [{"type": "function", "function": function} for function in body.pop("functions", None) or ()]
     for message in body.get("messages") or ():
         if message.get("role") in ("system", "developer") and "tools" in message:
@@ -16,6 +16,8 @@ def adapt(body: Json, vision: bool, _exchange: Exchange) -> None:
             message["content"] = [_part(part, sees) for part in message["content"]]
     if tools:
         body["tools"] = [*(body.get("tools") or ()), *tools]
+    functions = [tool["function"] for tool in body.get("tools") or ()]
+    exchange.schemas = {function["name"]: function.get("parameters") for function in functions}
 
 
 def _part(part: Json, sees: bool) -> Json:

@@ -6,8 +6,9 @@ from typing import Any
 
 from .call_formats import CallFormat
 from .calls import CallReader
+from .exchange import Schemas, offered_schemas
 from .thinking import can_think
-from .tool_detector import OFFERED, Tools, format_of
+from .tool_detector import format_of
 from .values import is_json_object
 
 Outputs = AsyncGenerator[Any, None]
@@ -29,7 +30,7 @@ def generate(server: Any, engine_request: Any, raw_request: Any, settings: Any) 
     ):
         return outputs
     increments = engine_request.stream and settings.incremental_streaming_output
-    return _watched(outputs, form, engine_request.require_reasoning, increments, OFFERED.get())
+    return _watched(outputs, form, engine_request.require_reasoning, increments, offered_schemas())
 
 
 def whole_calls(server: Any, states: Mapping[int, Mapping[str, Any]]) -> list[int]:
@@ -44,7 +45,7 @@ def whole_items(server: Any, calls: list[Any]) -> list[Any]:
 
 
 async def _watched(
-    outputs: Outputs, form: CallFormat, thinking: bool, increments: bool, tools: Tools | None
+    outputs: Outputs, form: CallFormat, thinking: bool, increments: bool, tools: Schemas | None
 ) -> Outputs:
     earlier: dict[int, list[str]] = {}
     async with aclosing(outputs):
@@ -61,7 +62,7 @@ async def _watched(
             yield output
 
 
-def _ends_inside_a_call(text: str, form: CallFormat, thinking: bool, tools: Tools | None = None) -> bool:
+def _ends_inside_a_call(text: str, form: CallFormat, thinking: bool, tools: Schemas | None = None) -> bool:
     _, closed, answer = text.partition("</think>")
     text = answer if thinking and closed else text
     reader = CallReader(form, tools)

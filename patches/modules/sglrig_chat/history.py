@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from .thinking import can_think
-from .tool_detector import note_tools
 from .values import is_json_object
 
 
@@ -21,7 +20,6 @@ def accept_any_arguments(server: Any, request: Any) -> None:
     """A call that was cut off comes back with the conversation, and must not end it with a 400."""
     if not can_think(server):
         return
-    note_tools(request)
     for message in request.messages:
         for call in message.tool_calls or () if message.role == "assistant" else ():
             if not isinstance(call.function.arguments, dict):

@@ -18,6 +18,7 @@ def adapt(body: Json, vision: bool, exchange: Exchange) -> Rewrite | None:
     body["system"] = "\n\n".join(filter(None, system))
     if tools:
         body["tools"] = [tool | {"defer_loading": None} for tool in tools if _is_the_clients(tool)]
+    exchange.schemas = {tool["name"]: tool.get("input_schema") for tool in body.get("tools") or ()}
     messages = body.get("messages") or []
     for message in messages:
         if isinstance(message["content"], list):

@@ -11,8 +11,8 @@ from typing import Any
 
 from .call_formats import DSML_MARKER, dsml
 from .calls import CallReader, Piece
+from .exchange import offered_schemas
 from .thought import Ending, Thought, ending
-from .tool_detector import OFFERED
 
 _SEAL = "\ufdd0\ufdef\ufdd1"  # noncharacters, which no text holds
 _SEALED = dsml(DSML_MARKER + _SEAL)
@@ -31,7 +31,7 @@ class RecipeOutput:
         self._marker, self._think_end = tokenizer.token_to_id(DSML_MARKER), tokenizer.token_to_id(_THINK_END)
         self._thought = Thought(_SEALED) if thinking else None
         self._closed = not thinking
-        self._reader = CallReader(_SEALED, OFFERED.get())
+        self._reader = CallReader(_SEALED, offered_schemas())
         self._ending: Ending | None = None
 
     def seal(self, tokens: list[int]) -> list[int]:

@@ -9,15 +9,20 @@ from .reply import Rewrite
 from .responses_tools import SEARCH, Tools, flat_name
 
 _OPENAIS_CIPHER = "gAAAA"  # SGLang can read only what it has encoded itself
+_FREE_TEXT = {"properties": {"input": {"type": "string"}}}  # as SGLang offers a custom tool
 _NAME_A_TOOL = (b'"function_call"', b'"custom_tool_call"', b"response.function_call_arguments.", b'"tools"')
 
 
-def adapt(body: Json, vision: bool, _exchange: Exchange) -> Rewrite | None:
+def adapt(body: Json, vision: bool, exchange: Exchange) -> Rewrite | None:
     tools, given = Tools(body.get("tools") or []), body["input"]
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
     adapted = [one for item in items for one in _item(item, tools, vision)]
     noted = [{"role": "system", "content": "\n\n".join(tools.notes)}] if tools.notes else []
     body["input"], body["tools"] = noted + adapted, list(tools.offered.values())
+    exchange.schemas = {
+        name: _FREE_TEXT if tool["type"] == "custom" else tool.get("parameters")
+        for name, tool in tools.offered.items()
+    }
     if isinstance(choice := body.get("tool_choice"), dict) and choice.get("namespace"):
         body["tool_choice"] = {"type": choice["type"], "name": flat_name(choice)}
     return Rewrite(_NAME_A_TOOL, tools.restore) if tools.changes_answers else None

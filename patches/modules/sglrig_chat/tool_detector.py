@@ -1,20 +1,15 @@
 """Puts our call reader into SGLang's registry of tool parsers. The grammar stays SGLang's."""
 
-from collections.abc import Mapping
-from contextvars import ContextVar
 from functools import cache
 from types import ModuleType
 from typing import Any
 
 from .call_formats import BY_TOOL_PARSER, CallFormat
 from .calls import CallReader
+from .exchange import Schemas
 from .thinking import can_think
 
 _PREFIX = "sglrig-"
-
-Tools = Mapping[str, object]  # each one's schema, by its name
-# Every reader of one request's output needs the same tools, or they could disagree on where a call ends.
-OFFERED: ContextVar[Tools | None] = ContextVar("offered", default=None)
 
 
 def take_over(server: Any, registry: dict[str, type], types: ModuleType) -> None:
@@ -23,10 +18,6 @@ def take_over(server: Any, registry: dict[str, type], types: ModuleType) -> None
     if name in BY_TOOL_PARSER and can_think(server):
         server.tool_call_parser = _PREFIX + name
         registry[server.tool_call_parser] = _detector(registry[name], BY_TOOL_PARSER[name], types)
-
-
-def note_tools(request: Any) -> None:
-    OFFERED.set(_schemas(request.tools or []))
 
 
 def format_of(server: Any) -> CallFormat | None:
@@ -41,7 +32,7 @@ def flush(parser: Any, prose: str, calls: list[Any]) -> tuple[str, list[Any]]:
     return prose + rest.normal_text, calls + rest.calls
 
 
-def _schemas(tools: list[Any]) -> Tools:
+def _schemas(tools: list[Any]) -> Schemas:
     return {tool.function.name: tool.function.parameters for tool in tools}
 
 
