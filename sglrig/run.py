@@ -1,5 +1,6 @@
 """`sglrig run`: a plan's services in the foreground on this machine, without systemd."""
 
+import resource
 import shutil
 import time
 from collections.abc import Iterator
@@ -72,6 +73,9 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
         _reports(plan, service).mkdir(parents=True)
     bundle = bundles.pack(logs)
     jobs = {"MAX_JOBS": str(jobs_that_fit(while_serving=False))}
+    # A shell's usual limit is 1,024 open files, and each stream takes two in the router.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with Children() as children:
         stack = {}
         for service in plan.services:

@@ -16,23 +16,26 @@ _BODIES = ("content", "text", "body")
 
 def calls_for(tool: Tool, request: str) -> str:
     """Fills in each required argument. A request with several names gets a call for each, if they differ."""
-    schema = tool.get("parameters") or {}
-    properties = schema.get("properties", {})
+    schema = _object(tool.get("parameters"))
+    properties = _object(schema.get("properties"))
+    required = schema.get("required")
+    keys = list(map(str, required if isinstance(required, list) else properties))
     invocations = dict.fromkeys(
         _invocation(
-            tool["name"],
-            {
-                key: _value(key, properties.get(key, {}), request, name)
-                for key in schema.get("required", properties)
-            },
+            tool["name"], {key: _value(key, _object(properties.get(key)), request, name) for key in keys}
         )
         for name in _NAME.findall(request) or [request]
     )
     return "\n".join([f"\n\n<{DSML}tool_calls>", *invocations, f"</{DSML}tool_calls>"])
 
 
+def _object(schema: object) -> dict[str, Any]:
+    """A client may send anything as a schema, and an exception here would end the worker."""
+    return schema if isinstance(schema, dict) else {}
+
+
 def _value(key: str, wanted: dict[str, Any], request: str, name: str) -> Any:
-    if choices := wanted.get("enum"):
+    if isinstance(choices := wanted.get("enum"), list) and choices:
         return next((choice for choice in choices if str(choice) in request), choices[0])
     number = int([*re.findall(r"\d{1,9}", request), 1][0])
     others = {

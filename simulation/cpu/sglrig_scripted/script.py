@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64decode, b64encode
 from contextlib import suppress
 
 from sglrig_scripted.calls import Tool, calls_for
@@ -10,6 +11,12 @@ from sglrig_scripted.markers import ASSISTANT, END_THINK, THINK, USER
 LONGEST_ECHO = 20  # lines
 _GREETING = re.compile(r"\bhello\b", re.IGNORECASE)  # the one request that needs no tool
 _TOOL_RESULT = re.compile(r"<tool_result>(.*?)</tool_result>", re.DOTALL)
+_DICTATION = re.compile(r"\((output|answer):([A-Za-z0-9+/=]*)\)")
+
+
+def dictation(text: str, kind: str = "answer") -> str:
+    """Returns words that make the model write `text`, as its whole `output` or as its `answer`."""
+    return f"({kind}:{b64encode(text.encode()).decode()})"
 
 
 def reply(prompt: str) -> str:
@@ -19,6 +26,10 @@ def reply(prompt: str) -> str:
 def replies(prompt: str) -> list[str]:
     """The one that it prefers, then those that it falls back on when a grammar forbids that one."""
     turn = prompt.rpartition(USER)[2].partition(ASSISTANT)[0]
+    for kind, encoded in _DICTATION.findall(turn)[-1:]:
+        thinks = kind == "answer" and prompt.endswith(THINK)
+        with suppress(ValueError):
+            return [f"I will do as I am told.{END_THINK}" * thinks + b64decode(encoded).decode()]
     results = _TOOL_RESULT.findall(turn)
     request = results[-1] if results else turn
     tools = sorted(_offered_tools(prompt), key=lambda tool: -_fit(request, tool))
@@ -46,14 +57,15 @@ def _offered_tools(prompt: str) -> list[Tool]:
     for line in prompt.partition(USER)[0].splitlines():
         if line.startswith('{"name"'):
             with suppress(ValueError):
-                tools.append(json.loads(line))
+                tool = json.loads(line)
+                tools.append(tool | {key: str(tool.get(key) or "") for key in ("name", "description")})
     return tools
 
 
 def _fit(request: str, tool: Tool) -> int:
     """The words that they share. The tool's name counts for more than a long description."""
     words = _words(request.partition("```")[0])
-    return 5 * len(words & _words(tool["name"])) + len(words & _words(tool.get("description") or ""))
+    return 5 * len(words & _words(tool["name"])) + len(words & _words(tool["description"]))
 
 
 def _points_on(result: str, prompt: str) -> bool:
