@@ -68,7 +68,7 @@ def _endpoint(
 
 
 def _port(plan: Plan, program: str) -> int:
-    """Returns the port for that client. smg refuses Codex's requests until the proxy has adapted them."""
+    """Returns the port for that client. In a stored release, Codex may have one of its own."""
     return plan.router.proxy.port if plan.router.proxy and program == "codex" else plan.router.port
 
 
@@ -87,7 +87,8 @@ def _url(plan: Plan, port: int) -> str:
     if host == "0.0.0.0":  # a guess, which --url overrules
         named = urlsplit(f"//{plan.ssh.removeprefix('ssh://')}").hostname
         host = named if named and not _is_here(plan) and plan.address == LOOPBACK else plan.address
-    return f"http://{host}:{port}"
+    has_tls = plan.exposed and plan.router.proxy and plan.router.proxy.tls
+    return f"http{'s' if has_tls else ''}://{host}:{port}"
 
 
 def _is_here(plan: Plan) -> bool:
@@ -148,7 +149,7 @@ def _claude(endpoint: Endpoint) -> str:
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-    # The router reads only `Authorization: Bearer`, which ANTHROPIC_API_KEY does not send.
+    # With ANTHROPIC_API_KEY, Claude Code would first ask whether to use it.
     token = f'"${VARIABLE}"' if endpoint.needs_key else "none"
     return "\n".join([*lines, f"export ANTHROPIC_AUTH_TOKEN={token}", "unset ANTHROPIC_API_KEY"])
 

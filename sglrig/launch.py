@@ -10,6 +10,7 @@ from sglrig.agent.protocol import encode
 from sglrig.agent.router import Settings
 from sglrig.plan import Service
 from sglrig.plan.model import LOOPBACK
+from sglrig.plan.services import DRAIN_SECONDS
 from sglrig.runtime.bundles import router_bundle
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -23,7 +24,19 @@ def command(service: Service, runtime: Path, bundle: Path) -> list[str]:
     own = [str(runtime / "bin" / program), *words]
     if not (proxy := service.proxy):
         return own
-    settings = Settings(proxy.addresses, proxy.port, proxy.upstream, str(layout.API_KEY) * proxy.needs_key)
+    settings = Settings(
+        proxy.addresses,
+        proxy.port,
+        proxy.upstream,
+        key_file=str(layout.API_KEY) * proxy.needs_key,
+        model=proxy.model,
+        named_keys=str(layout.NAMED_KEYS),
+        usage_port=proxy.usage_port or 0,
+        second_port=proxy.second_port or 0,
+        tls=[proxy.tls.cert, proxy.tls.key] if proxy.tls else [],
+        envelope=proxy.envelope,
+        drain_seconds=DRAIN_SECONDS,
+    )
     return [str(runtime / "bin/python"), str(bundle.with_name(router_bundle().name)), encode(settings), *own]
 
 

@@ -75,10 +75,11 @@ def host_files(plan: Plan) -> dict[str, str]:
 
 def _jobs(plan: Plan) -> list[dict[str, Any]]:
     assert plan.watch
-    port = plan.watch.exporter_port
+    port, usage = plan.watch.exporter_port, plan.router.proxy and plan.router.proxy.usage_port
     targets = {
         "workers": {one.name: f"{one.address}:{one.port}" for one in plan.workers},
         "router": {"router": f"{LOOPBACK}:{plan.router.other_ports[0]}"},
+        "keys": {"proxy": f"{LOOPBACK}:{usage}"} if usage else {},
         "host": {
             f"exporter {machine}".strip(): f"{LOOPBACK if machine == MAIN else address}:{port}"
             for machine, address in plan.machines.items()
@@ -95,6 +96,7 @@ def _jobs(plan: Plan) -> list[dict[str, Any]]:
             ],
         }
         for job, named in targets.items()
+        if named
     ]
 
 

@@ -24,6 +24,15 @@
   unit: reqps
   legend: "{{status_code}}"
   query: sum by (status_code) (rate(smg_http_responses_total{path=~"/v1/.+", RIG}[5m]))
+- title: Requests by key
+  unit: reqps
+  legend: "{{key}}"
+  query: rate(sglrig_key_requests_total{RIG}[5m])
+- title: Tokens per second by key
+  unit: short
+  legend: "{{key}} {{kind}}"
+  query: rate(sglrig_key_tokens_total{kind=~"prompt|output", RIG}[5m])
+- {title: Requests running by key, unit: short, legend: "{{key}}", query: "sglrig_key_running{RIG}"}
 - {title: KV cache in use, unit: percentunit, legend: "{{service}}", query: "max by (service) (sglang:token_usage{RIG})"}
 - title: Prefix cache hits
   unit: percentunit

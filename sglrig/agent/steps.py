@@ -75,7 +75,7 @@ def _stops(have: Machine, want: Desired, goal: Goal) -> dict[str, str]:
         elif name in goal.restart:
             reasons[name] = "its runtime was deleted" if unit.orphaned else "a job needs its cards"
         elif name != layout.TARGET:  # stopping it would stop every service
-            reasons[name] = restart_reason(unit.text, want.units[name])
+            reasons[name] = restart_reason(unit.started_from or unit.text, want.units[name])
     reasons.update({name: "it is replaced" for name in want.take if have.units[name].meant_to_run})
     return {name: reason for name, reason in reasons.items() if reason}
 
@@ -93,6 +93,10 @@ def rolling_order(have: dict[str, Machine], goal: Goal) -> list[str]:
     if not (goal.rolling and router and router.running) or stops & set(goal.machines[MAIN].take):
         return []
     if not all(_can_mix(old[name], new[name]) for name in staying):
+        return []
+    # The router restarts last, and a worker that cannot open its envelopes would take them for prompts.
+    next_router = UnitText(goal.machines[MAIN].units.get(layout.ROUTER_UNIT, ""))
+    if _router_text(have).sends_envelopes > next_router.sends_envelopes:
         return []
 
     def can_roll(name: str) -> bool:
@@ -119,7 +123,7 @@ def _rolling_update(
     workers = _new_workers(goal)
     for name in order:
         machine, worker = workers[name].machine, workers[name].worker
-        router = UnitText(have[MAIN].units[layout.ROUTER_UNIT].text).url
+        router = _router_text(have).url
         if name in stops[machine]:
             yield Deregister(MAIN, router, worker)
             yield Stop(machine, {name: stops[machine][name]})
@@ -139,19 +143,35 @@ def _all_at_once(
         for machine, own in stops.items()
     }
     essential = _essential(have, goal, {name for own in left.values() for name in own})
+    # A connection that waits in its socket starts the router again at once, so its new text goes first.
+    socket = have[MAIN].installed.get(layout.ROUTER_SOCKET)
+    is_held = socket and socket.running and layout.ROUTER_SOCKET not in left[MAIN]
+    later = {name: why for name, why in left[MAIN].items() if is_held and name == layout.ROUTER_UNIT}
+    if later and goal.rolling and have[MAIN].units[layout.ROUTER_UNIT].running:
+        yield from _deregistrations(have, goal, essential)
     for machine, own in left.items():
-        if own:
-            yield Stop(machine, own, outage=bool(essential & set(own)))
+        if now := {name: why for name, why in own.items() if name not in later}:
+            yield Stop(machine, now, outage=bool(essential & set(now)))
     for machine, want in goal.machines.items():
         install = _install(machine, have[machine], want, rolled)
         if install.write or install.delete or install.link:
             yield install
+    if later:
+        yield Stop(MAIN, later)
     for machine, want in goal.machines.items():
         units = have[machine].units
         alive = {name for name, unit in units.items() if unit.alive} - set(left[machine])
         wanted = [name for name in want.units if want.start and name != layout.CANARY_UNIT]
         wanted += [name for name, was in want.give.items() if was.active and units[name].load == "loaded"]
         yield from _start(machine, [name for name in wanted if name not in {*alive, *rolled}], goal)
+
+
+def _deregistrations(have: dict[str, Machine], goal: Goal, essential: set[str]) -> Iterator[Step]:
+    """Takes the workers that leave out of the router, which serves on while they drain."""
+    staying = _new_workers(goal)
+    for name, one in _old_workers(have).items():
+        if name not in staying and name not in essential:
+            yield Deregister(MAIN, _router_text(have).url, one.worker)
 
 
 def _essential(have: dict[str, Machine], goal: Goal, stopping: set[str]) -> set[str]:
@@ -231,6 +251,11 @@ def _deletions(have: dict[str, Machine], goal: Goal) -> Iterator[Step]:
             continue
         if paths:
             yield Delete(machine, paths)
+
+
+def _router_text(have: dict[str, Machine]) -> UnitText:
+    router = have[MAIN].units[layout.ROUTER_UNIT]
+    return UnitText(router.started_from or router.text)
 
 
 def _old_workers(have: dict[str, Machine]) -> dict[str, _WorkerUnit]:

@@ -87,9 +87,12 @@ def arm_rollback(step: ArmRollback) -> None:
 def stop(step: Stop) -> None:
     """Stops the units in one transaction, so that they all drain at once."""
     # systemctl fails for a job that has ended meanwhile, so a second look decides.
+    before = units(list(step.units))
     systemctl("stop", "--", *step.units)
-    left = [name for name, unit in units(list(step.units)).items() if name in step.units and unit.alive]
-    if set(left) - {layout.CANARY_UNIT}:  # its timer starts it again
+    after = units(list(step.units))
+    # The canary's timer and the router's socket start theirs again.
+    left = [one for one in step.units if after[one].alive and after[one].invocation == before[one].invocation]
+    if left:
         raise OSError(f"systemd did not stop {', '.join(left)}")
 
 

@@ -72,6 +72,10 @@ class UnitText:
         return f"http://{self.flag('host')[0]}:{self.flag('port')[0]}"
 
     @property
+    def sends_envelopes(self) -> bool:
+        return any('"envelope": true' in word for word in self.command)
+
+    @property
     def cards(self) -> set[str]:
         return set(filter(None, self.environment.get("CUDA_VISIBLE_DEVICES", "").split(",")))
 

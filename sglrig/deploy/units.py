@@ -49,6 +49,8 @@ def render_units(plan: Plan, machine: str = MAIN) -> dict[str, str]:
     units = {service.unit: _service(plan, service) for service in plan.on(machine).services}
     units |= {f"sglrig-{name}.service": text for name, text in _monitors(plan, machine).items()}
     units[layout.CANARY_TIMER] = _render("timer.j2")
+    if machine == MAIN and (proxy := plan.router.proxy):
+        units[layout.ROUTER_SOCKET] = _render("socket.j2", addresses=proxy.listens_on)
     return units | {
         layout.CANARY_UNIT: _render(
             "canary.j2", command=agent_command(plan, "canary.run", _canary(plan, machine))
@@ -71,7 +73,7 @@ def _render(template: str, **values: object) -> str:
 def _daemon(
     name: str, runtime: str, commands: Sequence[Command], environment: Mapping[str, str], **more: Any
 ) -> str:
-    values = {"model": "", "environment_file": "", "start_seconds": 900, "paths": []} | more
+    values = {"model": "", "environment_file": "", "start_seconds": 900, "paths": [], "socket": ""} | more
     sandbox = [*hardening.DIRECTIVES, *[hardening.NO_SECRETS] * (name != "router")]
     return _render(
         "service.j2",
@@ -103,9 +105,10 @@ def _service(plan: Plan, service: Service) -> str:
     ]
     ready = hook("hooks.ready", f"{service.url}/health")
     if service.role == "router":  # it learns the model's name once, so a new name must restart it too
-        return _daemon(
-            "router", runtime_id, [*commands, ("ExecStartPost=", ready)], environment, model=plan.model.name
-        )
+        copy = ["cp", str(layout.UNITS / service.unit), str(layout.ROUTER_STARTED_FROM)]
+        commands += [("ExecStartPre=-", copy), ("ExecStartPost=", ready)]
+        socket = layout.ROUTER_SOCKET if service.proxy else ""
+        return _daemon("router", runtime_id, commands, environment, model=plan.model.name, socket=socket)
     if service.gpus:
         # After a boot the first CUDA program makes the device nodes, which NoNewPrivileges forbids.
         # As root, nvidia-smi makes those of the cards, and nvidia-modprobe those of unified memory.

@@ -32,7 +32,7 @@ def kept_flags(launch: Launch, flags: Flags, notes: list[str]) -> dict[str, Any]
         if name == "download-dir":
             reason = "hub_cache names the cache, and the weights in it are read where they lie"
         if name.startswith(("ssl-", "tls-")):
-            reason = "the services speak plain HTTP to each other. Put a TLS proxy in front of the router"
+            reason = "the services speak plain HTTP to each other. For the clients, set router.tls"
         if reason:
             notes.append(f"dropped --{name}: {reason}")
             continue

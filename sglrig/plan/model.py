@@ -55,6 +55,13 @@ class Model(Frozen):
     detected: Detected | None = None
 
 
+class Tls(Frozen):
+    """Files on the host."""
+
+    cert: str
+    key: str
+
+
 class Proxy(Frozen):
     """What stands in front of smg. See sglrig/agent/router/."""
 
@@ -62,6 +69,16 @@ class Proxy(Frozen):
     port: int
     upstream: str
     needs_key: bool = False
+    second_port: int | None = None  # on loopback. Codex's settings from earlier releases name it
+    usage_port: int | None = None  # None in a stored release that had no named keys
+    tls: Tls | None = None
+    envelope: bool = False  # whether the workers can open one
+    model: str = ""
+
+    @property
+    def listens_on(self) -> list[str]:
+        second = [f"{LOOPBACK}:{self.second_port}"] if self.second_port else []
+        return [f"{address}:{self.port}" for address in self.addresses] + second
 
 
 class Service(Frozen):

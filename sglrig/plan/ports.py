@@ -34,10 +34,12 @@ class Block:
 
 class RouterBlock(NamedTuple):
     metrics: int
-    proxy: int  # or smg itself, when the proxy has the router's port
+    proxy: int  # the proxy's second port, or smg's on a host that is exposed
     exporter: int
     prometheus: int
     grafana: int
+    smg: int = 0  # on a host that is not exposed
+    usage: int = 0
 
 
 def router_block(sources: Sources) -> RouterBlock:

@@ -50,9 +50,15 @@ class Worker(Section):
     address: Address | None = None
 
 
+class Tls(Keys):
+    cert: Annotated[str, BeforeValidator(values.file)]
+    key: Annotated[str, BeforeValidator(values.file)]
+
+
 class Router(Section):
     port: Port = 30000
     expose: Annotated[str | None, BeforeValidator(values.exposure)] = None
+    tls: Tls | None = None
 
 
 class Canary(Keys):
@@ -105,6 +111,9 @@ _EXAMPLES = {
     "workers": "write it as in `workers: [{role: both, gpus: [0, 1]}]`",
     "role": "add `role: prefill`, `role: decode` or `role: both`",
     "router": "write it as in `router: {port: 30000}`",
+    **dict.fromkeys(
+        ("tls", "cert", "key"), "write it as in `tls: {cert: /etc/tls/cert.pem, key: /etc/tls/key.pem}`"
+    ),
     "canary": "write it as in `canary: {restart: true}`",
     "monitoring": "write it as in `monitoring: {prometheus: true}`",
 }
@@ -117,6 +126,7 @@ _SHAPES = {
 _NESTED: dict[str | int, type[Keys]] = {
     "workers": Worker,
     "router": Router,
+    "tls": Tls,
     "canary": Canary,
     "monitoring": Monitoring,
 }
@@ -138,7 +148,8 @@ def _problem(schema: type[Section], detail: ErrorDetails, path: Path) -> Problem
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
     name = [part for part in location if isinstance(part, str)][-1]
     if detail["type"] == "extra_forbidden":
-        section = _NESTED[location[0]] if len(location) > 1 else schema
+        above = [part for part in location[:-1] if isinstance(part, str)]
+        section = _NESTED[above[-1]] if above else schema
         return Problem(f"{path}: unknown key {key}", values.suggestion(name, section.model_fields))
     cause = detail.get("ctx", {}).get("error")
     if isinstance(cause, values.BadValue):

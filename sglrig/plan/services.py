@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from sglrig.errors import Refused
+from sglrig.patching.series import load_series
 from sglrig.plan.files import Sources
-from sglrig.plan.model import LOOPBACK, Kernels, Proxy, Service
+from sglrig.plan.model import LOOPBACK, Kernels, Proxy, Service, Tls
 from sglrig.plan.ports import Block, router_block, worker_block
 from sglrig.plan.schema import Worker
 from sglrig.plan.values import FlagValue
@@ -13,9 +14,11 @@ from sglrig.runtime.recipe import router_recipe
 
 Flags = dict[str, FlagValue]
 DRAIN_SECONDS = 300  # for the answers in flight, when a service stops
+_OPENS_ENVELOPES = "whole-requests.patch"
 
 _WORKER_FLAGS: Flags = {
     "enable-metrics": True,
+    "enable-cache-report": True,  # or no client learns how much of its prompt was cached
     # Without a limit, a JSON grammar lets the model write whitespace for ever.
     "constrained-json-max-whitespace-cnt": "64",
 }
@@ -40,6 +43,8 @@ _ROUTER_FLAGS: Flags = {
     "disable-retries": True,
     # This limits a whole answer, even one that is still streaming.
     "request-timeout-secs": _A_DAY,
+    # By default the 4,097th stream is refused. The workers queue, and each key may have a limit.
+    "max-concurrent-requests": "0",
     # A worker that comes later than this never joins.
     "worker-startup-timeout-secs": _A_DAY,
     "shutdown-grace-period-secs": str(DRAIN_SECONDS),
@@ -164,15 +169,19 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
 
 def _router(sources: Sources, workers: list[Service]) -> Service:
     router, block = sources.host.router, router_block(sources)
-    # Exposed, the proxy takes the router's port, and smg stays behind it on loopback.
-    own_port, proxy_port = (block.proxy, router.port) if router.expose else (router.port, block.proxy)
+    own_port = block.proxy if router.expose else block.smg
     proxy = Proxy(
         addresses=[router.expose]
         if router.expose == "0.0.0.0"
         else sorted({LOOPBACK, router.expose or LOOPBACK}),
-        port=proxy_port,
+        port=router.port,
         upstream=f"http://{LOOPBACK}:{own_port}",
         needs_key=bool(router.expose),
+        second_port=None if router.expose else block.proxy,
+        usage_port=block.usage,
+        tls=Tls(cert=router.tls.cert, key=router.tls.key) if router.tls else None,
+        envelope=any(one.name == _OPENS_ENVELOPES for one in load_series(sources.host.sglang).patches),
+        model=str(shared_flag(sources, "served-model-name") or model_source(sources)),
     )
     argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(own_port)]
     argv += ["--prometheus-host", LOOPBACK, "--prometheus-port", str(block.metrics)]
@@ -191,7 +200,7 @@ def _router(sources: Sources, workers: list[Service]) -> Service:
         env=router.env,
         gpus=[],
         port=router.port,
-        other_ports=[block.metrics, block.proxy],
+        other_ports=list(dict.fromkeys([block.metrics, block.proxy, own_port, block.usage])),
         door=proxy,
         runtime=router_recipe().id,
         ready_path="/readiness",  # /health is 200 with no worker at all

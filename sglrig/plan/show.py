@@ -20,8 +20,10 @@ def describe(plan: Plan) -> str:
     if not simulated.runs_sglang(plan):
         lines.append(f"workers   {simulated.STAND_IN}")
     if proxy := plan.router.proxy:
-        where = ", ".join(f"{address}:{proxy.port}" for address in proxy.addresses)
+        where = ", ".join(proxy.listens_on)
         lines.append(f"proxy     {where}, {'with' if proxy.needs_key else 'without'} an API key")
+        if proxy.tls:
+            lines.append(f"tls       {proxy.tls.cert}, with the key {proxy.tls.key}")
     if plan.replaces:
         lines.append(f"replaces  {' '.join(plan.replaces)}")
     return "\n\n".join(["\n".join(lines), *map(_service, plan.services)])

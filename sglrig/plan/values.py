@@ -182,6 +182,13 @@ def folder(value: object) -> str:
     return path.rstrip("/")
 
 
+def file(value: object) -> str:
+    path = text(value).strip()
+    if not path.startswith("/") or path.endswith("/"):
+        raise BadValue(f"is {path!r}, which is not a file's full path", "give its path on the host, from /")
+    return path
+
+
 def units(value: object) -> list[str]:
     names = []
     for item in value if isinstance(value, list) else [value]:

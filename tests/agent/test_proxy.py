@@ -34,7 +34,7 @@ def through_the_proxy(use, answer=None, key=lambda: KEY):
 
 def status_of(method, path, headers, **options):
     async def use(client):
-        return (await client.request(method, path, headers=headers)).status
+        return (await client.request(method, path, headers=headers, json={})).status
 
     return through_the_proxy(use, **options)
 
@@ -42,7 +42,7 @@ def status_of(method, path, headers, **options):
 @pytest.mark.parametrize("headers", [BEARER, {"x-api-key": KEY}])
 def test_the_key_opens_the_proxy_and_goes_no_further(headers):
     status, (request,) = status_of("POST", "/v1/messages?beta=true", headers)
-    assert (status, request.path_qs) == (200, "/v1/messages")
+    assert (status, request.path_qs) == (200, "/v1/messages?beta=true")
     assert KEY not in str(request.headers)
 
 
@@ -74,7 +74,7 @@ def test_a_stream_is_passed_on_as_it_comes_and_a_break_stays_a_break():
         return response
 
     async def use(client):
-        response = await client.post("/v1/completions", headers=BEARER)
+        response = await client.post("/v1/completions", headers=BEARER, json={})
         first = await asyncio.wait_for(response.content.readline(), 30)
         heard.set()
         with pytest.raises(ClientPayloadError):

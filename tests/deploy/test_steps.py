@@ -195,7 +195,8 @@ def format_1(host_file):
         old, host = Release.model_validate(stored["release"]), FakeHost()
         host.deploy(old)
         host.machines[MAIN].state = State(release=old).text
-        plan = make_plan(host_file("sandbox", workers=stored["workers"]))
+        flags = {"enable-cache-report": False}  # as that commit had it
+        plan = make_plan(host_file("sandbox", workers=stored["workers"], flags=flags))
         return host, old, Release.of(plan.in_runtime(old.plan.runtime))
 
     return load

@@ -29,8 +29,7 @@ def test_an_agent_calls_a_tool_and_reads_its_result(serving, name, tmp_path):
     file, command = AGENTS[name]
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).write_text(configuration(serving, name))
-    port = serving.router.proxy.port if name == "codex" else serving.router.port
-    said = in_a_namespace(command, tmp_path, port, AGENT=agent(name), PROMPT=PROMPT)
+    said = in_a_namespace(command, tmp_path, serving.router.port, AGENT=agent(name), PROMPT=PROMPT)
     assert "42-proof" in said.partition("The tool said:")[2]
 
 

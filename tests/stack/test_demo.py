@@ -51,7 +51,7 @@ def test_a_silent_request_thinks(demo, api, stream):
     assert (bool(reply.reasoning), reply.content) == (True, ANSWER)
 
 
-@pytest.mark.parametrize("api", ["chat", "messages"])
+@pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("fields", spellings(thinks=False), ids=str)
 def test_each_spelling_of_off_survives_the_router(demo, api, fields):
     for stream in (False, True):
@@ -59,24 +59,12 @@ def test_each_spelling_of_off_survives_the_router(demo, api, fields):
         assert (reply.reasoning, reply.content) == ("", ANSWER)
 
 
-@pytest.mark.parametrize("api", ["chat", "messages"])
+@pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("fields", [*spellings(thinks=True), {"thinking": {"type": "adaptive"}}], ids=str)
 def test_each_spelling_of_on_survives_the_router(demo, api, fields):
     """On is the default, so each one has to outrank the last spelling of off."""
     kwargs = {"reasoning_effort": "none"} | fields.get("chat_template_kwargs", {})
     assert ask(demo, False, api, **fields | {"chat_template_kwargs": kwargs}).reasoning
-
-
-@pytest.mark.parametrize("fields", spellings(thinks=False), ids=str)
-def test_on_responses_the_router_passes_only_openais_own_spelling(demo, fields):
-    """docs/patches.md states this limit of smg. A worker takes them all, as the cases show."""
-    if "reasoning" not in fields:
-        with pytest.raises(openai.BadRequestError, match=f"unknown field `{next(iter(fields))}`"):
-            ask(demo, False, "responses", **fields)
-        return
-    for stream in (False, True):
-        reply = ask(demo, stream, "responses", **fields)
-        assert (bool(reply.reasoning), reply.content) == ("enabled" in fields["reasoning"], ANSWER)
 
 
 @pytest.mark.parametrize(
@@ -118,5 +106,5 @@ def test_a_tool_is_called_and_its_result_comes_back(demo):
 
 def test_a_second_run_names_the_taken_port_and_starts_nothing(serving):
     said = sglrig("run", serving.file, expect=2)
-    assert f"port {serving.router.port} are held by smg" in said
+    assert f"port {serving.router.port} are held by python" in said
     assert "Started" not in said

@@ -43,6 +43,7 @@ class FakeMachine:
                 text=self.files[name] if name in own else "",
                 links={path: to for path, to in self.links.items() if Path(path).name == name},
                 orphaned=name in self.orphaned,
+                started_from=self.running.get(name, "") if name == layout.ROUTER_UNIT else "",
             )
             for name in (*own, *others)
         }
@@ -165,6 +166,10 @@ class FakeHost:
             machine.running.pop(name, None)
             machine.orphaned.discard(name)
             machine.jobs = [job for job in machine.jobs if job != name]
+            if name == layout.ROUTER_UNIT:
+                self.deregistered.clear()
+                if layout.ROUTER_SOCKET in machine.running.keys() - step.units:
+                    machine.start(name)  # a client waits in the socket
             if name == layout.TARGET:
                 machine.running = {
                     unit: text for unit, text in machine.running.items() if not unit.startswith("sglrig")

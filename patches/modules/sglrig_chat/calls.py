@@ -113,6 +113,8 @@ class CallReader:
     def _call(self, tag: str, markup: str, framed: bool) -> Step[None]:
         """Qwen's tag is prose, until a name and the beginning of the arguments follow it."""
         scanner, form = self._scanner, self._form
+        if form.is_reserved and tag.endswith('"') and scanner.unread:
+            tag += ">"  # the quote has ended the name already
         found = form.call_heading.fullmatch(tag, len(form.call), len(tag) - 1) if tag.endswith(">") else None
         if not found:
             ends_here = scanner.ended and not scanner.unread

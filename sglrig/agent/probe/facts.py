@@ -19,7 +19,7 @@ class Holder:
     @property
     def units(self) -> list[str]:
         """Lists its units from the system's inwards: a user's own unit sits inside user@UID.service."""
-        return [part for part in self.cgroup.split("/") if part.endswith((".service", ".scope"))]
+        return [part for part in self.cgroup.split("/") if part.endswith((".service", ".scope", ".socket"))]
 
 
 @dataclass
@@ -109,6 +109,7 @@ class Unit:
     )  # the symbolic links that enable it, and where each points
     other_starters: list[str] = field(default_factory=list)  # units that start it without such a link
     orphaned: bool = False  # it runs in a runtime that has been deleted since
+    started_from: str = ""  # the router's text at its start. A deploy writes the new one before it stops it
 
     @property
     def running(self) -> bool:

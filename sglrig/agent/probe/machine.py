@@ -24,7 +24,7 @@ from sglrig.agent.canary.report import Report, last_report
 from sglrig.agent.hooks.stages import COMPILERS
 from sglrig.agent.probe.facts import Gpu, Gpus, Holder, Process, System, Unit
 from sglrig.agent.protocol import endpoint
-from sglrig.agent.system import answers, shown
+from sglrig.agent.system import answers, read, shown, systemctl
 
 LISTENING = "0A"
 IDLE_MIB = 2048  # a desktop's share of a card; more than this means that something computes on it
@@ -105,10 +105,18 @@ def ports(wanted: list[int]) -> dict[int, list[Holder]]:
             if fields[3] == LISTENING and port in wanted:
                 sockets.setdefault(port, []).append(f"socket:[{fields[9]}]")
     files = _open_files() if sockets else {}
+    held = {port: {pid for name in names for pid in files.get(name, ())} for port, names in sockets.items()}
     return {
-        port: _holders(sorted({pid for name in names for pid in files.get(name, ())}))
-        for port, names in sockets.items()
+        port: [_by_its_socket(one, port) for one in _holders(sorted(pids))] for port, pids in held.items()
     }
+
+
+def _by_its_socket(holder: Holder, port: int) -> Holder:
+    """Names the socket unit for which systemd holds the port."""
+    if (holder.pid, holder.command) != (1, "systemd"):
+        return holder
+    unit = re.search(rf":{port}\s+(\S+\.socket)", systemctl("list-sockets", "--full", "--no-legend"))
+    return replace(holder, cgroup=unit[1]) if unit else holder
 
 
 def _open_files() -> dict[str, set[int]]:
@@ -185,7 +193,7 @@ def units(names: list[str]) -> dict[str, Unit]:
     """Returns the named units, and each of sglrig's that is installed, with its text."""
     texts = {
         path.name: path.read_text(encoding="utf-8")
-        for pattern in ("sglrig.target", "sglrig-*.service", "sglrig-*.timer")
+        for pattern in ("sglrig.target", "sglrig-*.service", "sglrig-*.timer", "sglrig-*.socket")
         for path in layout.UNITS.glob(pattern)
         if path.is_file() and path.read_bytes().startswith(layout.MARK.encode())
     }
@@ -208,6 +216,7 @@ def _unit(name: str, text: str) -> Unit:
         links={str(path): os.readlink(path) for path in links if path.is_symlink()},
         other_starters=sorted(starters - {path.parent.stem for path in links}),
         orphaned=bool(text) and is_orphaned(has.get("MainPID", "0")),
+        started_from=read(layout.ROUTER_STARTED_FROM) if name == layout.ROUTER_UNIT else "",
     )
 
 

@@ -4,7 +4,7 @@ This folder is a bundle of its own and imports nothing else of the agent, so onl
 restarts the router.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -13,3 +13,10 @@ class Settings:
     port: int
     upstream: str
     key_file: str  # empty if clients need no key
+    model: str = ""
+    named_keys: str = ""  # the file that `sglrig keys` writes
+    usage_port: int = 0  # on loopback
+    second_port: int = 0  # on loopback. Codex's settings from earlier releases name it
+    tls: list[str] = field(default_factory=list)  # the certificate's file, then the key's
+    envelope: bool = False  # whether the workers can open one
+    drain_seconds: float = 300

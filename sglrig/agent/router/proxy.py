@@ -1,11 +1,28 @@
-"""Passes the clients' routes on to smg, and no others. smg opens its control routes to any key it knows."""
+"""Passes the clients' requests on to smg, and counts them.
 
-import hmac
+With a key it passes only the clients' routes, since smg opens its control routes to any key it knows.
+"""
+
+import json
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 
-from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector, web
+from aiohttp import (
+    ClientError,
+    ClientResponse,
+    ClientSession,
+    ClientTimeout,
+    DummyCookieJar,
+    TCPConnector,
+    web,
+)
+from yarl import URL
 
-from sglrig.agent.router.codex import for_smg
+from sglrig.agent.router import errors
+from sglrig.agent.router.events import Events
+from sglrig.agent.router.forwarding import Asked, passed, prepared
+from sglrig.agent.router.keys import Caller, Keys
+from sglrig.agent.router.usage import Usage, tokens_in
 
 ROUTES = {
     "/v1/models": "GET",
@@ -15,58 +32,150 @@ ROUTES = {
     "/v1/messages": "POST",
     "/v1/messages/count_tokens": "POST",
 }
-LARGEST_REQUEST = 256 * 2**20
-_PASSED = ("Content-Type", "Accept", "anthropic-version", "anthropic-beta")
+LARGEST_REQUEST = 64 * 2**20
 
 
 class Proxy:
-    def __init__(self, upstream: str, key: Callable[[], str] | None) -> None:
+    def __init__(
+        self,
+        upstream: str,
+        key: Callable[[], str] | None,
+        *,
+        named_keys: str = "",
+        usage: Usage | None = None,
+        model: str = "",
+        envelope: bool = False,
+    ) -> None:
         """Sets up the routes. `key` is asked at each request, so a new one needs no restart."""
-        self._upstream, self._key = upstream, key
-        self.app = web.Application(client_max_size=LARGEST_REQUEST)
+        self._upstream, self._model, self._envelope = upstream, model, envelope
+        self._keys, self._passes_all = Keys(key, named_keys), key is None
+        self._usage = usage or Usage()
+        self.app = web.Application()
         self.app.cleanup_ctx.append(self._connected)
         self.app.router.add_route("*", "/{path:.*}", self._handle)
 
     async def _connected(self, _app: web.Application) -> AsyncIterator[None]:
         # An answer may take hours, and any number of them run at once.
-        async with ClientSession(connector=TCPConnector(limit=0), timeout=ClientTimeout()) as self._session:
+        async with ClientSession(
+            connector=TCPConnector(limit=0),
+            timeout=ClientTimeout(),
+            cookie_jar=DummyCookieJar(),
+            skip_auto_headers=["Accept-Encoding"],
+        ) as self._session:
             yield
 
-    def _admits(self, request: web.Request) -> bool:
-        if self._key is None:
-            return True
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        offered = (token.strip() if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
-        return any(one and one.isascii() and hmac.compare_digest(one, self._key()) for one in offered)
-
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        if not self._admits(request):
-            return _error(401, "The API key is missing or wrong.")
-        if ROUTES.get(request.path) != request.method:
-            return _error(404, f"This server has only {', '.join(ROUTES)}.")
-        body = await request.read()
-        headers = {name: request.headers[name] for name in _PASSED if name in request.headers}
-        response = web.StreamResponse()
+        if not (caller := self._keys.caller(request.headers)):
+            return errors.own(request.path, 401, "The API key is missing or wrong.")
+        if ROUTES.get(request.path) == request.method == "POST":
+            return await self._counted(request, caller)
+        if self._passes_all or ROUTES.get(request.path) == request.method:
+            return await self._forward(request, None)
+        return errors.own(request.path, 404, f"This server has only {', '.join(ROUTES)}.")
+
+    async def _counted(self, request: web.Request, caller: Caller) -> web.StreamResponse:
+        totals, running = self._usage.totals[caller.name], self._usage.running
+        if caller.limit and running[caller.name] >= caller.limit:
+            totals["limited"] += 1
+            message = f"The key {caller.name} has reached its limit of concurrent requests, {caller.limit}."
+            return errors.own(request.path, 429, message)
+        totals["requests"] += 1
+        running[caller.name] += 1
         try:
-            async with self._session.request(
-                request.method,
-                self._upstream + request.path,
-                data=for_smg(body) if request.path == "/v1/responses" else body,
-                headers=headers,
-            ) as answer:
-                response.set_status(answer.status)
-                response.headers["Content-Type"] = answer.headers.get("Content-Type", "application/json")
-                await response.prepare(request)
-                async for chunk in answer.content.iter_any():
-                    await response.write(chunk)
+            return await self._forward(request, totals.update)
+        finally:
+            running[caller.name] -= 1
+
+    async def _forward(
+        self, request: web.Request, count: Callable[[dict[str, int]], None] | None
+    ) -> web.StreamResponse:
+        """`count` gets the tokens of a request to one of the APIs. Any other passes as it is."""
+        try:
+            answer, asked = await self._send(request, is_api=count is not None)
+            async with answer:
+                if count is None:
+                    return await _relayed(request, answer, None)
+                if answer.status >= 400:
+                    return self._refusal(request, answer, await answer.read(), asked)
+                if answer.content_type == "application/json":
+                    return _whole(answer, await answer.read(), count)
+                events = Events(request.path, asked.hides_usage)
+                try:
+                    return await _relayed(request, answer, events)
+                finally:
+                    count(events.tokens)
+        except _RefusedError as refused:
+            return errors.own(request.path, *refused.args)
         except (ClientError, ConnectionError):
-            if not response.prepared:
-                return _error(502, "The router does not answer.")
-            if request.transport:
-                request.transport.abort()  # a clean end would pass half an answer off as whole
-        return response
+            return errors.own(request.path, 502, "The router does not answer.")
+
+    async def _send(self, request: web.Request, is_api: bool) -> tuple[ClientResponse, Asked]:
+        """Returns once the answer begins, so that no stream holds its request's body in memory."""
+        body, asked, headers = await _body(request), Asked(), passed(request.headers)
+        if is_api:
+            try:
+                body, asked = prepared(request.path, body, self._envelope)
+            except (ValueError, RecursionError) as error:
+                raise _RefusedError(400, f"The request is not a JSON object: {error}") from None
+            headers = [one for one in headers if one[0].lower() != "content-type"]
+            headers.append(("Content-Type", "application/json"))
+        url = URL(self._upstream + request.rel_url.raw_path_qs, encoded=True)
+        sent = self._session.request(
+            request.method, url, data=body or None, headers=headers, allow_redirects=False
+        )
+        return await sent, asked
+
+    def _refusal(
+        self, request: web.Request, answer: ClientResponse, body: bytes, asked: Asked
+    ) -> web.Response:
+        # With prefill and decode, smg answers an unknown model as if the workers were down.
+        if self._model and asked.model != self._model and answer.status == 503:
+            return errors.own(request.path, 404, f"This server has the model {self._model}, and no other.")
+        document = errors.restated(request.path, answer.status, body)
+        is_codex = request.headers.get("originator", "").startswith("codex")
+        if is_codex and asked.streams and document["error"].get("code") == errors.TOO_LONG:
+            # Codex takes this error only from a stream.
+            return web.Response(
+                body=errors.last_event(request.path, document["error"]), content_type="text/event-stream"
+            )
+        headers = [one for one in passed(answer.headers) if one[0].lower() != "content-type"]
+        return web.json_response(document, status=answer.status, headers=headers)
 
 
-def _error(status: int, message: str) -> web.Response:
-    kind = {401: "authentication_error", 404: "not_found_error"}.get(status, "api_error")
-    return web.json_response({"type": "error", "error": {"type": kind, "message": message}}, status=status)
+class _RefusedError(Exception):
+    """Holds a status and a message."""
+
+
+async def _body(request: web.Request) -> bytes:
+    """aiohttp's own `read` would keep the body for as long as the request lasts."""
+    body = bytearray()
+    while max(len(body), request.content_length or 0) <= LARGEST_REQUEST:
+        if not (chunk := await request.content.readany()):
+            return bytes(body)
+        body += chunk
+    raise _RefusedError(413, f"The request is larger than {LARGEST_REQUEST // 2**20} MiB.")
+
+
+def _whole(answer: ClientResponse, body: bytes, count: Callable[[dict[str, int]], None]) -> web.Response:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        count(tokens_in(json.loads(body)["usage"]))
+    return web.Response(body=body, status=answer.status, headers=passed(answer.headers))
+
+
+async def _relayed(request: web.Request, answer: ClientResponse, events: Events | None) -> web.StreamResponse:
+    response = web.StreamResponse(status=answer.status, headers=passed(answer.headers))
+    events = events if answer.content_type == "text/event-stream" else None
+    is_whole = False
+    with suppress(ConnectionError):  # the client has hung up
+        await response.prepare(request)
+        with suppress(ClientError):
+            async for chunk in answer.content.iter_any():
+                await response.write(events.whole(chunk) if events else chunk)
+            is_whole = True
+        if events and not events.has_ended:
+            await response.write(events.failure())
+        # Elsewhere than on these two APIs, a clean end could pass half an answer off as whole.
+        says_so = events and request.path in ("/v1/responses", "/v1/messages")
+        if not (says_so or (events.has_ended if events else is_whole)) and request.transport:
+            request.transport.close()
+    return response

@@ -75,7 +75,11 @@ def messages(reply: Reply) -> Forms:
         with suppress(ValueError):  # a call that was cut short has no input
             blocks[-1]["input"] = json.loads(call.arguments)
     ending = {"stop_reason": "tool_use" if reply.calls else "end_turn"}
-    return {"content": blocks} | ending, [*events, {"type": "message_delta", "delta": ending}]
+    return {"content": blocks} | ending, [
+        *events,
+        {"type": "message_delta", "delta": ending},
+        {"type": "message_stop"},
+    ]
 
 
 FORMS = {"chat": chat, "responses": responses, "messages": messages}

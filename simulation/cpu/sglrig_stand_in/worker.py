@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from aiohttp import web
 from prometheus_client import generate_latest
 
+from sglrig_chat import envelope
 from sglrig_stand_in import apis, metrics
 from sglrig_stand_in.chat import Json, prompt_for, reply_to
 from sglrig_stand_in.scheduler import Scheduler
@@ -58,7 +59,7 @@ class Worker:
     async def _complete(self, asked: web.Request) -> web.StreamResponse:
         api, started = apis.PATHS[asked.path], time.monotonic()
         try:
-            request = apis.as_chat(api, await asked.json())
+            request = apis.as_chat(api, envelope.opened(await asked.json()))
             prompt = prompt_for(request)
             if len(prompt) > CONTEXT:
                 raise ValueError(f"the prompt is longer than the context length of {CONTEXT}")

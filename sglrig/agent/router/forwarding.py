@@ -1,0 +1,52 @@
+"""What the proxy changes in a request on its way to smg, and in the headers on their way back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from sglrig.agent.router import envelope
+from sglrig.agent.router.codex import for_smg
+
+_ONE_HOP = {
+    *("connection", "keep-alive", "proxy-authorization", "te", "trailer", "transfer-encoding", "upgrade"),
+    *("host", "expect", "content-length", "content-encoding", "accept-encoding"),
+    *("authorization", "x-api-key"),
+}
+_CHAT = ("/v1/chat/completions", "/v1/completions")
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """What the proxy remembers of a request while it is answered."""
+
+    model: object = None
+    streams: bool = False
+    hides_usage: bool = False
+
+
+def passed(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Leaves out the key, and what holds for one connection only."""
+    return [(name, value) for name, value in headers.items() if name.lower() not in _ONE_HOP]
+
+
+def prepared(path: str, body: bytes, in_an_envelope: bool) -> tuple[bytes, Asked]:
+    """Returns the body for smg. Raises ValueError if the client's is no JSON object."""
+    fields = envelope.fields(body)
+    model, streams, options = (
+        msgspec.json.decode(fields.get(name, b"null")) for name in ("model", "stream", "stream_options")
+    )
+    options = options or {}
+    # A chat stream reports its tokens only if it is asked to.
+    hides_usage = (
+        path in _CHAT and streams is True and type(options) is dict and not options.get("include_usage")
+    )
+    if hides_usage:
+        fields["stream_options"] = msgspec.Raw(msgspec.json.encode(options | {"include_usage": True}))
+    if in_an_envelope and path in envelope.PATHS:
+        body = envelope.sealed(path, fields)
+    elif path == "/v1/responses":
+        body = for_smg(body)
+    elif hides_usage:
+        body = msgspec.json.encode(fields)
+    return body, Asked(model, streams is True, hides_usage)

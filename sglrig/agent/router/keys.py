@@ -1,0 +1,57 @@
+"""Says whose key a request carries. The files are looked at each time, so a change needs no restart."""
+
+import hashlib
+import hmac
+import json
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    limit: int | None = None  # of requests at once
+
+
+OWNER = Caller("default")  # who has the host's own key
+ANONYMOUS = Caller("anonymous")
+
+
+def version_of(path: str) -> tuple[int, int, int] | None:
+    """Returns something that differs after each change to the file."""
+    try:
+        found = Path(path).stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_ctime_ns, found.st_size
+
+
+class Keys:
+    def __init__(self, own: Callable[[], str] | None, named_file: str = "") -> None:
+        """Without `own`, no key is needed, and a named one only says whose request it is."""
+        self._own, self._file = own, named_file
+        self._version: object = None
+        self._by_digest: dict[str, Caller] = {}
+
+    def caller(self, headers: Mapping[str, str]) -> Caller | None:
+        scheme, _, token = headers.get("Authorization", "").partition(" ")
+        offered = (token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        for key in filter(str.isascii, filter(None, offered)):
+            if named := self.named().get(hashlib.sha256(key.encode()).hexdigest()):
+                return named
+            if self._own and hmac.compare_digest(key, self._own()):
+                return OWNER
+        return None if self._own else ANONYMOUS
+
+    def named(self) -> dict[str, Caller]:
+        """Returns the named keys by their digest. A file that cannot be read admits no one."""
+        if self._file and (version := version_of(self._file)) != self._version:
+            self._version, self._by_digest = version, {}
+            try:
+                keys = json.loads(Path(self._file).read_bytes())["keys"] if version else {}
+                self._by_digest = {one["sha256"]: Caller(name, one["limit"]) for name, one in keys.items()}
+            except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+                logging.error("No named key works, since %s cannot be read: %r", self._file, error)
+        return self._by_digest
