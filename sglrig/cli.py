@@ -24,6 +24,8 @@ patch_app = typer.Typer(
     help="Patch an SGLang of your own, or carry the patches to a release.", no_args_is_help=True
 )
 sandbox_app = typer.Typer(help="The throw-away systemd host on this machine.", no_args_is_help=True)
+keys_app = typer.Typer(help="Named API keys, for a team.", no_args_is_help=True)
+app.add_typer(keys_app, name="keys")
 app.add_typer(patch_app, name="patch")
 app.add_typer(sandbox_app, name="sandbox")
 
@@ -250,6 +252,23 @@ def client(
 
 
 @app.command()
+def prompt(
+    host: HostOrUrl,
+    file: Annotated[Path, typer.Argument(help="The JSON body of a request.")],
+    later: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A later one.")] = None,
+    ssh: Ssh = None,
+    api: Annotated[
+        Literal["chat", "responses", "messages"] | None, typer.Option(help="If its fields do not tell.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the prompt that a request becomes, or where the prompts of two requests first differ."""
+    import sglrig.prompt
+
+    sglrig.prompt.run(host, ssh, [file, later] if later else [file], api, as_json)
+
+
+@app.command()
 def bench(
     target: HostOrUrl,
     ssh: Ssh = None,
@@ -280,6 +299,35 @@ def compare(
     from sglrig.bench import commands
 
     commands.compare(earlier, later, plot)
+
+
+@keys_app.command("add")
+def keys_add(
+    host: Host,
+    name: str,
+    ssh: Ssh = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Requests at once. More get a 429.")] = None,
+) -> None:
+    """Make a key, and print it this once. It works at once."""
+    from sglrig.deploy import keys
+
+    keys.add(_plan(host, ssh), name, limit)
+
+
+@keys_app.command("list")
+def keys_list(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
+    """Show each key's name, limit, requests and tokens."""
+    from sglrig.deploy import keys
+
+    keys.show(_plan(host, ssh), as_json)
+
+
+@keys_app.command("revoke")
+def keys_revoke(host: Host, name: str, ssh: Ssh = None) -> None:
+    """Refuse a key from now on."""
+    from sglrig.deploy import keys
+
+    keys.revoke(_plan(host, ssh), name)
 
 
 @patch_app.command("apply")

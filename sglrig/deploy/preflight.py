@@ -13,6 +13,7 @@ from sglrig.deploy.state import Release, read_state
 from sglrig.errors import Problem, refuse_any
 from sglrig.plan.model import MAIN
 from sglrig.preflight import resources, weights
+from sglrig.preflight.certificate import certificate_problems
 from sglrig.preflight.machine import deploy_problems, deploy_warnings
 from sglrig.preflight.survey import survey
 from sglrig.preflight.worker_access import try_as_workers
@@ -35,6 +36,8 @@ def checked(fleet: Fleet, release: Release, warn: bool = True, sets_key: bool = 
         with step(f"Check {connection.target}"):
             found = facts[machine] = survey(connection, plan, layout.USER, **asked)
             as_workers = try_as_workers(connection, plan, found)
+            if machine == MAIN and not as_workers:
+                problems += certificate_problems(connection, plan, found)
         builds = plan.runtime in unbuilt(plan, found)
         own = [
             *deploy_problems(plan, found),

@@ -8,6 +8,7 @@ from sglrig.agent.canary.report import Report
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts, Unit
 from sglrig.console import say
+from sglrig.deploy import keys
 from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.deploy.readiness import look
 from sglrig.deploy.state import Release, State, read_state
@@ -70,6 +71,10 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
         kernels = None if late else prove_live(live, reports_on(fleet, live))
     except Failed as error:
         problems += error.problems
+    try:
+        usage = keys.usage(fleet, live)
+    except Failed as error:
+        usage, problems = [], [*problems, *error.problems]
     canary = _canary([facts.canary for facts in machines.values() if facts.canary])
     problems += (
         [Problem(f"the canary says: {line}", f"make verify host={file}") for line in canary["problems"]]
@@ -90,6 +95,7 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
         "replaces": list(state.replaced),
         "services": services,
         "canary": canary,
+        "keys": usage,
     }, problems
 
 
@@ -139,4 +145,4 @@ def _table(report: Json) -> str:
     for one in report["services"]:
         where = (",".join(map(str, one["gpus"])) or "-") + (f" on {one['machine']}" if one["machine"] else "")
         lines.append(f"{one['name']:<12}{one['state']:<12}{one['port']:<7}{one['restarts']:<10}{where}")
-    return "\n".join(lines)
+    return "\n\n".join(filter(None, ["\n".join(lines), keys.table(report["keys"])]))

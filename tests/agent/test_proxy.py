@@ -3,33 +3,32 @@ import json
 
 import pytest
 from aiohttp import ClientPayloadError, web
-from aiohttp.test_utils import TestClient as Client
-from aiohttp.test_utils import TestServer as Server
 
+from sglrig.agent.router import proxy
 from sglrig.agent.router.codex import for_smg
-from sglrig.agent.router.proxy import Proxy
+from sglrig_chat.envelope import opened
+from tests.support.proxy import BEARER, KEY, documents, events, streaming, through_the_proxy
 
-KEY = "the-key"
-BEARER = {"Authorization": f"Bearer {KEY}"}
+TOO_LONG = "The input (70000 tokens) is longer than the model's context length (65536 tokens)."
+APIS = ["/v1/chat/completions", "/v1/responses", "/v1/messages"]
 
 
-def through_the_proxy(use, answer=None, key=lambda: KEY):
-    """Returns what `use` returns, and the requests that reached the router."""
-    reached = []
+def post(path, answer=None, headers=None, options=None, **body):
+    """Returns the response, its text, and the requests that reached the router."""
 
-    async def router(request):
-        reached.append(request)
-        return await answer(request) if answer else web.json_response({})
+    async def use(client):
+        response = await client.post(path, headers=BEARER | (headers or {}), **body or {"json": {}})
+        return response, await response.text()
 
-    async def run():
-        behind = web.Application()
-        behind.router.add_route("*", "/{path:.*}", router)
-        async with Server(behind) as upstream:
-            proxy = Proxy(f"http://127.0.0.1:{upstream.port}", key)
-            async with Client(Server(proxy.app)) as client:
-                return await use(client)
+    (response, text), reached = through_the_proxy(use, answer, **options or {})
+    return response, text, reached
 
-    return asyncio.run(run()), reached
+
+def refusing(status, document, **headers):
+    async def answer(_request):
+        return web.json_response(document, status=status, headers=headers)
+
+    return answer
 
 
 def status_of(method, path, headers, **options):
@@ -89,3 +88,72 @@ def test_only_codexs_bookkeeping_is_changed():
     adapted = json.loads(for_smg(json.dumps(request | {"client_metadata": {}}).encode()))
     assert adapted == request | {"input": [{"type": "reasoning", "id": "rs_0"}, request["input"][1]]}
     assert [for_smg(body) for body in (b"[]", b"{", b"{}")] == [b"[]", b"{", b"{}"]
+
+
+@pytest.mark.parametrize("status", [200, 429])
+def test_headers_pass_both_ways(status):
+    answer = refusing(status, {"error": "busy"}, **{"Retry-After": "7", "x-request-id": "theirs"})
+    response, _, (request,) = post(APIS[2], answer, {"x-request-id": "mine", "anthropic-beta": "a,b"})
+    assert (request.headers["x-request-id"], request.headers["anthropic-beta"]) == ("mine", "a,b")
+    assert (response.headers["x-request-id"], response.headers["Retry-After"]) == ("theirs", "7")
+
+
+@pytest.mark.parametrize("path", APIS)
+def test_a_worker_gets_every_field_but_those_that_steer_the_transfer(path):
+    body = {"model": "m", "unknown": [1.0, "é\n", 2**70], "thinking": {"type": "disabled"}}
+    _, _, (request,) = post(path, json=body | {"bootstrap_host": "elsewhere"}, options={"envelope": True})
+    sealed = json.loads(asyncio.run(request.read()))
+    assert "unknown" not in sealed
+    assert opened(sealed | {"bootstrap_room": 7}) == body | {"bootstrap_room": 7}
+
+
+@pytest.mark.parametrize("body", [b"", b"[]", b'{"a": ', b"\xff", b'{"model": ' + b"[" * 100_000])
+def test_a_body_that_is_no_json_object_is_refused_here(body):
+    response, text, reached = post(APIS[0], data=body)
+    assert (response.status, reached) == (400, [])
+    assert "not a JSON object" in json.loads(text)["error"]["message"]
+
+
+@pytest.mark.parametrize("chunked", [None, True])
+def test_a_body_past_the_limit_is_refused_here(monkeypatch, chunked):
+    monkeypatch.setattr(proxy, "LARGEST_REQUEST", 100)
+    response, text, reached = post(APIS[2], json={"a": "a" * 100}, chunked=chunked)
+    assert (response.status, json.loads(text)["error"]["type"], reached) == (413, "request_too_large", [])
+
+
+@pytest.mark.parametrize(
+    "said", [{"message": TOO_LONG}, {"error": TOO_LONG}, {"error": {"message": TOO_LONG}}]
+)
+def test_a_prompt_past_the_context_is_refused_in_each_apis_words(said):
+    chat, responses, messages = (json.loads(post(path, refusing(400, said))[1]) for path in APIS)
+    assert chat["error"]["code"] == responses["error"]["code"] == "context_length_exceeded"
+    message = "prompt is too long: 70000 tokens > 65536 maximum"
+    assert messages == {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+
+
+@pytest.mark.parametrize(("model", "status"), [("served", 503), ("other", 404)])
+def test_an_unknown_model_is_not_taken_for_an_outage(model, status):
+    answer = refusing(503, {"error": "no workers"})
+    assert post(APIS[0], answer, json={"model": model}, options={"model": "served"})[0].status == status
+
+
+def test_a_response_that_stops_half_way_ends_as_failed():
+    begun = events({"type": "response.created", "response": {"id": "resp_7"}})
+    first, last = documents(post(APIS[1], streaming(begun + 'event: response.in_progress\ndata: {"ty'))[1])
+    assert (first["type"], last["type"], last["sequence_number"]) == (
+        "response.created",
+        "response.failed",
+        1,
+    )
+    assert (last["response"]["id"], last["response"]["error"]["code"]) == ("resp_7", "server_error")
+
+
+def test_a_message_that_stops_half_way_ends_with_an_error_and_a_whole_one_does_not():
+    begun, stop = events({"type": "message_start"}), events({"type": "message_stop"})
+    assert documents(post(APIS[2], streaming(begun))[1])[-1]["error"]["type"] == "api_error"
+    assert post(APIS[2], streaming(begun + stop))[1] == begun + stop
+
+
+def test_a_chat_stream_that_stops_half_way_cannot_pass_for_whole():
+    with pytest.raises(ClientPayloadError):
+        post(APIS[0], streaming(events({"choices": [{}]})))

@@ -11,10 +11,11 @@ from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Delete, Deregister, Desired, Goal, Install, SetKey, SmokeTest, Start, Stop
 from sglrig.agent.protocol import decode
 from sglrig.agent.steps import steps
+from sglrig.agent.unit_text import UnitText
 from sglrig.deploy import preview
 from sglrig.deploy.state import Release, State
 from sglrig.errors import Failed
-from sglrig.plan import make_plan
+from sglrig.plan import Plan, make_plan
 from tests.support.fake_host import BROKEN, FakeHost
 from tests.support.plans import PAIR, TWO_DECODES, TWO_HOSTS, TWO_WHOLE, pair
 
@@ -73,6 +74,38 @@ def test_a_worker_that_leaves_is_deleted_and_the_rest_run_on(release):
     host = serving(release(TWO_DECODES))
     assert stopped(host.deploy(release(PAIR))) == ["canary", "decode-1", "router"]
     assert host.serves(release(PAIR))
+
+
+@pytest.mark.parametrize(
+    "keys", [{"router": {"args": DEBUG}}, {"workers": PAIR}], ids=["its flags", "its workers"]
+)
+def test_a_change_to_the_router_keeps_its_port_open_and_no_stopped_worker_in_it(release, keys):
+    host, new = serving(release(TWO_DECODES)), release(**{"workers": TWO_DECODES} | keys)
+
+    def watch(host):
+        running = host.machines[MAIN].running
+        assert running.keys() >= {layout.ROUTER_SOCKET, layout.ROUTER_UNIT}
+        is_new = running[layout.ROUTER_UNIT] == new.units[layout.ROUTER_UNIT]
+        assert is_new or "sglrig-decode-1.service" in running or "decode-1" in host.deregistered
+
+    host.watchers = [watch]
+    assert "outage" not in said(host.deploy(new))
+    assert host.serves(new)
+
+
+def test_no_worker_that_would_take_an_envelope_for_a_prompt_joins_a_router_that_sends_them(release):
+    host, sent = serving(release(TWO_WHOLE)), set()
+    host.watchers = [
+        lambda host: sent.update(
+            UnitText(host.machines[MAIN].running.get(layout.ROUTER_UNIT, "")).sends_envelopes
+            for _, text in host.workers()
+            if text.flag("log-level")
+        )
+    ]
+    stored = release(TWO_WHOLE, args=DEBUG).plan.model_dump()
+    stored["services"][-1]["door"]["envelope"] = False
+    host.deploy(Release.of(Plan.model_validate(stored)))
+    assert sent == {False}
 
 
 @pytest.mark.parametrize(("state", "starts"), [("activating", False), ("inactive", True), ("failed", True)])
@@ -196,7 +229,7 @@ def format_1(host_file):
         host.deploy(old)
         host.machines[MAIN].state = State(release=old).text
         flags = {"enable-cache-report": False}  # as that commit had it
-        plan = make_plan(host_file("sandbox", workers=stored["workers"], flags=flags))
+        plan = make_plan(host_file("sandbox", workers=stored["workers"], args=flags))
         return host, old, Release.of(plan.in_runtime(old.plan.runtime))
 
     return load
@@ -205,7 +238,7 @@ def format_1(host_file):
 def test_an_upgrade_from_format_1_restarts_no_worker_and_can_be_rolled_back(format_1):
     host, old, new = format_1("both")
     assert stopped(host.deploy(new)) == ["canary", "exporter", "router"]
-    assert stopped(host.deploy(host.state.previous)) == ["canary", "exporter", "router"]
+    assert stopped(host.deploy(host.state.previous)) == ["canary", "exporter", "router", "router.socket"]
     assert host.serves(old)
 
 

@@ -24,7 +24,7 @@ from sglrig.agent.canary.report import Report, last_report
 from sglrig.agent.hooks.stages import COMPILERS
 from sglrig.agent.probe.facts import Gpu, Gpus, Holder, Process, System, Unit
 from sglrig.agent.protocol import endpoint
-from sglrig.agent.system import answers, read, shown, systemctl
+from sglrig.agent.system import NO_ANSWER, answers, fetch, read, shown, systemctl
 
 LISTENING = "0A"
 IDLE_MIB = 2048  # a desktop's share of a card; more than this means that something computes on it
@@ -272,3 +272,11 @@ def canary() -> Optional[Report]:
 @endpoint
 def existing(paths: list[str]) -> list[str]:
     return [path for path in paths if Path(path).exists()]
+
+
+@endpoint
+def key_usage(url: str) -> Optional[dict[str, dict[str, int]]]:
+    try:
+        return dict(fetch(url))
+    except NO_ANSWER:
+        return None

@@ -88,3 +88,19 @@ def compile_error(cuda_home: str, sm: int) -> str:
             if result.returncode:
                 return (result.stderr + result.stdout).strip() or f"{argv[0]} exited with {result.returncode}"
     return ""
+
+
+@endpoint
+def certificate_fault(cert: str, key: str) -> str:
+    """Loads the pair as the proxy will."""
+    import ssl  # a host's Python may lack it, and only a host with TLS needs it
+
+    for refusal in _refusals([cert, key], os.O_RDONLY):
+        return refusal
+    try:
+        ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(cert, key, password="")
+    except ssl.SSLError as error:
+        if error.reason == "KEY_VALUES_MISMATCH":
+            return f"{key} is not the key of {cert}"
+        return f"{cert} and {key} are not a PEM certificate and its key without a password: {error}"
+    return ""

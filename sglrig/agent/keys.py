@@ -1,0 +1,64 @@
+"""The host's file of named keys. It holds only their digests, and the proxy reads it at each change."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sglrig.agent import layout
+from sglrig.agent.protocol import decode, encode, endpoint
+from sglrig.agent.system import replace
+
+FORMAT = 1
+
+
+@dataclass
+class NamedKey:
+    sha256: str
+    limit: int | None  # of requests at once
+    added: str  # an ISO date
+
+
+@endpoint
+def named_keys() -> dict[str, NamedKey]:
+    if not layout.NAMED_KEYS.exists():
+        return {}
+    try:
+        document = json.loads(layout.NAMED_KEYS.read_bytes())
+        if document["format"] > FORMAT:
+            raise OSError(f"a newer sglrig wrote {layout.NAMED_KEYS}: upgrade sglrig")
+        return dict(decode(dict[str, NamedKey], document["keys"]))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise OSError(f"{layout.NAMED_KEYS} is damaged, so mend it or delete it: {error!r}") from None
+
+
+@endpoint
+def add_key(name: str, key: NamedKey) -> bool:
+    """Returns False if the name is taken."""
+    with _editing() as keys:
+        return keys.setdefault(name, key) is key
+
+
+@endpoint
+def revoke_key(name: str) -> bool:
+    """Returns False if there is no such key."""
+    with _editing() as keys:
+        return keys.pop(name, None) is not None
+
+
+@contextmanager
+def _editing() -> Iterator[dict[str, NamedKey]]:
+    """Has a lock of its own, so that a key can be revoked in the middle of a deploy."""
+    layout.SECRETS.mkdir(exist_ok=True)
+    layout.SECRETS.chmod(0o755)
+    folder = os.open(layout.SECRETS, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield (keys := named_keys())
+        replace(layout.NAMED_KEYS, encode({"format": FORMAT, "keys": keys}), 0o640, layout.USER)
+    finally:
+        os.close(folder)

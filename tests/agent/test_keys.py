@@ -1,0 +1,133 @@
+"""Named keys, from the file that `sglrig keys` writes to the proxy's counts."""
+
+import asyncio
+import grp
+import json
+import os
+
+import pytest
+from aiohttp import web
+from prometheus_client import generate_latest
+
+from sglrig.agent import keys, layout
+from sglrig.agent.router.usage import Usage
+from sglrig.agent.systemd import key_digest
+from tests.support.proxy import KEY, events, streaming, through_the_proxy
+
+CHAT = "/v1/chat/completions"
+CHAT_USAGE = {
+    "prompt_tokens": 100,
+    "completion_tokens": 20,
+    "prompt_tokens_details": {"cached_tokens": 60},
+    "reasoning_tokens": 5,
+}
+RESPONSES_USAGE = {
+    "input_tokens": 100,
+    "output_tokens": 20,
+    "input_tokens_details": {"cached_tokens": 60},
+    "output_tokens_details": {"reasoning_tokens": 5},
+}
+STREAMS = {
+    CHAT: events({"choices": [{}], "usage": None}, {"choices": [], "usage": CHAT_USAGE}) + "data: [DONE]\n\n",
+    "/v1/responses": events({"type": "response.completed", "response": {"usage": RESPONSES_USAGE}}),
+    "/v1/messages": events(
+        {"type": "message_start", "message": {"usage": {"input_tokens": 40, "cache_read_input_tokens": 60}}},
+        {"type": "content_block_delta", "delta": {"text": '"usage": {"input_tokens": 9}'}},
+        {"type": "message_delta", "usage": {"output_tokens": 20, "reasoning_tokens": 5}},
+        {"type": "message_stop"},
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def file(monkeypatch, tmp_path):
+    monkeypatch.setattr(layout, "SECRETS", tmp_path)
+    monkeypatch.setattr(layout, "NAMED_KEYS", tmp_path / "keys.json")
+    monkeypatch.setattr(layout, "USER", grp.getgrgid(os.getgid()).gr_name)
+    return layout.NAMED_KEYS
+
+
+def add(name, limit=None):
+    return keys.add_key(name, keys.NamedKey(key_digest(f"{name}-secret"), limit, "2026-01-01"))
+
+
+def ask(client, key, path=CHAT, **body):
+    return client.post(path, headers={"x-api-key": key}, json=body)
+
+
+def test_a_key_works_and_stops_working_without_a_restart(file):
+    async def use(client):
+        async def statuses():
+            return [(await ask(client, key)).status for key in (KEY, "ci-secret", key_digest("ci-secret"))]
+
+        assert await statuses() == [200, 401, 401]
+        assert (add("ci"), add("ci")) == (True, False)
+        assert await statuses() == [200, 200, 401]
+        assert (keys.revoke_key("ci"), keys.revoke_key("ci")) == (True, False)
+        assert await statuses() == [200, 401, 401]
+
+    through_the_proxy(use, named_keys=str(file))
+
+
+@pytest.mark.parametrize("damage", ["{", "[]", '{"format": 1, "keys": {"ci": {}}}'])
+def test_a_damaged_file_is_kept_and_admits_only_the_hosts_own_key(file, damage):
+    async def use(client):
+        add("ci")
+        assert (await ask(client, "ci-secret")).status == 200
+        file.write_text(damage)
+        return [(await ask(client, key)).status for key in (KEY, "ci-secret")]
+
+    assert through_the_proxy(use, named_keys=str(file))[0] == [200, 401]
+    with pytest.raises(OSError, match="is damaged"):
+        add("other")
+    assert file.read_text() == damage
+
+
+def test_a_key_at_its_limit_gets_a_429_until_a_request_ends_and_others_do_not(file):
+    add("ci", limit=1)
+    usage, arrived, release = Usage(), asyncio.Event(), asyncio.Event()
+
+    async def answer(request):
+        if (await request.json()).get("slow"):
+            arrived.set()
+            await release.wait()
+        return web.json_response({})
+
+    async def use(client):
+        slow = asyncio.ensure_future(ask(client, "ci-secret", slow=True))
+        await arrived.wait()
+        refused = await ask(client, "ci-secret", "/v1/messages")
+        assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
+        assert (await refused.json())["error"]["type"] == "rate_limit_error"
+        assert (await ask(client, KEY)).status == 200
+        release.set()
+        assert [(await slow).status, (await ask(client, "ci-secret")).status] == [200, 200]
+
+    through_the_proxy(use, answer, named_keys=str(file), usage=usage)
+    assert usage.totals == {"ci": {"requests": 2, "limited": 1}, "default": {"requests": 1}}
+    assert usage.running.total() == 0
+
+
+@pytest.mark.parametrize("path", STREAMS)
+def test_each_apis_tokens_are_counted_alike_and_outlast_a_restart(file, path, tmp_path):
+    add("ci")
+    usage = Usage(tmp_path / "usage.json")
+
+    async def use(client):
+        return await (await ask(client, "ci-secret", path, stream=True)).text()
+
+    through_the_proxy(use, streaming(STREAMS[path]), named_keys=str(file), usage=usage)
+    usage.save()
+    metrics = generate_latest(Usage(tmp_path / "usage.json")).decode()
+    for kind, count in {"prompt": 100, "cached": 60, "output": 20, "reasoning": 5}.items():
+        assert f'sglrig_key_tokens_total{{key="ci",kind="{kind}"}} {count}.0' in metrics
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_chat_client_sees_the_usage_only_if_it_asked(asks):
+    async def use(client):
+        return await (await ask(client, KEY, stream=True, stream_options={"include_usage": asks})).text()
+
+    text, (request,) = through_the_proxy(use, streaming(STREAMS[CHAT]))
+    assert json.loads(asyncio.run(request.read()))["stream_options"] == {"include_usage": True}
+    assert ("prompt_tokens" in text, text.endswith("[DONE]\n\n")) == (asks, True)
