@@ -77,7 +77,7 @@ def test_a_worker_that_leaves_is_deleted_and_the_rest_run_on(release):
 
 
 @pytest.mark.parametrize(
-    "keys", [{"router": {"args": DEBUG}}, {"workers": PAIR}], ids=["its flags", "its workers"]
+    "keys", [{"router": {"port": 30001, "args": DEBUG}}, {"workers": PAIR}], ids=["its flags", "its workers"]
 )
 def test_a_change_to_the_router_keeps_its_port_open_and_no_stopped_worker_in_it(release, keys):
     host, new = serving(release(TWO_DECODES)), release(**{"workers": TWO_DECODES} | keys)

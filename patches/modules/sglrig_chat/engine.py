@@ -43,6 +43,8 @@ async def _watched(outputs: Outputs, request: Any, exchange: Exchange) -> Output
         async with aclosing(outputs):
             async for output in outputs:
                 reason = isinstance(output, dict) and output["meta_info"].get("finish_reason")
+                if reason:
+                    exchange.reasoning_tokens = output["meta_info"].get("reasoning_tokens")
                 if reason and isinstance(reason.get("matched"), str):
                     exchange.stop_string = reason["matched"]
                 if reason and reason["type"] == "abort" and reason.get("status_code"):

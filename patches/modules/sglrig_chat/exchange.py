@@ -19,6 +19,7 @@ class Exchange:
     has_output: bool = False
     refusal: tuple[int, str] | None = None  # the engine's status and message, before any output
     stop_string: str | None = None
+    reasoning_tokens: int | None = None
 
 
 CURRENT: ContextVar[Exchange | None] = ContextVar("exchange", default=None)

@@ -1,4 +1,4 @@
-"""Puts a /v1/messages request in a form that SGLang serves whole, and names its stop sequence."""
+"""Puts a /v1/messages request in a form that SGLang serves whole, and completes the answer's end."""
 
 import re
 from functools import partial
@@ -25,9 +25,7 @@ def adapt(body: Json, vision: bool, exchange: Exchange) -> Rewrite | None:
             message["content"] = _blocks(message["content"], message["role"], vision)
     if messages and messages[-1]["role"] == "assistant":
         _go_on(body, messages[-1], exchange)
-    return (
-        Rewrite((b'"end_turn"',), partial(_name_the_stop, exchange)) if body.get("stop_sequences") else None
-    )
+    return Rewrite((b'"stop_reason"',), partial(_complete_the_end, exchange))
 
 
 def _is_the_clients(tool: Json) -> bool:
@@ -77,7 +75,10 @@ def _go_on(body: Json, last: Json, exchange: Exchange) -> None:
         exchange.continues_an_answer = True
 
 
-def _name_the_stop(exchange: Exchange, document: Json) -> bool:
+def _complete_the_end(exchange: Exchange, document: Json) -> bool:
+    """Adds what SGLang leaves out: the stop sequence, and how many tokens were reasoning."""
+    if exchange.reasoning_tokens is not None and document.get("usage"):
+        document["usage"]["output_tokens_details"] = {"thinking_tokens": exchange.reasoning_tokens}
     ending = document.get("delta", document)
     if exchange.stop_string is not None and ending.get("stop_reason") == "end_turn":
         ending |= {"stop_reason": "stop_sequence", "stop_sequence": exchange.stop_string}
