@@ -1,11 +1,10 @@
-"""Refuses the requests that would hang a worker, or use up its memory."""
+"""Refuses a text that cannot fit the context, before its tokens use up the worker's memory."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from .exchange import Json
 
-MOST_CHOICES = 128
 MOST_CHARACTERS_A_TOKEN = 16
 _USUAL_CHARACTERS_A_TOKEN = 4
 _PIECE = 1 << 15  # characters. A tokenizer takes some hundred bytes of memory for each
@@ -33,18 +32,6 @@ def check_size(body: Json, size: int, manager: Any) -> None:
         tokens += len(manager.tokenizer.encode(piece, add_special_tokens=False))
         if tokens > 1.02 * context:  # each cut may add a token
             raise _too_long(tokens * len(text) // (start + len(piece)), context)
-
-
-def check_sampling(request: Any) -> None:
-    """`request` is what the engine is about to get."""
-    given = getattr(request, "sampling_params", None) or {}
-    is_split = getattr(request, "bootstrap_room", None) is not None
-    for sampling in given if isinstance(given, list) else [given]:
-        choices = sampling.get("n", 1)
-        if choices != 1 and is_split:
-            raise ValueError(f"n is {choices}, and prefill and decode serve only 1: send a request for each")
-        if not 1 <= choices <= MOST_CHOICES:
-            raise ValueError(f"n is {choices}: use 1 to {MOST_CHOICES}")
 
 
 def _too_long(tokens: int, context: int) -> ValueError:

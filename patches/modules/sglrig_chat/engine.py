@@ -5,7 +5,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from .admission import check_sampling
+from . import sampling
 from .exchange import CURRENT, Exchange, Json
 
 Outputs = AsyncGenerator[Any, None]
@@ -13,7 +13,7 @@ Outputs = AsyncGenerator[Any, None]
 
 def watch(manager: Any) -> None:
     if "generate_request" not in vars(manager):
-        manager.generate_request = partial(_generate, manager.generate_request)
+        manager.generate_request = partial(_generate, manager, manager.generate_request)
 
 
 def abort(manager: Any, exchange: Exchange) -> None:
@@ -29,17 +29,19 @@ def prompt_of(manager: Any, request: Any) -> Json:
     return {"object": "prompt", "text": manager.tokenizer.decode(tokens), "tokens": tokens}
 
 
-def _generate(generate: Callable[..., Outputs], request: Any, *args: Any, **kwargs: Any) -> Outputs:
+def _generate(
+    manager: Any, generate: Callable[..., Outputs], request: Any, *args: Any, **kwargs: Any
+) -> Outputs:
     exchange, outputs = CURRENT.get(), generate(request, *args, **kwargs)
-    return _watched(outputs, request, exchange) if exchange else outputs
+    return _watched(manager, outputs, request, exchange) if exchange else outputs
 
 
-async def _watched(outputs: Outputs, request: Any, exchange: Exchange) -> Outputs:
+async def _watched(manager: Any, outputs: Outputs, request: Any, exchange: Exchange) -> Outputs:
     exchange.engine_requests.append(request)
     try:
         if exchange.only_the_prompt:
             raise ValueError("only the prompt was asked for")
-        check_sampling(request)
+        sampling.check(request, manager.model_config.vocab_size)
         async with aclosing(outputs):
             async for output in outputs:
                 reason = isinstance(output, dict) and output["meta_info"].get("finish_reason")
