@@ -1,7 +1,6 @@
 """`sglrig run` in the background, and the processes that it has started."""
 
 import json
-import re
 import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,12 +25,11 @@ def post(plan, api, body, **options):
     return httpx2.post(url, content=content, headers=headers, trust_env=False, **{"timeout": 120} | options)
 
 
-def gauge(worker, *names):
-    """Returns the sum of some of a worker's metrics."""
-    text = httpx2.get(f"{worker.url}/metrics", trust_env=False).text
-    found = re.findall(rf"^sglang:(?:{'|'.join(names)}){{.*}} (\S+)$", text, re.MULTILINE)
-    assert found
-    return sum(map(float, found))
+def slots_in_use(plan):
+    """Counts the requests that run or wait on the plan's workers, and the KV tokens that they hold."""
+    loads = [httpx2.get(f"{one.url}/v1/loads", trust_env=False).json()["loads"][0] for one in plan.workers]
+    counts = [item for one in loads for item in (one | one["disaggregation"]).items()]
+    return sum(count for name, count in counts if name.endswith(("_reqs", "num_used_tokens")))
 
 
 @contextmanager

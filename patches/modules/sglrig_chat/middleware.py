@@ -55,10 +55,11 @@ class Middleware:
         CURRENT.reset(token)
         hang_up = asyncio.ensure_future(receive())
         try:
-            await asyncio.wait([work, hang_up], return_when=asyncio.FIRST_COMPLETED)
-            if not (work.done() or reply.is_complete):
-                return engine.abort(manager, exchange)
-            await work
+            await asyncio.wait([work, hang_up, reply.withheld], return_when=asyncio.FIRST_COMPLETED)
+            if not reply.withheld.done():
+                if not (work.done() or reply.is_complete):
+                    return engine.abort(manager, exchange)
+                await work
         finally:
             work.cancel()
             hang_up.cancel()

@@ -1,5 +1,6 @@
 """The app's answer on its way to the client. Its status waits until the engine has taken the request."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ class Reply:
     def __init__(self, send: Send, exchange: Exchange, path: str) -> None:
         self.rewrite: Rewrite | None = None
         self.has_begun = self.is_complete = False
+        # Done when the app has ended an answer that a refusal replaces. It would linger for two seconds.
+        self.withheld: asyncio.Future[None] = asyncio.Future()
         self._send, self._exchange, self._path = send, exchange, path
         self._start: Json = {}
         self._held: list[bytes] = []
@@ -34,6 +37,8 @@ class Reply:
             body = _rewritten(body, self.rewrite)
         if not self.has_begun:
             self._held.append(body)
+            if self._exchange.refusal and not more:
+                self.withheld.set_result(None)
             if self._exchange.refusal or (more and not self._exchange.has_output):
                 return
             body, self.has_begun = b"".join(self._held), True

@@ -1,5 +1,6 @@
-"""Refuses the sampling fields that SGLang lets in, and that then hang its scheduler or end it."""
+"""Refuses the prompts and sampling fields that SGLang lets in, and that then hang its scheduler or end it."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,10 @@ def check(request: Any, vocabulary: int) -> None:
     for priority in _each(getattr(request, "priority", None)):
         _check_range("priority", priority, -(2**63), 2**63 - 1)
     tokens = getattr(request, "input_ids", None)
-    for prompt in tokens if tokens and isinstance(tokens[0], list) else [tokens]:
+    prompts = tokens if tokens and isinstance(tokens[0], list) else [tokens]
+    if [] in prompts or (tokens is None and "" in _each(request.text)):
+        raise ValueError("a prompt is empty")
+    for prompt in prompts:
         _check_tokens("the prompt", prompt, vocabulary)
 
 
@@ -37,6 +41,11 @@ def _check_fields(sampling: Json, is_split: bool, vocabulary: int) -> None:
     for bias in (sampling.get("logit_bias") or {}).values():
         _check_range("a logit_bias", bias, -_LARGEST_BIAS, _LARGEST_BIAS)
     _check_tokens("stop_token_ids", sampling.get("stop_token_ids"), vocabulary)
+    for pattern in _each(sampling.get("stop_regex")):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"stop_regex is not a regular expression: {error}") from None
     if (sampling.get("top_k") or 0) > _ALL:
         sampling["top_k"] = _ALL
 

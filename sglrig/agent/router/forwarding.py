@@ -13,6 +13,8 @@ _ONE_HOP = {
     *("host", "expect", "content-length", "content-encoding", "accept-encoding"),
     *("authorization", "x-api-key"),
 }
+# With these, a client could steer the KV transfer, or abort others' requests. An envelope's are ignored too.
+_THE_ROUTERS = ("routed_dp_rank", "disagg_prefill_dp_rank", "data_parallel_rank", "rid")
 _CHAT = ("/v1/chat/completions", "/v1/completions")
 
 
@@ -47,6 +49,6 @@ def prepared(path: str, body: bytes, in_an_envelope: bool) -> tuple[bytes, Asked
         body = envelope.sealed(path, fields)
     elif path == "/v1/responses":
         body = for_smg(body)
-    elif hides_usage:
-        body = msgspec.json.encode(fields)
+    elif path in _CHAT:
+        body = msgspec.json.encode({name: fields[name] for name in fields if name not in _THE_ROUTERS})
     return body, Asked(model, streams is True, hides_usage)
