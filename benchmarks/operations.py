@@ -64,12 +64,7 @@ def two_workers(stand_in: bool) -> Iterator[str]:
     with new_host("benchmark-two", None, workers=[{"role": "both"}] * 2, stand_in=stand_in, **PORTS) as host:
         _deploy(host)
         plan = host.plan
-        assert plan.router.proxy
-        urls = {
-            "direct": plan.workers[0].url,
-            "smg": plan.url,
-            "proxy and smg": f"http://127.0.0.1:{plan.router.proxy.port}",
-        }
+        urls = {"direct": plan.workers[0].url, "smg": plan.router.url, "proxy and smg": plan.url}
         (_, direct), *routed = asyncio.run(_medians(urls)).items()
         for name, median in routed:
             yield f"{name} adds {median - direct:.1f} ms (goal 5) to {direct:.1f} ms: {median / direct:.2f} x"

@@ -76,3 +76,16 @@ def test_a_worker_that_leaves_is_removed_after_its_streams_have_drained(host):
     assert "worker-1" not in host.sh("ls /etc/systemd/system; nft list tables")
     assert restarted_since(host, before) == ["router"]
     assert serves(host)
+
+
+@pytest.mark.parametrize(
+    ("change", "restarted"),
+    [({"router": {"args": {"policy": "round_robin"}}}, {"router"}), ({"workers": TWO}, {"router", "worker-1"})],
+    ids=["a flag", "another worker"],
+)
+@pytest.mark.usefixtures("nothing_lost")
+def test_the_router_restarts_and_no_request_is_lost(host, change, restarted):
+    before = runs(host)
+    host.edit(**change)
+    sglrig("deploy", host.file)
+    assert set(restarted_since(host, before)) == restarted

@@ -133,7 +133,7 @@ def test_200_streams_come_back_unmixed_and_the_full_queue_restarts_nothing(host)
 
 
 def test_prometheus_scrapes_everything_and_each_query_of_the_dashboard_has_data(host):
-    eventually(lambda: [one["health"] for one in prometheus(host, "targets")["activeTargets"]] == ["up"] * 4)
+    eventually(lambda: [one["health"] for one in prometheus(host, "targets")["activeTargets"]] == ["up"] * 5)
     rules = prometheus(host, "rules")["groups"][0]["rules"]
     assert {rule["health"] for rule in rules} == {"ok"}
     dashboard = json.loads(monitoring.shared_files(host.plan)[monitoring.DASHBOARD])
