@@ -80,7 +80,10 @@ def test_a_worker_that_leaves_is_removed_after_its_streams_have_drained(host):
 
 @pytest.mark.parametrize(
     ("change", "restarted"),
-    [({"router": {"args": {"policy": "round_robin"}}}, {"router"}), ({"workers": TWO}, {"router", "worker-1"})],
+    [
+        ({"router": {"args": {"policy": "round_robin"}}}, {"router"}),
+        ({"workers": TWO}, {"router", "worker-1"}),
+    ],
     ids=["a flag", "another worker"],
 )
 @pytest.mark.usefixtures("nothing_lost")

@@ -80,7 +80,10 @@ def test_a_client_outside_must_use_tls(host, ask):
 def test_a_named_key_works_at_once_and_until_it_is_revoked(host, ask):
     key = add(host, "laptop")
     assert ask(key) == [200]
-    assert host.sh("grep -rlsF -f - /etc /opt/sglrig/secrets /var/lib/sglrig-router /var/log || true", key) == ""
+    assert (
+        host.sh("grep -rlsF -f - /etc /opt/sglrig/secrets /var/lib/sglrig/services /var/log || true", key)
+        == ""
+    )
     assert "has a key named laptop" in sglrig("keys", "add", host.file, "laptop", expect=2)
     sglrig("keys", "revoke", host.file, "laptop")
     assert (ask(key), ask(KEY)) == ([401], [200])
