@@ -55,7 +55,8 @@ class Middleware:
         CURRENT.reset(token)
         hang_up = asyncio.ensure_future(receive())
         try:
-            await asyncio.wait([work, hang_up, reply.withheld], return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [work, hang_up, reply.withheld]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if not reply.withheld.done():
                 if not (work.done() or reply.is_complete):
                     return engine.abort(manager, exchange)
