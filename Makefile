@@ -79,3 +79,4 @@ lock: $(VENV) ## rewrite the lock files
 goals: $(VENV) ## measure the goals: of the commands, then of a running host
 	$(BIN)/python benchmarks/goals.py
 	$(BIN)/python -m benchmarks.operations
+	$(BIN)/python -m benchmarks.entrance

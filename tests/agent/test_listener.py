@@ -8,10 +8,10 @@ import ssl
 import pytest
 from aiohttp import ClientConnectorCertificateError, ClientSession, web
 
+from benchmarks.stack import certificate
 from sglrig.agent.probe.worker import certificate_fault
 from sglrig.agent.router.certificate import Certificate
 from sglrig.agent.router.listener import Listener
-from tests.support.proxy import certificate
 
 
 @pytest.fixture

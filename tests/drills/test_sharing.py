@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks.lab import ADDRESSES, new_host
+from benchmarks.stack import certificate
 from tests.support.cli import sglrig
 from tests.support.drills import from_within, restarted_since, runs, status
-from tests.support.proxy import certificate
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill

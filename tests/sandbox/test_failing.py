@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
+from benchmarks.stack import running
 from tests.support.cli import sglrig
 from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
-from tests.support.stack import running
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import subprocess
 
 from aiohttp import web
 from aiohttp.test_utils import TestClient as Client
@@ -57,13 +56,3 @@ def events(*documents):
 
 def documents(stream):
     return [json.loads(line[6:]) for line in stream.splitlines() if line.startswith("data: {")]
-
-
-def certificate(folder, address="127.0.0.1"):
-    """Writes a new self-signed certificate and its key, and returns their paths."""
-    folder.mkdir(exist_ok=True)
-    cert, key = str(folder / "cert.pem"), str(folder / "key.pem")
-    request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    names = ["-subj", "/CN=sglrig", "-addext", f"subjectAltName=IP:{address}"]
-    subprocess.run([*request, *names, "-out", cert, "-keyout", key], check=True, capture_output=True)
-    return cert, key
