@@ -11,7 +11,7 @@ from tests.support.cli import SGLRIG
 pytestmark = pytest.mark.slow
 
 # Only a shell that really ran the command can make 42 of this.
-PROMPT = "Use bash to execute this shell command: `echo $((6 * 7))-proof`"
+PROMPT = "Use bash or exec_command to run this shell command: `echo $((6 * 7))-proof`"
 AGENTS = {
     "opencode": ("opencode.json", '"$AGENT" run "$PROMPT"'),
     "codex": (".codex/config.toml", '"$AGENT" exec --skip-git-repo-check -s danger-full-access "$PROMPT"'),

@@ -27,7 +27,7 @@ CALL = {
 
 
 def saved(folder, name, request, encoding="utf-8"):
-    (folder / name).write_text(json.dumps(request, ensure_ascii=False), encoding)
+    (folder / name).write_text(json.dumps(request | {"model": "demo"}, ensure_ascii=False), encoding)
     return folder / name
 
 
