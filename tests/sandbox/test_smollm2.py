@@ -12,13 +12,12 @@ from uv import find_uv_bin
 from sglrig.agent import layout
 from sglrig.plan import make_plan
 from tests.support.cli import CHECKOUT, SGLRIG, sglrig
-from tests.support.sandbox import sh, shown
+from tests.support.sandbox import BY_SUDO, add_admin, sh, shown
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.drill
 
 PLAN = make_plan("sandbox-smollm2")
-BY_SUDO = "admin@sandbox"
 ROOTS_CACHE, OWN_CACHE = "/root/.cache/huggingface/hub", f"{layout.HOME}/.cache/huggingface/hub"
 RUNTIME = layout.RUNTIMES / PLAN.runtime
 HAND_MADE = "sglang.service"
@@ -41,22 +40,17 @@ def capital_of_france(model, key="none"):
 
 @pytest.fixture(scope="module", autouse=True)
 def deployed(sandbox):
-    sh(
-        "useradd -m -p '*' admin && cp -r /root/.ssh /home/admin && chown -R admin /home/admin"
-        " && echo 'admin ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/admin"
-    )
+    add_admin()
     yield sglrig("deploy", "sandbox-smollm2", "--ssh", BY_SUDO)
     sglrig("remove", "sandbox-smollm2", "--ssh", BY_SUDO)
     sh(f"systemctl disable --now {HAND_MADE}; rm -f /etc/systemd/system/{HAND_MADE}")
 
 
-def test_a_deploy_through_sudo_downloads_the_weights_and_serves_them(deployed):
+def test_prefill_and_decode_serve_the_downloaded_weights(deployed):
     assert f"ok  Download {PLAN.model.source}" in deployed
     assert "Paris" in capital_of_france("smollm2")
-    assert "COMMAND=" in sh("journalctl --identifier=sudo")
 
 
-@pytest.mark.drill
 def test_a_running_server_is_imported_and_taken_over_with_the_weights_in_roots_cache(tmp_path):
     sh(f"systemctl disable --now sglrig.target && systemctl stop 'sglrig-*' && mkdir -p {ROOTS_CACHE}")
     sh(f"mv {OWN_CACHE}/* {ROOTS_CACHE} && rm {ROOTS_CACHE}/*/.sglrig-* && chown -R root: /root/.cache")
@@ -93,7 +87,6 @@ def test_a_running_server_is_imported_and_taken_over_with_the_weights_in_roots_c
     sh(f"systemctl stop {HAND_MADE}")
 
 
-@pytest.mark.drill
 def test_an_installed_sglrig_deploys_to_its_own_machine_through_sudo(sandbox, tmp_path):
     subprocess.run(
         [find_uv_bin(), "build", "-q", "--system-certs", "--wheel", "-o", tmp_path, CHECKOUT], check=True

@@ -17,6 +17,8 @@ ExecStart=/usr/bin/python3 -m http.server --bind 127.0.0.1 --directory /srv {ROU
 WantedBy=multi-user.target
 """
 
+BY_SUDO = "admin@sandbox"
+
 
 def sh(command, stdin="", seconds=300):
     argv = ["ssh", *Sandbox().ssh_options(), "sandbox", command]
@@ -42,3 +44,10 @@ def assert_hand_made_unit_serves():
     assert (shown(HAND_MADE, "ActiveState"), shown(HAND_MADE, "UnitFileState")) == ("active", "enabled")
     assert sh(f"cat /etc/systemd/system/{HAND_MADE}") == HAND_MADE_TEXT
     assert sh("find /etc/systemd/system -name 'sglrig*' ! -type d") == ""
+
+
+def add_admin():
+    sh(
+        "id admin || useradd -m -p '*' admin; cp -r /root/.ssh /home/admin && chown -R admin /home/admin"
+        " && echo 'admin ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/admin"
+    )
