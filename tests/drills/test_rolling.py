@@ -78,17 +78,17 @@ def test_a_worker_that_leaves_is_removed_after_its_streams_have_drained(host):
     assert serves(host)
 
 
-@pytest.mark.parametrize(
-    ("change", "restarted"),
-    [
-        ({"router": {"args": {"policy": "round_robin"}}}, {"router"}),
-        ({"workers": TWO}, {"router", "worker-1"}),
-    ],
-    ids=["a flag", "another worker"],
-)
 @pytest.mark.usefixtures("nothing_lost")
-def test_the_router_restarts_and_no_request_is_lost(host, change, restarted):
+def test_a_new_flag_restarts_the_router_and_no_request_is_lost(host):
     before = runs(host)
-    host.edit(**change)
+    host.edit(router={"port": host.plan.router.port, "args": {"policy": "round_robin"}})
     sglrig("deploy", host.file)
-    assert set(restarted_since(host, before)) == restarted
+    assert restarted_since(host, before) == ["router"]
+
+
+@pytest.mark.usefixtures("nothing_lost")
+def test_a_new_worker_restarts_the_router_and_no_request_is_lost(host):
+    host.edit(workers=TWO)
+    before = runs(host)
+    sglrig("deploy", host.file)
+    assert restarted_since(host, before) == ["worker-1", "router"]

@@ -49,7 +49,7 @@ def host(network, pair):
     keys = {"router": {"port": PORT, "expose": True, "tls": TLS}, "workers": [{"role": "both"}]}
     with new_host("sharing", network["a"], **keys) as host, pytest.MonkeyPatch.context() as patched:
         patched.setenv("SGLRIG_API_KEY", KEY)
-        assert "the router cannot use router.tls" in sglrig("deploy", host.file, expect=1)
+        assert "the router cannot use router.tls" in sglrig("deploy", host.file, expect=2)
         install(host, pair)
         sglrig("deploy", host.file)
         yield host
