@@ -16,7 +16,8 @@ TWO = [{"role": "both"}, {"role": "both"}]
 
 @pytest.fixture(scope="module")
 def host(network):
-    with new_host("rolling", network["a"], workers=TWO) as host:
+    # smg's default policy may send every stream to one worker.
+    with new_host("rolling", network["a"], workers=TWO, router={"args": {"policy": "round_robin"}}) as host:
         sglrig("deploy", host.file)
         yield host
 
@@ -69,7 +70,7 @@ def test_a_worker_that_cannot_start_ends_the_roll_and_no_request_is_lost(host):
 def test_a_worker_that_leaves_is_removed_after_its_streams_have_drained(host):
     before = runs(host)
     host.edit(workers=TWO[:1])
-    with tunnel(host.plan) as address, load(address, clients=8, length=20_000, requests=8) as tally:
+    with tunnel(host.plan) as address, load(address, clients=8, length=10_000, requests=8) as tally:
         sglrig("deploy", host.file)
     assert (tally.lost, tally.whole) == ([], 8)
     assert re.search("Draining [1-8] requests", host.sh("journalctl -u sglrig-worker-1"))
@@ -81,7 +82,7 @@ def test_a_worker_that_leaves_is_removed_after_its_streams_have_drained(host):
 @pytest.mark.usefixtures("nothing_lost")
 def test_a_new_flag_restarts_the_router_and_no_request_is_lost(host):
     before = runs(host)
-    host.edit(router={"port": host.plan.router.port, "args": {"policy": "round_robin"}})
+    host.edit(router={"args": {"policy": "random"}})
     sglrig("deploy", host.file)
     assert restarted_since(host, before) == ["router"]
 
