@@ -1,6 +1,5 @@
 """A host that commit ee89367 has deployed, under today's sglrig."""
 
-import shutil
 import subprocess
 import sys
 
@@ -16,18 +15,17 @@ pytestmark = pytest.mark.drill
 
 @pytest.fixture
 def old_sglrig(tmp_path):
-    """It gets today's simulations, which are no part of a release on a card."""
     archive = subprocess.run(["git", "-C", CHECKOUT, "archive", "ee89367"], capture_output=True)
     if archive.returncode:
         pytest.skip("this checkout lacks commit ee89367")
     (folder := tmp_path / "old").mkdir()
     subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-    shutil.copytree(CHECKOUT / "simulation/cpu", folder / "runtime", dirs_exist_ok=True)
     return lambda *words: sglrig("-m", "sglrig", *words, program=sys.executable, cwd=folder)
 
 
-def test_it_is_upgraded_and_rolled_back(old_sglrig, network):
-    with new_host("format-1", network["a"], workers=[{"role": "both"}] * 2) as host:
+def test_it_is_upgraded_and_rolled_back(old_sglrig):
+    # It shares this machine's network, since the old release builds its own runtime.
+    with new_host("format-1", workers=[{"role": "both"}] * 2) as host:
         old_sglrig("deploy", host.file)
         old = status(host)["release"]
         assert '"ready"' in host.sh("cat /etc/systemd/system/sglrig-worker-0.service")
