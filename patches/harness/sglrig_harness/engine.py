@@ -26,7 +26,7 @@ class Engine:
         self.server_args, self.model_config, self.tokenizer = server_args, model_config, tokenizer
         self.model_path = server_args.model_path
         self.served_model_name = "model"
-        self.processor = None
+        self.processor = self.mm_processor = None
         self.num_reserved_tokens = 0
         self.request_logger = SimpleNamespace(log_requests=False, log_requests_level=0)
         self.script = Script()
