@@ -68,7 +68,7 @@ def prompt_of(target: Target, api: str, request: Json) -> Prompt:
     headers = {"Authorization": f"Bearer {api_key()}"} if api_key() else {}
     try:
         answer = httpx2.post(
-            (target.address.tunnel or target.address.url) + PATHS[api],
+            target.address.from_here + PATHS[api],
             content=json.dumps(body | {"sglrig_only_the_prompt": True}),
             headers=headers | {"Content-Type": "application/json"},
             timeout=60,

@@ -82,10 +82,7 @@ def bench(
             re.sub(r"\W+", "-", f"{run.started:%Y%m%dT%H%M%S} {title:.80} {run.release or 'url'}") + ".json"
         )
         install_packages(missing_packages(system_needs("cpu")))
-        runtime, url = (
-            local_runtime(recipe_for(DEFAULT_SGLANG, "cpu")),
-            target.address.tunnel or target.address.url,
-        )
+        runtime, url = local_runtime(recipe_for(DEFAULT_SGLANG, "cpu")), target.address.from_here
         meter = Meter(runtime, url, model, per_line, grid.output_tokens, grid.seconds)
         try:
             for length in lengths:

@@ -1,13 +1,21 @@
 """Host file + profile -> Plan. Every decision is made here, and nothing is contacted."""
 
-from sglrig.errors import Refused, refuse_any
+from sglrig.errors import refuse_any
 from sglrig.plan.files import Sources, read_sources, shipped_profiles
 from sglrig.plan.guards import setting_problems
 from sglrig.plan.model import MAIN, Model, Plan, Service, Watch
 from sglrig.plan.ports import router_block
 from sglrig.plan.rules import host_problems
 from sglrig.plan.schema import MAX_PROBLEMS
-from sglrig.plan.services import flag_value, kernels, model_source, plan_services, shared_flag, worker_flags
+from sglrig.plan.services import (
+    flag_value,
+    kernels,
+    model_source,
+    plan_services,
+    served_name,
+    shared_flag,
+    worker_flags,
+)
 from sglrig.plan.values import HUB_ID
 from sglrig.runtime.bundles import bundle_name
 from sglrig.runtime.recipe import recipe_for
@@ -53,11 +61,9 @@ def plan_of(sources: Sources) -> Plan:
 
 
 def _model(sources: Sources) -> Model:
-    name, profile = shared_flag(sources, "served-model-name") or model_source(sources), sources.profile
-    if not isinstance(name, str):
-        raise Refused(f"{sources.host_path}: args.served-model-name must be one name", "write it as text")
+    profile = sources.profile
     return Model(
-        name=name,
+        name=served_name(sources),
         source=model_source(sources),
         thinks=profile.thinks,
         calls_tools=profile.calls_tools,

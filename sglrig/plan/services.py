@@ -111,6 +111,13 @@ def shared_flag(sources: Sources, name: str) -> FlagValue:
     return first
 
 
+def served_name(sources: Sources) -> str:
+    name = shared_flag(sources, "served-model-name") or model_source(sources)
+    if not isinstance(name, str):
+        raise Refused(f"{sources.host_path}: args.served-model-name must be one name", "write it as text")
+    return name
+
+
 def plan_services(sources: Sources) -> list[Service]:
     numbers: Counter[str] = Counter()
     workers = []
@@ -181,7 +188,7 @@ def _router(sources: Sources, workers: list[Service]) -> Service:
         usage_port=block.usage,
         tls=Tls(cert=router.tls.cert, key=router.tls.key) if router.tls else None,
         envelope=any(one.name == _OPENS_ENVELOPES for one in load_series(sources.host.sglang).patches),
-        model=str(shared_flag(sources, "served-model-name") or model_source(sources)),
+        model=served_name(sources),
     )
     argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(own_port)]
     argv += ["--prometheus-host", LOOPBACK, "--prometheus-port", str(block.metrics)]

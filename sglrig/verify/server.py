@@ -34,7 +34,7 @@ class Server:
     def __init__(self, address: Address, http: httpx2.AsyncClient, clock: Clock) -> None:
         self.address, self.http, self.clock = address, http, clock
         self._options: Json = {
-            "base_url": address.tunnel or address.url,
+            "base_url": address.from_here,
             "api_key": "unused",  # the transport adds the key
             "max_retries": 0,
             "timeout": None,

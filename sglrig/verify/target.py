@@ -17,6 +17,10 @@ class Address:
     url: str  # as its owner knows it
     tunnel: str = ""  # where it is reached from here, if that differs
 
+    @property
+    def from_here(self) -> str:
+        return self.tunnel or self.url
+
 
 @dataclass(frozen=True)
 class Expected:
