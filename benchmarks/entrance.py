@@ -26,7 +26,7 @@ from sglrig.verify.exchange import PATHS
 
 KEY = "a-key-for-the-benchmark"
 ROUNDS, HANG_UPS, STREAMS = 500, 20, 5000
-_LENGTH = 4000  # of a stream's text, so that the first one lasts until the last has begun
+_LENGTH = 1000  # of a stream's text, so that the first one lasts until the last has begun
 
 
 @contextmanager
