@@ -138,11 +138,11 @@
       - {role: user, content: hi}
       - role: assistant
         tool_calls:
-          - {id: a, type: function, function: {name: bash, arguments: "{}"}}
-          - {id: b, type: function, function: {name: bash, arguments: "{}"}}
           - {id: c, type: function, function: {name: bash, arguments: "{}"}}
+          - {id: b, type: function, function: {name: bash, arguments: "{}"}}
+          - {id: a, type: function, function: {name: bash, arguments: "{}"}}
       - {role: tool, tool_call_id: b, content: SECOND}
-      - {role: tool, tool_call_id: a, content: FIRST}
+      - {role: tool, tool_call_id: c, content: FIRST}
   prompt_has: [FIRST, SECOND]
 - id: dotted-tool-name
   request: {tools: [{type: function, function: {name: fs.read, parameters: {type: object}}}]}

@@ -16,7 +16,8 @@ def conversation(random, turns):
 
     steps = [] if random.random() < 0.2 else [{"user": texts()}]
     for turn in range(turns):
-        calls = [(f"c{turn}-{n}", {"command": f"ls {n}", "timeout": n}) for n in range(random.randint(0, 3))]
+        ids = [f"call_{random.getrandbits(32):x}" for _ in range(random.randint(0, 3))]
+        calls = [(id_, {"command": f"ls {n}", "timeout": n}) for n, id_ in enumerate(ids)]
         results = [(id_, texts()) for id_, _ in random.sample(calls, len(calls))]
         steps.append({"thought": f"thought {turn}", "said": "Looking.", "calls": calls, "results": results})
         if calls and random.random() < 0.3:

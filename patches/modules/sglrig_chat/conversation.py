@@ -21,7 +21,9 @@ def arrange(server: Any, request: Any, tools: list[Json] | None, user_message: t
     if not can_think(server):
         return
     messages = _results_after_their_calls([_parts_joined(message) for message in request.messages])
-    if server.chat_encoding_spec != DEEPSEEK_V4:
+    if server.chat_encoding_spec == DEEPSEEK_V4:
+        messages = _calls_numbered(messages)
+    else:
         messages = _reminders_in_results(messages)
         if all(message.role != "user" for message in messages):  # Qwen's template refuses that
             first = next((at for at, one in enumerate(messages) if one.role in ("assistant", "tool")), None)
@@ -70,6 +72,23 @@ def _results_after_their_calls(messages: list[Any]) -> list[Any]:
         own = calls.get(message.tool_call_id) if message.role == "tool" else None
         places.append(own or (at, 0))
     return [messages[at] for at in sorted(range(len(messages)), key=places.__getitem__)]
+
+
+def _calls_numbered(messages: list[Any]) -> list[Any]:
+    """Gives the calls ids that rise, since `deepseek-recipe` sorts them by id and SGLang's are random."""
+    numbered: list[Any] = []
+    ids: dict[str, str] = {}
+    for at, message in enumerate(messages):
+        update: Json = {}
+        if message.role == "assistant":
+            calls = {f"call_{at}_{rank:06}": call for rank, call in enumerate(message.tool_calls or ())}
+            ids = {call.id: new for new, call in calls.items()}
+            if calls:
+                update["tool_calls"] = [call.model_copy(update={"id": new}) for new, call in calls.items()]
+        elif message.role == "tool" and message.tool_call_id in ids:
+            update["tool_call_id"] = ids[message.tool_call_id]
+        numbered.append(message.model_copy(update=update))
+    return numbered
 
 
 def _reminders_in_results(messages: list[Any]) -> list[Any]:
