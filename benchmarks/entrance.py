@@ -148,6 +148,7 @@ def main(parts: list[str]) -> None:
             print(f"One stand-in for SGLang, on {os.cpu_count()} CPU cores")
             room = {"max-running-requests": STREAMS}
             with _serving(folder, stand_in=True, workers=[{"role": "both"}], args=room) as plan:
+                asyncio.run(first_token(plan, folder))
                 asyncio.run(streams(plan, folder))
 
 

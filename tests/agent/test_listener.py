@@ -6,6 +6,7 @@ import socket
 import ssl
 
 import pytest
+import uvloop
 from aiohttp import ClientConnectorCertificateError, ClientSession, web
 
 from benchmarks.stack import certificate
@@ -55,7 +56,7 @@ def test_a_renewed_certificate_serves_once_its_key_is_there_too(held, tmp_path):
             await get(held, old[0])
         await listener.close()
 
-    asyncio.run(asyncio.wait_for(run(), 60))
+    uvloop.run(asyncio.wait_for(run(), 60))
 
 
 def test_preflight_names_what_is_wrong_with_a_certificate(tmp_path):
@@ -88,4 +89,4 @@ def test_a_stop_finishes_its_requests_and_leaves_new_ones_for_the_next_start(hel
         assert [await first, await second] == ["old", "new"]
         await new.close()
 
-    asyncio.run(asyncio.wait_for(run(), 60))
+    uvloop.run(asyncio.wait_for(run(), 60))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import uvloop
 from aiohttp import web
 from aiohttp.test_utils import TestClient as Client
 from aiohttp.test_utils import TestServer as Server
@@ -30,7 +31,7 @@ def through_the_proxy(use, answer=None, key=lambda: KEY, **options):
             async with Client(Server(proxy.app)) as client:
                 return await use(client)
 
-    return asyncio.run(asyncio.wait_for(run(), 60)), reached
+    return uvloop.run(asyncio.wait_for(run(), 60)), reached
 
 
 def streaming(text, piece=7):

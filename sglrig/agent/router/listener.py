@@ -4,7 +4,6 @@ Under systemd the sockets outlive this process, so a connection that is not acce
 """
 
 import asyncio
-import asyncio.sslproto
 import ipaddress
 import logging
 import os
@@ -22,8 +21,6 @@ _FIRST_PASSED = 3  # of the file descriptors that systemd hands over
 _TLS_HANDSHAKE = b"\x16"
 _OPENING_SECONDS = 10
 _QUIET_SECONDS = 1  # for the next request on a connection that a client keeps open
-# asyncio gives each TLS connection a buffer of this size, which is 256 KB unless it is set.
-asyncio.sslproto.SSLProtocol.max_size = 4096
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -31,7 +28,10 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 def sockets(addresses: Sequence[tuple[str, int]]) -> list[socket.socket]:
     """Returns those that systemd holds, or else new ones."""
     if os.environ.get("LISTEN_PID") == str(os.getpid()):
-        return [socket.socket(fileno=_FIRST_PASSED + at) for at in range(int(os.environ["LISTEN_FDS"]))]
+        passed = [socket.socket(fileno=_FIRST_PASSED + at) for at in range(int(os.environ["LISTEN_FDS"]))]
+        for one in passed:
+            one.set_inheritable(False)  # or smg would hold it too
+        return passed
     return [socket.create_server(address, backlog=socket.SOMAXCONN) for address in addresses]
 
 

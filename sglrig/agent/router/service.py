@@ -11,6 +11,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import uvloop
 from aiohttp import ClientError, ClientSession, web
 
 from sglrig.agent.router import Settings
@@ -34,7 +35,7 @@ def main(described: str, *smg: str) -> int:
         certificate = Certificate(*settings.tls) if settings.tls else None
     except OSError as error:
         sys.exit(f"router.tls: {' and '.join(settings.tls)} cannot be used: {error}")
-    return asyncio.run(_serve(settings, sockets(addresses), certificate, smg))
+    return uvloop.run(_serve(settings, sockets(addresses), certificate, smg))
 
 
 async def _serve(
