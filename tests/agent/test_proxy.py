@@ -131,6 +131,16 @@ def test_a_prompt_past_the_context_is_refused_in_each_apis_words(said):
     assert messages == {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
 
 
+@pytest.mark.parametrize(
+    "form", ["Prefill server error (400 Bad Request): %s", 'data: {"error":{"message":%s']
+)
+def test_a_workers_error_comes_in_its_own_words(form):
+    message = 'The field "n" is wrong: é'
+    quoted = form % json.dumps({"object": "error", "message": message, "code": 400})[:-3]
+    for path in APIS:
+        assert json.loads(post(path, refusing(400, {"error": quoted}))[1])["error"]["message"] == message
+
+
 @pytest.mark.parametrize(("model", "status"), [("served", 503), ("other", 404)])
 def test_an_unknown_model_is_not_taken_for_an_outage(model, status):
     answer = refusing(503, {"error": "no workers"})

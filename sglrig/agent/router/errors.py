@@ -25,6 +25,8 @@ _PROMPT_TOO_LONG = re.compile(
 _NO_ROOM_TO_ANSWER = re.compile(
     r"maximum context length of (\d+) tokens.*?(\d+) tokens from the input messages and (\d+) tokens"
 )
+# With prefill and decode, smg quotes a worker's error in one of these forms, and may cut the quote short.
+_QUOTED = re.compile(r'(?:data: |\w+ server error [^{]*)\{.*?"message": ?("(?:[^"\\]|\\.)*")')
 
 
 def own(path: str, status: int, message: str) -> web.Response:
@@ -41,6 +43,8 @@ def restated(path: str, status: int, body: bytes) -> Json:
             error = {key: said[key] for key in ("param", "code") if key in said}
         case _:
             said, error, message = {}, {}, body.decode(errors="replace") or f"The router answered {status}."
+    if quoted := _QUOTED.match(message):
+        message = _parsed(quoted[1]) or message
     form = document(path, status, message)
     if path.startswith("/v1/messages"):
         return form
@@ -76,7 +80,7 @@ def _as_anthropic_says(message: str) -> str | None:
     return None
 
 
-def _parsed(body: bytes) -> Any:
+def _parsed(body: bytes | str) -> Any:
     try:
         return json.loads(body)
     except ValueError:
