@@ -15,6 +15,8 @@ from sglrig.verify.target import Expected, base_url
 
 # The KV cache often holds less than the model's window, and only the running server knows how much.
 CAUTIOUS_CONTEXT = 131_072
+# Claude Code keeps at most this much free for an answer, though each request asks for its whole limit.
+_CLAUDES_RESERVE = 20_000
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,7 @@ def _codex(endpoint: Endpoint) -> str:
         f"model = {_quoted(endpoint.model)}",
         'model_provider = "sglrig"',
         f"model_context_window = {endpoint.context}",
+        f"model_auto_compact_token_limit = {endpoint.context - endpoint.output}  # leaves room to answer",
         *['model_reasoning_effort = "high"'] * endpoint.thinks,
         'web_search = "disabled"  # a tool that only OpenAI\'s servers have',
         "",
@@ -139,10 +142,12 @@ def _codex(endpoint: Endpoint) -> str:
 
 def _claude(endpoint: Endpoint) -> str:
     tiers = ("MODEL", "DEFAULT_OPUS_MODEL", "DEFAULT_SONNET_MODEL", "DEFAULT_HAIKU_MODEL")
+    # Told the whole context, it would compact so late that its request for a summary is refused.
+    context = endpoint.context - max(0, endpoint.output - _CLAUDES_RESERVE)
     variables = {
         "ANTHROPIC_BASE_URL": endpoint.url,
         **{f"ANTHROPIC_{tier}": endpoint.model for tier in tiers},
-        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(endpoint.context),
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(context),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(endpoint.output),
         "CLAUDE_CODE_MAX_RETRIES": "0",
         "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # it varies, which defeats the prefix cache

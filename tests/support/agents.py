@@ -8,6 +8,7 @@ import pytest
 
 from sglrig.apt import install_packages
 from sglrig.paths import cache_dir
+from tests.support.recorder import recording
 
 # Each maker's build for this platform, which needs no install script.
 PROGRAMS = {
@@ -40,23 +41,19 @@ def agent(name):
 
 
 def in_a_namespace(script, home, port, **variables):
-    """Runs a shell script in `home`. All that it starts ends with it."""
+    """Runs a shell script in `home`, and returns its end and its requests. All that it starts ends with it."""
     tools = {"socat": "socat", "ip": "iproute2", "rg": "ripgrep"}
     install_packages([package for program, package in tools.items() if not shutil.which(program)])
     env = {"PATH": os.environ["PATH"], "HOME": home, "PORT": str(port)} | variables
     unshare = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
-    with subprocess.Popen(["socat", "UNIX-LISTEN:proxy,fork", f"TCP:127.0.0.1:{port}"], cwd=home) as proxy:
-        try:
-            result = subprocess.run(
-                [*unshare, "sh", "-c", _INSIDE + script],
-                cwd=home,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=400,
-            )
-        finally:
-            proxy.terminate()
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+    with recording(home / "proxy", port) as recorded:
+        ended = subprocess.run(
+            [*unshare, "sh", "-c", _INSIDE + script],
+            cwd=home,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+    return ended, recorded

@@ -72,7 +72,7 @@ def last_event(path: str, error: Json, response_id: str = "resp_failed", number:
 
 
 def _as_anthropic_says(message: str) -> str | None:
-    """Claude Code compacts on the first of these, and asks for fewer tokens on the second."""
+    """Claude Code compacts on these words."""
     if found := _PROMPT_TOO_LONG.search(message):
         return f"prompt is too long: {found[1]} tokens > {found[2]} maximum"
     if found := _NO_ROOM_TO_ANSWER.search(message):

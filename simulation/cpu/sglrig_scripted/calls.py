@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from sglrig_scripted.markers import DSML
@@ -20,12 +21,15 @@ def calls_for(tool: Tool, request: str) -> str:
     properties = _object(schema.get("properties"))
     required = schema.get("required")
     keys = list(map(str, required if isinstance(required, list) else properties))
-    invocations = dict.fromkeys(
-        _invocation(
-            tool["name"], {key: _value(key, _object(properties.get(key)), request, name) for key in keys}
-        )
+    return written(
+        (tool["name"], {key: _value(key, _object(properties.get(key)), request, name) for key in keys})
         for name in _NAME.findall(request) or [request]
     )
+
+
+def written(calls: Iterable[tuple[str, dict[str, Any]]]) -> str:
+    """Returns the block that makes these calls, each a name and its arguments. None is made twice."""
+    invocations = dict.fromkeys(_invocation(*call) for call in calls)
     return "\n".join([f"\n\n<{DSML}tool_calls>", *invocations, f"</{DSML}tool_calls>"])
 
 

@@ -9,6 +9,8 @@ from sglrig_scripted.calls import Tool, calls_for
 from sglrig_scripted.markers import ASSISTANT, END_THINK, THINK, USER
 
 LONGEST_ECHO = 20  # lines
+SUMMARY, AFTER_A_SUMMARY = "So far I have done as I was told.", "I have read the summary, and I am done."
+_ASKS_FOR_A_SUMMARY = re.compile(r"\b(?:create|construct|update)\b[ a-z]{1,30}summary", re.IGNORECASE)
 _GREETING = re.compile(r"\bhello\b", re.IGNORECASE)  # the one request that needs no tool
 _TOOL_RESULT = re.compile(r"<tool_result>(.*?)</tool_result>", re.DOTALL)
 _DICTATION = re.compile(r"\((output|answer):([A-Za-z0-9+/=]*)\)")
@@ -26,6 +28,12 @@ def reply(prompt: str) -> str:
 def replies(prompt: str) -> list[str]:
     """The one that it prefers, then those that it falls back on when a grammar forbids that one."""
     turn = prompt.rpartition(USER)[2].partition(ASSISTANT)[0]
+    # An agent that compacts its conversation repeats the orders in it, which must not be followed again.
+    unanswered = _DICTATION.split(prompt.rpartition("</tool_result>")[2])[-1]
+    is_compacting = _ASKS_FOR_A_SUMMARY.search(unanswered.rpartition(USER)[2])
+    if is_compacting or SUMMARY in unanswered:
+        opening = f"This is about a summary.{END_THINK}" * prompt.endswith(THINK)
+        return [opening + (f"<summary>{SUMMARY}</summary>" if is_compacting else AFTER_A_SUMMARY)]
     for kind, encoded in _DICTATION.findall(turn)[-1:]:
         thinks = kind == "answer" and prompt.endswith(THINK)
         with suppress(ValueError):
