@@ -36,7 +36,7 @@ class Reply:
     prompt_tokens: int | None = field(default=None, compare=False)
     output_tokens: int | None = field(default=None, compare=False)
     cached_tokens: int | None = field(default=None, compare=False)
-    reasoning_tokens: int | None = field(default=None, compare=False)  # /v1/messages has no such count
+    reasoning_tokens: int | None = field(default=None, compare=False)
     stop_reason: str | None = field(default=None, compare=False)  # in the words of /v1/messages
 
 
@@ -145,5 +145,5 @@ def _count(reply: Reply, usage: Json | None) -> None:
         prompt = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
         output = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
         reply.cached_tokens = prompt.get("cached_tokens", read)
-        reply.reasoning_tokens = output.get("reasoning_tokens", usage.get("reasoning_tokens"))
+        reply.reasoning_tokens = (usage | output).get("reasoning_tokens", output.get("thinking_tokens"))
         reply.output_tokens = usage.get("completion_tokens", usage.get("output_tokens"))

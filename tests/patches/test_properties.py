@@ -1,6 +1,7 @@
 """What holds for any input, on each release's real code."""
 
 import json
+import re
 from dataclasses import replace
 from random import Random
 
@@ -155,8 +156,7 @@ def test_each_turns_prompt_extends_the_last_prompt_and_its_answer(release, famil
         turns = [at for at, step in enumerate(steps) if "thought" in step and at]
         for before, at in zip([None, *turns], turns, strict=False):
             tokens = release.send(Exchange(request_for(api, steps[:at]), api, model))
-            # At a user's turn, Qwen's template drops the reasoning before it.
-            if last and (family == "v4" or "user" not in steps[at - 1]):
+            if last:
                 step = steps[before]
                 calls = written(model, [given for _, given in step["calls"]]) if step["calls"] else ""
                 closing = "\n</think>\n\n" if family == "qwen" else "</think>"
@@ -165,6 +165,18 @@ def test_each_turns_prompt_extends_the_last_prompt_and_its_answer(release, famil
                     last.prompt + step["thought"] + closing + step["said"] + calls
                 )
             last = tokens
+
+
+def test_qwen_drops_earlier_reasoning_where_the_request_says_so_or_has_no_tools(release):
+    steps = [
+        {"user": ["a"]},
+        {"thought": "EARLIER", "said": "b", "calls": [], "results": []},
+        {"user": ["c"]},
+    ]
+    request = request_for("chat", steps)
+    changes = ({}, {"chat_template_kwargs": {"preserve_thinking": False}}, {"tools": None})
+    prompts = [release.send(Exchange(request | one, model="qwen")).prompt for one in changes]
+    assert [re.findall("EARLIER|\\bb\\b", one) for one in prompts] == [["EARLIER", "b"], ["b"], ["b"]]
 
 
 def test_a_request_in_an_envelope_is_served_as_itself(release):

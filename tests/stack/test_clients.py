@@ -137,18 +137,14 @@ def as_qwen(runtime, serving):
     """Returns what makes a request into Qwen's prompt, by its real template."""
     with running(serving.sglang, runtime / "bin/python") as harness:
         patched = harness.overlay(load_series(serving.sglang))
-        yield lambda one: harness.send(patched, Exchange(one.request, one.api, "qwen"))
+        yield lambda one: harness.send(patched, Exchange(one.request | {"model": "model"}, one.api, "qwen"))
 
 
-def test_qwens_prompt_extends_the_last_within_each_of_the_users_turns(session, as_qwen):
-    """At a user's turn, its template drops the reasoning before it."""
-    thread = main_thread(session)
-    prompts = {id(one): as_qwen(one) for one in thread}
-    assert {one.status for one in prompts.values()} == {200}
-    for turn in session.agent.turns:
-        for before, after in pairwise(prompts[id(one)] for one in turn.requests if id(one) in prompts):
-            assert after.prompt.startswith(before.prompt)
-            assert after.tokens[: len(before.tokens)] == before.tokens
+def test_each_of_qwens_prompts_extends_the_last(session, as_qwen):
+    for before, after in pairwise(map(as_qwen, main_thread(session))):
+        assert (before.status, after.status) == (200, 200), before.error or after.error
+        assert after.prompt.startswith(before.prompt)
+        assert after.tokens[: len(before.tokens) - 1] == before.tokens[:-1]  # its last line break may merge
 
 
 @pytest.mark.parametrize("client", CLIENTS)

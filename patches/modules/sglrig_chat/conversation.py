@@ -6,6 +6,7 @@ from .exchange import Json
 from .python_encoder import tool_schemas
 from .thinking import DEEPSEEK_V4, can_think
 
+_PRESERVE = "preserve_thinking"
 _REMINDER = ("<system-reminder>", "</system-reminder>")
 
 
@@ -25,6 +26,7 @@ def arrange(server: Any, request: Any, tools: list[Json] | None, user_message: t
         messages = _calls_numbered(messages)
     else:
         messages = _reminders_in_results(messages)
+        _keep_an_agents_reasoning(server, request)
         if all(message.role != "user" for message in messages):  # Qwen's template refuses that
             first = next((at for at, one in enumerate(messages) if one.role in ("assistant", "tool")), None)
             messages.insert(len(messages) if first is None else first, user_message(role="user", content=""))
@@ -91,8 +93,18 @@ def _calls_numbered(messages: list[Any]) -> list[Any]:
     return numbered
 
 
+def _keep_an_agents_reasoning(server: Any, request: Any) -> None:
+    """Stops Qwen3.6's template from rewriting the prompt at each user's turn.
+
+    It does so only if the client sends reasoning back, or each earlier turn would show an empty thought.
+    """
+    if request.tools and any(getattr(one, "reasoning_content", None) for one in request.messages):
+        default = (getattr(server, "default_chat_template_kwargs", None) or {}).get(_PRESERVE, True)
+        request.chat_template_kwargs = {_PRESERVE: default} | (request.chat_template_kwargs or {})
+
+
 def _reminders_in_results(messages: list[Any]) -> list[Any]:
-    """At a new user turn, Qwen's template drops the reasoning of all the steps before it."""
+    """At a new user turn, Qwen's template may drop the reasoning of all the steps before it."""
     kept: list[Any] = []
     for message in messages:
         if message.role == "user" and kept and kept[-1].role == "tool" and _is_a_reminder(message.content):

@@ -30,7 +30,7 @@ def place(server: Any, request: Any, user_message: type, tools: list[Any] | None
         elif text := _text(message):
             reminder = f"<system-reminder>{text}</system-reminder>"
             if placed[-1].role == "tool" and server.chat_encoding_spec != DEEPSEEK_V4:
-                # At a new user turn, Qwen's template drops the reasoning of all the steps before it.
+                # At a new user turn, Qwen's template may drop the reasoning of all the steps before it.
                 placed[-1] = conversation.extended(placed[-1], reminder)
             else:
                 placed.append(user_message(role="user", content=reminder))
