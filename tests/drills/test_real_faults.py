@@ -1,4 +1,4 @@
-"""What the canary finds in real SGLang, under `sglrig run`. The restarts are drilled on the stand-in."""
+"""Faults in real SGLang, under `sglrig run`. The restarts are drilled on the stand-in."""
 
 import os
 import shutil
@@ -33,6 +33,16 @@ def test_a_frozen_scheduler_is_named():
         (scheduler,) = (pid for pid, name in group(stack["decode-0"].process.pid) if "schedul" in name)
         os.kill(scheduler, signal.SIGSTOP)
         assert first_finding(plan, stack) == [("decode-0", "frozen")]
+
+
+def test_a_worker_that_dies_ends_its_response_as_failed():
+    plan = make_plan("demo")
+    with started(plan) as stack, client(plan.url) as router:
+        events = iter(router.responses.create(model="demo", input="word " * 2000, stream=True))
+        assert any(event.type == "response.output_text.delta" for event in events)
+        stack["decode-0"].signal_group(signal.SIGKILL)
+        *_, last = events
+    assert (last.type, last.response.error.code) == ("response.failed", "server_error")
 
 
 def test_a_blocked_transfer_is_blamed_on_decode(network):

@@ -41,7 +41,7 @@ def agent(name):
 
 
 def in_a_namespace(script, home, port, **variables):
-    """Runs a shell script in `home`, and returns its end and its requests. All that it starts ends with it."""
+    """Runs a shell script in `home`, and returns its result and requests. All that it starts ends with it."""
     tools = {"socat": "socat", "ip": "iproute2", "rg": "ripgrep"}
     install_packages([package for program, package in tools.items() if not shutil.which(program)])
     env = {"PATH": os.environ["PATH"], "HOME": home, "PORT": str(port)} | variables
