@@ -10,10 +10,10 @@ import ssl
 import statistics
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import yaml
@@ -26,7 +26,7 @@ from sglrig.verify.exchange import PATHS
 
 KEY = "a-key-for-the-benchmark"
 ROUNDS, HANG_UPS, STREAMS = 500, 20, 5000
-_LENGTH = 1000  # of a stream's text, so that the first one lasts until the last has begun
+_LENGTH = 1600  # of a stream's text, so that the first one lasts until the last has begun
 
 
 @contextmanager
@@ -63,12 +63,12 @@ def _with_tls(plan: Plan) -> str:
 
 
 async def first_token(plan: Plan, folder: Path) -> None:
-    """The routes take turns, so that they share any drift."""
+    """The routes take turns in a shuffled order, so that they share any drift and what the last one left."""
     urls = {"smg": plan.router.url, "the proxy": plan.url, "the proxy with TLS": _with_tls(plan)}
-    times = defaultdict(list)
+    times: dict[str, list[float]] = {name: [] for name in urls}
     async with _session(folder) as session:
-        for _ in range(ROUNDS):
-            for name, url in urls.items():
+        for seed in range(ROUNDS):
+            for name, url in Random(seed).sample(list(urls.items()), len(urls)):
                 started = time.perf_counter()
                 async with await _ask(session, url, "Hi", 1) as answer:
                     arrived = [time.perf_counter() async for _ in _texts(answer)]
