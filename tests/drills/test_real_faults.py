@@ -6,6 +6,8 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import anthropic
+import openai
 import pytest
 
 from sglrig.agent.canary.health import IDLE_SILENCE
@@ -35,13 +37,24 @@ def test_a_frozen_scheduler_is_named():
         assert first_finding(plan, stack) == [("decode-0", "frozen")]
 
 
-def test_a_worker_that_dies_ends_its_response_as_failed():
-    plan = make_plan("demo")
+def test_a_worker_that_dies_ends_each_apis_stream_with_its_error():
+    plan, text = make_plan("demo"), "word " * 2000
+    asked = {"model": "demo", "messages": [{"role": "user", "content": text}], "max_tokens": 20_000}
     with started(plan) as stack, client(plan.url) as router:
-        events = iter(router.responses.create(model="demo", input="word " * 2000, stream=True))
-        assert any(event.type == "response.output_text.delta" for event in events)
+        direct = anthropic.DefaultHttpxClient(trust_env=False)
+        claude = anthropic.Anthropic(base_url=plan.url, api_key="none", max_retries=0, http_client=direct)
+        chat = iter(router.chat.completions.create(**asked, stream=True))
+        message = iter(claude.messages.create(**asked, stream=True))
+        response = iter(router.responses.create(model="demo", input=text, stream=True))
+        assert any(chunk.choices[0].delta.content for chunk in chat)
+        assert any(event.type == "content_block_delta" for event in message)
+        assert any(event.type == "response.output_text.delta" for event in response)
         stack["decode-0"].signal_group(signal.SIGKILL)
-        *_, last = events
+        with pytest.raises(openai.APIError):
+            list(chat)
+        with pytest.raises(anthropic.APIStatusError, match="in the middle of the answer"):
+            list(message)
+        *_, last = response
     assert (last.type, last.response.error.code) == ("response.failed", "server_error")
 
 

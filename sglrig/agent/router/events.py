@@ -13,6 +13,8 @@ _ENDS = {
     "/v1/messages": re.compile(rb"event: (?:message_stop|error)\n"),
 }
 _CHAT_ENDS = re.compile(rb"data: \[DONE]\n")
+# smg ends a broken stream with the chat API's error event, whichever API was asked.
+_CHAT_ERROR = re.compile(rb'data: ?(\{"error".*)')
 _USAGE = re.compile(rb'"usage": ?\{')  # inside a text, the quotes would be escaped
 _RESPONSE_ID = re.compile(rb'"id": ?"(resp_[\w-]*)"')
 
@@ -24,13 +26,28 @@ class Events:
         self.has_ended = False
         self._path, self._hides_usage = path, hides_usage
         self._end = _ENDS.get(path, _CHAT_ENDS)
-        self._begun = b""
+        self._begun, self._has_failed = b"", False
         self._count, self._id = 0, "resp_failed"
 
     def whole(self, chunk: bytes) -> bytes:
         """Returns the events that the chunk completes. Half an event would spoil an error after it."""
-        events, blank, self._begun = (self._begun + chunk).rpartition(b"\n\n")
-        events += blank
+        if self._has_failed:
+            return b""
+        events, self._begun = _split_after_the_last_event(self._begun + chunk)
+        if self._path in _ENDS and (error := _CHAT_ERROR.search(events)):
+            before = self._followed(_split_after_the_last_event(events[: error.start()])[0])
+            cause = errors.restated(self._path, 502, error[1])["error"]["message"]
+            last = b"" if self.has_ended else self.failure(cause)
+            self.has_ended = self._has_failed = True
+            return before + last
+        return self._followed(events)
+
+    def failure(self, cause: str = "") -> bytes:
+        error = errors.document(self._path, 502, f"{_BROKEN} {cause}".strip())["error"]
+        return errors.last_event(self._path, error, self._id, self._count)
+
+    def _followed(self, events: bytes) -> bytes:
+        """Takes note of the events, and returns those that the client gets."""
         if not self._count and (found := _RESPONSE_ID.search(events)):
             self._id = found[1].decode()
         self._count += events.count(b"\n\n")
@@ -39,10 +56,6 @@ class Events:
             return b"".join(one + b"\n\n" for one in events.split(b"\n\n")[:-1] if self._count_tokens(one))
         return events
 
-    def failure(self) -> bytes:
-        error = errors.document(self._path, 502, _BROKEN)["error"]
-        return errors.last_event(self._path, error, self._id, self._count)
-
     def _count_tokens(self, event: bytes) -> bool:
         """Returns whether the client gets the event."""
         with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -50,3 +63,8 @@ class Events:
             self.tokens |= tokens_in((data.get("response") or data.get("message") or data)["usage"])
             return not (self._hides_usage and data["choices"] == [])
         return True
+
+
+def _split_after_the_last_event(stream: bytes) -> tuple[bytes, bytes]:
+    events, blank, rest = stream.rpartition(b"\n\n")
+    return events + blank, rest
