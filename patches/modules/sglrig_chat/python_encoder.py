@@ -16,14 +16,6 @@ def tool_schemas(tools: list[Message]) -> list[Message]:
     ]
 
 
-def join_text_parts(messages: list[Message]) -> None:
-    """With a blank line. SGLang's space runs two files, or two paragraphs, into one line."""
-    for message in messages:
-        parts = message.get("content")
-        if isinstance(parts, list) and all(part["type"] == "text" for part in parts):
-            message["content"] = "\n\n".join(part["text"] for part in parts)
-
-
 def call_template(template: str, call: Message) -> str:
     """A call without arguments has no line for them."""
     return template.replace("{arguments}\n", "") if call["arguments"] == {} else template
