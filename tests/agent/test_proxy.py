@@ -165,13 +165,12 @@ def test_a_message_that_stops_half_way_ends_with_an_error_and_a_whole_one_does_n
 
 
 @pytest.mark.parametrize("half", ["", 'event: delta\ndata: {"ty'])
-@pytest.mark.parametrize(("path", "kind"), [(APIS[1], "response.failed"), (APIS[2], "error")])
-def test_smgs_own_error_in_a_stream_takes_the_apis_form_and_ends_it(path, kind, half):
+def test_smgs_own_error_in_a_response_ends_it_as_failed(half):
     begun = events({"type": "delta", "text": 'data: {"error": "only a text"}'})
     smgs = 'data: {"error":{"message":"Stream error: unexpected EOF"}}\n\n'
-    first, last = documents(post(path, streaming(begun + half + smgs + begun))[1])
-    assert (first["type"], last["type"]) == ("delta", kind)
-    assert last.get("response", last)["error"]["message"].endswith("answer. Stream error: unexpected EOF")
+    first, last = documents(post(APIS[1], streaming(begun + half + smgs + begun))[1])
+    assert (first["type"], last["type"]) == ("delta", "response.failed")
+    assert last["response"]["error"]["message"].endswith("answer. Stream error: unexpected EOF")
 
 
 def test_a_chat_stream_that_stops_half_way_cannot_pass_for_whole():

@@ -52,7 +52,7 @@ def test_a_worker_that_dies_ends_each_apis_stream_with_its_error():
         stack["decode-0"].signal_group(signal.SIGKILL)
         with pytest.raises(openai.APIError):
             list(chat)
-        with pytest.raises(anthropic.APIStatusError, match="in the middle of the answer"):
+        with pytest.raises(anthropic.APIStatusError, match="api_error"):
             list(message)
         *_, last = response
     assert (last.type, last.response.error.code) == ("response.failed", "server_error")

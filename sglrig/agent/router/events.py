@@ -13,7 +13,7 @@ _ENDS = {
     "/v1/messages": re.compile(rb"event: (?:message_stop|error)\n"),
 }
 _CHAT_ENDS = re.compile(rb"data: \[DONE]\n")
-# smg ends a broken stream with the chat API's error event, whichever API was asked.
+# smg ends a broken stream of /v1/responses with the chat API's error event.
 _CHAT_ERROR = re.compile(rb'data: ?(\{"error".*)')
 _USAGE = re.compile(rb'"usage": ?\{')  # inside a text, the quotes would be escaped
 _RESPONSE_ID = re.compile(rb'"id": ?"(resp_[\w-]*)"')
@@ -34,7 +34,7 @@ class Events:
         if self._has_failed:
             return b""
         events, self._begun = _split_after_the_last_event(self._begun + chunk)
-        if self._path in _ENDS and (error := _CHAT_ERROR.search(events)):
+        if self._path == "/v1/responses" and (error := _CHAT_ERROR.search(events)):
             before = self._followed(_split_after_the_last_event(events[: error.start()])[0])
             cause = errors.restated(self._path, 502, error[1])["error"]["message"]
             last = b"" if self.has_ended else self.failure(cause)
