@@ -89,7 +89,7 @@ def _calls_numbered(messages: list[Any]) -> list[Any]:
                 update["tool_calls"] = [call.model_copy(update={"id": new}) for new, call in calls.items()]
         elif message.role == "tool" and message.tool_call_id in ids:
             update["tool_call_id"] = ids[message.tool_call_id]
-        numbered.append(message.model_copy(update=update))
+        numbered.append(message.model_copy(update=update) if update else message)
     return numbered
 
 
