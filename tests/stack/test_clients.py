@@ -85,6 +85,7 @@ def test_no_request_of_a_long_session_fails(session):
 def test_the_user_gets_each_answer(session):
     assert "42-one" in session.one_call.said.partition("The tool said:")[2]
     assert session.plain.said.strip() == "Voilà 思考"
+    assert [turn.exit_code for turn in (session.one_call, session.plain, *session.last)] == [0] * 4
 
 
 def test_parallel_calls_all_run_and_keep_their_order(session):

@@ -62,6 +62,7 @@ class Turn:
     said: str
     requests: list
     complaints: str
+    exit_code: int
 
 
 class Session:
@@ -94,5 +95,5 @@ class Session:
             RESUME=self.client.resume * bool(self.turns),
             TURN=self.client.command,
         )
-        self.turns.append(Turn(prompt, ended.stdout, requests, ended.stderr))
+        self.turns.append(Turn(prompt, ended.stdout, requests, ended.stderr, ended.returncode))
         return self.turns[-1]
