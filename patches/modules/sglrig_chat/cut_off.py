@@ -18,9 +18,10 @@ def watches(server: Any) -> bool:
     return format_of(server) is not None and can_think(server)
 
 
-def generate(server: Any, engine_request: Any, raw_request: Any, settings: Any) -> Outputs:
+def generate(server: Any, engine_request: Any, raw_request: Any, settings: Any = None) -> Outputs:
     """The engine's outputs. One that stops inside a call gets the finish reason `length`."""
-    outputs: Outputs = server.tokenizer_manager.generate_request(engine_request, raw_request)
+    manager = server.tokenizer_manager
+    outputs: Outputs = manager.generate_request(engine_request, raw_request)
     form = format_of(server)
     # SGLang keeps the special tokens exactly when it will look for calls.
     if (
@@ -29,6 +30,9 @@ def generate(server: Any, engine_request: Any, raw_request: Any, settings: Any) 
         or not can_think(server)
     ):
         return outputs
+    settings = settings or (
+        manager if hasattr(manager, "incremental_streaming_output") else manager.server_args
+    )
     increments = engine_request.stream and settings.incremental_streaming_output
     return _watched(outputs, form, engine_request.require_reasoning, increments, offered_schemas())
 

@@ -30,6 +30,12 @@ _ROUTES: dict[str, tuple[str, Adapt | None]] = {
 _MALFORMED = (AttributeError, KeyError, TypeError, RecursionError)
 
 
+def install(app: Any) -> None:
+    """Puts the layer inside SGLang's own, so that it reads a request after it is decompressed."""
+    app.add_middleware(Middleware)
+    app.user_middleware.append(app.user_middleware.pop(0))
+
+
 class Middleware:
     def __init__(self, app: App) -> None:
         self._app = app

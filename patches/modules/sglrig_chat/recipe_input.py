@@ -1,7 +1,7 @@
 """Serves the conversations that `deepseek-recipe` can encode, and only its validation refuses."""
 
 import json
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 Body = dict[str, Any]
@@ -16,6 +16,18 @@ def conversation(recipe: ModuleType, body: Body, options: Any) -> Any:
             return _unvalidated(recipe, body)
         except (KeyError, TypeError, ValueError):
             raise refusal from None
+
+
+def lenient(recipe: ModuleType) -> Any:
+    """Stands in for the module where SGLang converts a chat request."""
+
+    def request(body: Body) -> Any:
+        def convert(options: Any) -> Any:
+            return SimpleNamespace(conversation=conversation(recipe, body, options))
+
+        return SimpleNamespace(convert=convert)
+
+    return SimpleNamespace(ChatCompletionRequest=request, ConversionError=recipe.ConversionError)
 
 
 def is_container(schema: object) -> bool:
