@@ -55,8 +55,8 @@ remove: $(VENV) ## host=H: take sglrig off the host, and give back the units tha
 patch: $(VENV) ## tree=DIR [series=V]: patch an SGLang that you installed yourself
 	@exec $(BIN)/sglrig patch apply "$${tree:?name a folder, as in tree=/opt/venv}" $${series:+"--series=$$series"}
 
-upgrade: $(VENV) ## sglang=V: carry the patches to that release, and test them there
-	@exec $(BIN)/sglrig patch rebase --to="$${sglang:?name a release, as in sglang=0.5.24}"
+upgrade: $(VENV) ## sglang=V [host=H]: carry the patches to that release, test them, and say what changes for the host
+	@exec $(BIN)/sglrig upgrade $${host:+"--host=$$host"} -- "$${sglang:?name a release, as in sglang=1.0.1}"
 
 test: lint ## lint, types and the tests that need no GPU
 	$(BIN)/pytest -m 'not drill'

@@ -348,6 +348,7 @@
       - &output {type: function_call_output, call_id: c1, output: RESULT}
   prompt_has: ['name="mcp__notes.find_note"', RESULT]
 - id: tools-in-the-input-reach-the-model
+  since: {release: 0.5.20, lack: "drops a custom tool of /v1/responses, such as Codex's apply_patch"}
   api: responses
   request:
     tools: [{type: tool_search, execution: client, parameters: {type: object}}]

@@ -45,6 +45,9 @@ HostOrUrl = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelName = Annotated[str | None, typer.Option(help="The model's name, if not the first that is listed.")]
+UpgradedHost = Annotated[
+    str | None, typer.Option("--host", help="Also carry its own patches, and check its flags and hooks.")
+]
 WorkTree = Annotated[Path, typer.Argument(metavar="DIR", help="The series' git work tree.")]
 
 
@@ -354,6 +357,17 @@ def patch_revert(folder: Folder, series: SeriesName = None) -> None:
     commands.revert(folder)
 
 
+@app.command()
+def upgrade(
+    version: Annotated[str, typer.Argument(help="A release on PyPI, or a commit for a host that is on one.")],
+    host: UpgradedHost = None,
+) -> None:
+    """Carry the patches to another SGLang, test them there, and say what it does to a host."""
+    from sglrig.upgrade import command
+
+    command.upgrade(version, host)
+
+
 @patch_app.command("rebase")
 def patch_rebase(
     to: Annotated[str, typer.Option(metavar="VERSION", help="An SGLang release on PyPI.")],
@@ -361,11 +375,26 @@ def patch_rebase(
     origin: Annotated[
         str | None, typer.Option("--from", metavar="VERSION", help="The series to carry, if not the nearest.")
     ] = None,
+    host: UpgradedHost = None,
 ) -> None:
-    """Carry a series to another release, run its cases there, and write it with its locks."""
-    from sglrig.upgrade.rebase import rebase
+    """Do what `upgrade` does, from a series that you choose or into a folder of your own."""
+    from sglrig.upgrade import command
 
-    rebase(to, origin, out)
+    command.upgrade(to, host, origin, out)
+
+
+@patch_app.command("capture")
+def patch_capture(
+    folder: Folder,
+    out: Annotated[Path, typer.Argument(help="A new folder, for a host file's `patches`.")],
+    release: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="What to compare with, if the tree does not say.")
+    ] = None,
+) -> None:
+    """Write a tree's hand edits as patches, and say which of them the series covers."""
+    from sglrig.upgrade.capture import capture
+
+    capture(folder, out, release)
 
 
 @patch_app.command("edit")
@@ -378,10 +407,10 @@ def patch_edit(version: str, folder: WorkTree) -> None:
 
 @patch_app.command("save")
 def patch_save(folder: WorkTree) -> None:
-    """Run the cases on the commits of `edit` or `rebase`, and write them as the series."""
-    from sglrig.upgrade.editing import save
+    """Write back the commits that `edit` or `upgrade` left. A series must pass its cases first."""
+    from sglrig.upgrade import editing, own_patches
 
-    save(folder)
+    (own_patches if (folder / own_patches.SETTINGS).exists() else editing).save(folder)
 
 
 @sandbox_app.command("up")

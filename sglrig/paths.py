@@ -1,22 +1,36 @@
 """Where sglrig's own files are, and where it keeps things on this machine."""
 
 import os
+import shlex
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
 
 # A wheel carries the asset folders inside the package; a checkout has them beside it.
-ASSETS = _PACKAGE / "_assets" if (_PACKAGE / "_assets").is_dir() else _PACKAGE.parent
+IS_INSTALLED = (_PACKAGE / "_assets").is_dir()
+ASSETS = _PACKAGE / "_assets" if IS_INSTALLED else _PACKAGE.parent
 HOSTS = ASSETS / "deploy" / "hosts"
 PROFILES = ASSETS / "deploy" / "profiles"
 CHECKPOINTS = ASSETS / "deploy" / "checkpoints"
 LOCKS = ASSETS / "deploy" / "locks"
+OVERRIDES = LOCKS / "overrides.yml"
 PATCHES = ASSETS / "patches"
 
 
 def data_dir() -> Path:
-    """Holds what cannot be made again: benchmark results, and the last results of each host."""
+    """Holds what cannot be made again: results, and the locks, wheels and series of this machine."""
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "sglrig"
+
+
+def own_series_dir() -> Path:
+    """Holds the series that this machine has carried, other than those in a checkout."""
+    return data_dir() / "patches"
+
+
+def upgrade_command(version: str, host: str = "") -> str:
+    """Returns the command for a hint. An installed sglrig has no Makefile."""
+    words = ["sglrig", "upgrade", version] if IS_INSTALLED else ["make", "upgrade", f"sglang={version}"]
+    return shlex.join([*words, f"{'--' * IS_INSTALLED}host={host}"] if host else words)
 
 
 def cache_dir() -> Path:

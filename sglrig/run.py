@@ -28,9 +28,9 @@ from sglrig.remote.fleet import Fleet
 from sglrig.resolve.local import resolve
 from sglrig.runtime import bundles
 from sglrig.runtime.local import local_runtime
-from sglrig.runtime.recipe import recipes_for
 from sglrig.startup.causes import causes_in
 from sglrig.targets import plans_target
+from sglrig.upgrade.prepare import recipes_of
 from sglrig.verify.smoke_test import START_SECONDS, smoke_test
 
 
@@ -65,7 +65,7 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
     facts = survey(Connection(), plan, reader=None)
     refuse_any([*run_problems(plan, facts), *key_problems(plan, None)])
     install_packages(facts.missing_packages)
-    recipes = recipes_for(plan.sglang, plan.card.device)
+    recipes = recipes_of(plan)
     runtimes = {one.name: local_runtime(recipes[plan.runtime_of(one)]) for one in plan.services}
     logs = log_folder(plan)
     for service in plan.services:

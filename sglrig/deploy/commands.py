@@ -25,6 +25,7 @@ from sglrig.deploy.transaction import change, look
 from sglrig.errors import Failed, Refused
 from sglrig.plan import Plan
 from sglrig.remote.fleet import Fleet
+from sglrig.upgrade.prepare import recipes_of
 from sglrig.verify.key import VARIABLE, api_key
 
 
@@ -53,8 +54,14 @@ def _new_key(plan: Plan) -> str:
     return key_digest(api_key()) if plan.exposed else ""
 
 
+def _fleet_for(plan: Plan, lock: bool = False) -> Fleet:
+    """Refuses a runtime that cannot be built, before any host is contacted."""
+    recipes_of(plan)
+    return Fleet(plan, boot=True, lock=lock)
+
+
 def preflight(plan: Plan) -> None:
-    with Fleet(plan, boot=True) as fleet:
+    with _fleet_for(plan) as fleet:
         facts = checked(fleet, Release.of(plan))
     if packages := sorted({name for found in facts.values() for name in found.missing_packages}):
         say(f"A deploy will install {' '.join(packages)}.")
@@ -63,7 +70,7 @@ def preflight(plan: Plan) -> None:
 
 def check(plan: Plan, resolve: bool = True) -> None:
     """Prints the steps of a deploy, and refuses what a deploy would refuse. It changes nothing."""
-    with Fleet(plan, boot=True) as fleet:
+    with _fleet_for(plan) as fleet:
         ahead = _outlook(fleet)
         rehearse_changes(fleet, ahead.release, ahead.facts, resolve)
     if not any(step.changes for step in ahead.steps):
@@ -75,7 +82,7 @@ def check(plan: Plan, resolve: bool = True) -> None:
 
 def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
     """Deploys the plan. Without `resolve`, SGLang only parses the workers' flags before they start."""
-    with Fleet(plan, boot=True, lock=True) as fleet:
+    with _fleet_for(plan, lock=True) as fleet:
         ahead = _outlook(fleet)
         for line in preview.restarts(ahead.steps, plan.ssh):
             note(line)

@@ -39,7 +39,7 @@ def _parse(connection: Connection, plan: Plan, services: Sequence[Service]) -> N
 
 def check_flag_names(plan: Plan, service: Service) -> None:
     """Judges the flags by name alone, for a host that does not have the parser yet."""
-    if service.role != "router" and plan.sglang != DEFAULT_SGLANG:
+    if service.role != "router" and (plan.sglang != DEFAULT_SGLANG or plan.custom):
         note(f"warning: the flags of {service.name} are judged only once a deploy has built its runtime")
         return
     complaints = []

@@ -26,7 +26,8 @@ from sglrig.remote.connection import Connection
 from sglrig.remote.fleet import Fleet
 from sglrig.remote.journal import journal_tail
 from sglrig.runtime.bundles import agent_bundle, router_bundle
-from sglrig.runtime.recipe import Recipe, build_command, recipes_for
+from sglrig.runtime.recipe import Recipe, build_command
+from sglrig.upgrade.prepare import recipes_of
 
 _DAEMONS = {"prometheus": "prometheus.service", "grafana": "grafana-server.service"}
 
@@ -107,7 +108,7 @@ def copy_files(connection: Connection, plan: Plan, machine: str, facts: Facts) -
 
 def build_runtimes(connection: Connection, plan: Plan, facts: Facts) -> None:
     for runtime in unbuilt(plan, facts):
-        _build(connection, recipes_for(plan.sglang, plan.card.device)[runtime])
+        _build(connection, recipes_of(plan)[runtime])
 
 
 def _build(connection: Connection, recipe: Recipe) -> None:

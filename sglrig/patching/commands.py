@@ -10,8 +10,9 @@ from pathlib import Path
 
 from sglrig.console import say
 from sglrig.errors import Refused
-from sglrig.patching.series import Series, load_series, versions
+from sglrig.patching.series import Series, find_series, load_series, versions
 from sglrig.patching.tree import State, Tree, find_tree
+from sglrig.paths import upgrade_command
 
 
 def apply(folder: Path, named: str | None) -> None:
@@ -47,16 +48,16 @@ def _series(tree: Tree, named: str | None) -> Series:
         folder = Path(named).resolve()
         return load_series(folder.name, folder.parent)
     if named:
-        return load_series(named)
+        return find_series(named) or load_series(named)
     for known in (tree.applied_series, tree.version):
-        if known in versions():
-            return load_series(known)
+        if known and (series := find_series(known)):
+            return series
 
     fitting = [version for version in versions() if tree.takes(load_series(version))]
     command = f"sglrig patch apply {shlex.quote(str(tree.root))} --series"
     ways = [f"the series for {version} would apply: {command} {version}" for version in fitting]
     if release := re.match(r"\d+(\.\d+)+(\.post\d+)?", tree.version):
-        ways.append(f"to make a series for that release: make upgrade sglang={release[0]}")
+        ways.append(f"to make a series for that release: {upgrade_command(release[0])}")
     raise Refused(
         f"there is no patch series for {_name(tree)}",
         "\n".join(ways if fitting else [f"none of {', '.join(versions())} applies to this tree", *ways]),

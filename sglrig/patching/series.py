@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sglrig.errors import Failed, Refused
-from sglrig.paths import PATCHES
+from sglrig.paths import PATCHES, own_series_dir
 
 _MODULES_HOME = "sglang/srt"
 _PATCHED_PATH = re.compile(r"^\+\+\+ b/(\S+)", re.MULTILINE)
@@ -43,16 +43,21 @@ class Series:
             {path for patch in self.patches for path in _PATCHED_PATH.findall(patch.read_text("utf-8"))}
         )
 
+    @property
+    def bundled(self) -> dict[str, Path]:
+        """Returns its files, by their paths in a folder that holds the series and the modules."""
+        own = {path.relative_to(self.root): path for path in self.files if path not in self.modules}
+        shared = {Path("modules", path.relative_to(self.modules_home)): path for path in self.modules}
+        return {name.as_posix(): path for name, path in (own | shared).items()}
+
     def applied_to(self, originals: Mapping[str, bytes]) -> dict[str, bytes]:
         """Returns every file that the series changes or adds, worked out in a scratch folder."""
-        if not shutil.which("git"):
-            raise Refused("patching needs git", "sudo apt-get install -y git")
         with tempfile.TemporaryDirectory() as scratch:
             for name, content in originals.items():
                 Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(scratch, name).write_bytes(content)
             for patch in self.patches:
-                _git_apply(patch, Path(scratch))
+                _apply(patch, Path(scratch))
             patched = {name: Path(scratch, name).read_bytes() for name in originals}
         home = self.modules_home
         return patched | {
@@ -78,19 +83,34 @@ def load_series(version: str, root: Path = PATCHES) -> Series:
     return Series(version, patches, tuple(sorted(home.rglob("*.py"))), root, home)
 
 
-def _git_apply(patch: Path, folder: Path) -> None:
+def known_versions() -> list[str]:
+    """Lists the shipped series, and those that this machine has carried."""
+    return sorted({*versions(), *versions(own_series_dir())})
+
+
+def find_series(version: str) -> Series | None:
+    """Returns the shipped series, or else the one that this machine has carried."""
+    roots = [root for root in (PATCHES, own_series_dir()) if version in versions(root)]
+    return load_series(version, roots[0]) if roots else None
+
+
+def git_apply(folder: Path, *words: str, stdin: bytes) -> "subprocess.CompletedProcess[bytes]":
+    if not shutil.which("git"):
+        raise Refused("patching needs git", "sudo apt-get install -y git")
     # Neither the user's git settings nor a repository around the scratch folder may change the result.
     env = {
         "PATH": os.environ["PATH"],
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_CEILING_DIRECTORIES": str(folder.parent),
     }
-    result = subprocess.run(
-        ["git", "apply", patch.absolute()], cwd=folder, env=env, capture_output=True, text=True
-    )
+    return subprocess.run(["git", "apply", *words], cwd=folder, env=env, input=stdin, capture_output=True)
+
+
+def _apply(patch: Path, folder: Path) -> None:
+    result = git_apply(folder, stdin=patch.read_bytes())
     if result.returncode:
         raise Failed(
             f"{patch.name} does not apply, so nothing was changed",
             "the file differs from the release's: reinstall SGLang, or take out the edit",
-            result.stderr,
+            result.stderr.decode(errors="replace"),
         )

@@ -52,6 +52,17 @@ class Tree:
         record = self._record()
         return record["sglang"] if record and not self._replaced(record) else None
 
+    def unpatched(self) -> dict[str, bytes | None]:
+        """Returns what each file was before the series, unless it has been edited since. None is no file."""
+        record = self._record()
+        if record is None or self._replaced(record):
+            return {}
+        return {
+            name: self._original(name) if hashes["before"] else None
+            for name, hashes in record["files"].items()
+            if self._hash(name) == hashes["after"]
+        }
+
     def takes(self, series: Series) -> bool:
         try:
             series.applied_to(self._originals(series))

@@ -18,7 +18,7 @@ from sglrig.plan.services import (
 )
 from sglrig.plan.values import HUB_ID
 from sglrig.runtime.bundles import bundle_name
-from sglrig.runtime.recipe import recipe_for
+from sglrig.runtime.recipe import runtime_id
 
 __all__ = ["Plan", "Service", "make_plan", "shipped_efforts"]
 
@@ -43,8 +43,8 @@ def plan_of(sources: Sources) -> Plan:
         profile=sources.profile_name,
         evidence=sources.profile.evidence.strip(),
         model=_model(sources),
-        sglang=sources.host.sglang,
-        runtime=recipe_for(sources.host.sglang, sources.card.device).id,
+        sglang=sources.sglang,
+        runtime=runtime_id(sources.sglang, sources.card.device, sources.custom),
         services=services,
         weights=[source for source in _weights(sources) if source.startswith("/")],
         replaces=sources.host.replaces,
@@ -57,6 +57,7 @@ def plan_of(sources: Sources) -> Plan:
         hub_caches=list(dict.fromkeys([sources.host.hub_cache or ROOTS_HUB_CACHE, ROOTS_HUB_CACHE])),
         checkpoint=sources.profile.checkpoint if model_source(sources) == sources.profile.model else "",
         assumptions=list(sources.assumptions),
+        custom=sources.custom,
     )
 
 

@@ -1,6 +1,7 @@
 """Finds and reads a host file and its profile."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ from sglrig.paths import HOSTS, PROFILES
 from sglrig.plan import values
 from sglrig.plan.cards import CARDS
 from sglrig.plan.checkpoint import assumed_profile
+from sglrig.plan.custom import read_custom
 from sglrig.plan.document import read_document
 from sglrig.plan.model import LOOPBACK, MAIN, NO_PROFILE, Card
 from sglrig.plan.schema import HostFile, Profile, Section, Worker, validate
+from sglrig.runtime.custom import Custom
 
 _SUFFIXES = (".yml", ".yaml")
 
@@ -27,6 +30,16 @@ class Sources:
     @property
     def profile_name(self) -> str:
         return NO_PROFILE if self.host.profile is None else self.profile_path.stem
+
+    @cached_property
+    def custom(self) -> Custom | None:
+        found = read_custom(self.host.sglang, self.host.patches, self.host.packages, self.host_path)
+        return found if found.source or found.patches or found.packages else None
+
+    @property
+    def sglang(self) -> str:
+        """Returns the release's number, or the name of the commit or the wheel."""
+        return self.custom.source.name if self.custom and self.custom.source else str(self.host.sglang)
 
     @property
     def card(self) -> Card:

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from sglrig.agent import layout
+from sglrig.runtime.custom import Custom
 
 WorkerRole = Literal["prefill", "decode", "both"]
 Kernels = Literal["auto", "cuda", "triton", "stock"]
@@ -144,7 +145,7 @@ class Plan(Frozen):
     profile: str
     evidence: str
     model: Model
-    sglang: str
+    sglang: str  # a release's number, or the name of a commit or a wheel
     runtime: str
     services: list[Service]  # the workers, then the router
     weights: list[str]  # folders on the host that the services must be able to read
@@ -158,6 +159,7 @@ class Plan(Frozen):
     hub_caches: list[str] = []  # others' Hugging Face caches on the host, read before anything is downloaded
     checkpoint: str = ""  # the description in deploy/checkpoints/ that stands for config files out of reach
     assumptions: list[str] = []  # of a plan that has no profile
+    custom: Custom | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def workers(self) -> list[Service]:

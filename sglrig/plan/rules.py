@@ -6,12 +6,13 @@ from packaging.version import Version
 
 from sglrig import simulated
 from sglrig.errors import Problem
-from sglrig.patching.series import versions
-from sglrig.paths import LOCKS
+from sglrig.patching.series import known_versions
+from sglrig.paths import upgrade_command
 from sglrig.plan.files import Sources
 from sglrig.plan.memory import memory_problems
 from sglrig.plan.model import LOOPBACK, MAIN
 from sglrig.plan.services import kernels_can_serve
+from sglrig.runtime.custom import is_release
 
 
 def host_problems(sources: Sources) -> list[Problem]:
@@ -28,18 +29,18 @@ def host_problems(sources: Sources) -> list[Problem]:
 
 
 def _release(sources: Sources) -> Iterator[tuple[str, str]]:
-    asked, oldest = sources.host.sglang, sources.profile.min_sglang
-    usable = [v for v in versions() if (LOCKS / v).is_dir() and Version(v) >= Version(oldest)]
+    asked, oldest = sources.sglang, sources.profile.min_sglang
+    if not is_release(asked):
+        return
+    usable = [one for one in known_versions() if is_release(one) and Version(one) >= Version(oldest)]
     hint = f"use sglang: {' or '.join(usable)}" if usable else "upgrade sglrig"
     if Version(asked) < Version(oldest):
         yield (
             f"sglang {asked} is older than {oldest}, which the profile {sources.profile_name} needs",
             hint,
         )
-    elif asked not in versions():
-        yield f"sglang {asked} has no patch series", f"{hint}, or run `make upgrade sglang={asked}`"
     elif asked not in usable:
-        yield f"sglang {asked} has a patch series, but no lock of its dependencies to deploy from", hint
+        yield f"sglang {asked} has no patch series", f"{hint}, or run `{upgrade_command(asked)}`"
 
 
 def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic_core import ErrorDetails
 
 from sglrig.errors import Problem, refuse_any
-from sglrig.plan import values
+from sglrig.plan import custom, values
 from sglrig.plan.model import Card, Kernels, WorkerRole
 
 DEFAULT_SGLANG = "0.5.23"
@@ -77,7 +77,9 @@ class HostFile(Section):
     profile: Text | None = None
     model: Annotated[str, BeforeValidator(values.model_source)] | None = None
     hub_cache: Annotated[str, BeforeValidator(values.folder)] | None = None
-    sglang: Version = DEFAULT_SGLANG
+    sglang: Annotated[custom.Source, BeforeValidator(custom.sglang)] = DEFAULT_SGLANG
+    patches: Annotated[list[str], BeforeValidator(custom.paths)] = []
+    packages: Annotated[list[str], BeforeValidator(custom.packages)] = []
     workers: Annotated[list[Worker], Field(min_length=1)]
     router: Router = Field(default_factory=Router)
     base_port: Port = 20000

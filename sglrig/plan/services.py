@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from sglrig.errors import Refused
-from sglrig.patching.series import load_series
+from sglrig.patching.series import find_series
 from sglrig.plan.files import Sources
 from sglrig.plan.model import LOOPBACK, Kernels, Proxy, Service, Tls
 from sglrig.plan.ports import Block, router_block, worker_block
@@ -177,6 +177,7 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
 def _router(sources: Sources, workers: list[Service]) -> Service:
     router, block = sources.host.router, router_block(sources)
     own_port = block.proxy if router.expose else block.smg
+    series = find_series(sources.sglang)  # a commit gets its own when it is deployed
     proxy = Proxy(
         addresses=[router.expose]
         if router.expose == "0.0.0.0"
@@ -187,7 +188,7 @@ def _router(sources: Sources, workers: list[Service]) -> Service:
         second_port=None if router.expose else block.proxy,
         usage_port=block.usage,
         tls=Tls(cert=router.tls.cert, key=router.tls.key) if router.tls else None,
-        envelope=any(one.name == _OPENS_ENVELOPES for one in load_series(sources.host.sglang).patches),
+        envelope=series is None or any(one.name == _OPENS_ENVELOPES for one in series.patches),
         model=served_name(sources),
     )
     argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(own_port)]

@@ -4,6 +4,7 @@ import shlex
 
 from sglrig import simulated
 from sglrig.plan.model import Plan, Service
+from sglrig.runtime.recipe import lock_file
 
 
 def describe(plan: Plan) -> str:
@@ -13,6 +14,7 @@ def describe(plan: Plan) -> str:
         f"profile   {plan.profile}",
         f"evidence  {plan.evidence}",
         f"runtime   SGLang {plan.sglang}, patched ({plan.runtime})",
+        *_runtime(plan),
         f"kernels   {plan.kernels}",
         f"url       {plan.url}/v1",
     ]
@@ -27,6 +29,19 @@ def describe(plan: Plan) -> str:
     if plan.replaces:
         lines.append(f"replaces  {' '.join(plan.replaces)}")
     return "\n\n".join(["\n".join(lines), *map(_service, plan.services)])
+
+
+def _runtime(plan: Plan) -> list[str]:
+    lines = []
+    if custom := plan.custom:
+        lines += [f"source    {custom.source}"] if custom.source else []
+        lines += [f"patch     {patch.path}" for patch in custom.patches]
+        lines += [f"package   {package}" for package in custom.packages]
+    if not lock_file(plan.sglang, plan.card.device):
+        lines.append(
+            f"lock      none is shipped for {plan.card.device}, so a deploy makes one on this machine"
+        )
+    return lines
 
 
 def _service(service: Service) -> str:

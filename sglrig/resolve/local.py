@@ -20,13 +20,13 @@ from sglrig.resolve.model import Resolution
 from sglrig.resolve.show import describe_resolution
 from sglrig.runtime import bundles
 from sglrig.runtime.local import local_runtime
-from sglrig.runtime.recipe import recipe_for
 from sglrig.runtime.system import system_needs
+from sglrig.upgrade.prepare import recipe_of
 
 
 def resolve(plan: Plan) -> Resolution:
     install_packages(missing_packages(system_needs("cpu")))
-    runtime = local_runtime(recipe_for(plan.sglang, "cpu"))
+    runtime = local_runtime(recipe_of(plan, "cpu"))
     with tempfile.TemporaryDirectory() as scratch, step(f"Rehearse with SGLang {plan.sglang}"):
         bundle = bundles.pack(Path(scratch))
 

@@ -3,6 +3,7 @@
 import configparser
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,13 +13,28 @@ import zipfile
 from pathlib import Path
 
 from sglrig.agent.layout import COMPLETE
-from sglrig.errors import SglrigError
-from sglrig.patching.series import load_series
+from sglrig.errors import Refused, SglrigError
+from sglrig.patching import own
+from sglrig.patching.series import load_series, versions
 from sglrig.patching.tree import find_tree
 
 LAYOUT_VERSION = 1  # part of each runtime's id: raise it when the same inputs would build another folder
 PYTHONS = ">=3.11,<3.14"  # the locks hold for each of these
 SCRIPTED_WEIGHTS = "scripted-weights"
+HERE = "file://${PROJECT_ROOT}/"  # in a lock, the folder that holds wheels/
+
+
+def kept_wheels(lock: str) -> list[str]:
+    """Returns the paths of the wheels that travel with a lock."""
+    return re.findall(re.escape(HERE) + r"(\S+)", lock)
+
+
+def wheels_python(lock: str) -> str | None:
+    """Returns the version of Python that the lock's own wheels need, if they need one."""
+    wheels = {found[1]: found[0] for found in re.finditer(r"[^\s/]+-cp3(\d+)-cp3\d+-\S+\.whl", lock)}
+    if len(wheels) > 1:
+        raise Refused(f"{' and '.join(wheels.values())} are for different Pythons", "use builds for one")
+    return f"3.{next(iter(wheels))}" if wheels else None
 
 
 def build(inputs: Path, uv: str, folder: Path) -> None:
@@ -28,11 +44,14 @@ def build(inputs: Path, uv: str, folder: Path) -> None:
     """
     if folder.exists():
         shutil.rmtree(folder)
-    python = folder / "bin" / "python"
-    _run(uv, "venv", "--quiet", "--no-project", "--python", PYTHONS, folder)
+    python, lock = folder / "bin" / "python", inputs / "lock.txt"
+    _run(
+        uv, "venv", "--quiet", "--no-project", "--python", wheels_python(lock.read_text()) or PYTHONS, folder
+    )
     # The services cannot write here, and without bytecode each start takes three times as long.
     print("Installing the locked packages, and compiling their bytecode", flush=True)
-    _run(uv, "pip", "sync", "--require-hashes", "--compile-bytecode", "--python", python, inputs / "lock.txt")
+    _run(uv, "pip", "sync", "--require-hashes", "--compile-bytecode", "--python", python, lock, home=inputs)
+    shutil.copy(lock, folder)
     if (inputs / "patches").exists():  # the router's runtime has no SGLang
         _patch(inputs, folder)
     os.sync()  # a power cut must not leave the mark without the files
@@ -42,7 +61,11 @@ def build(inputs: Path, uv: str, folder: Path) -> None:
 def _patch(inputs: Path, folder: Path) -> None:
     print("Applying the patch series", flush=True)
     python, tree = folder / "bin" / "python", find_tree(folder)
-    tree.apply(load_series(tree.version, inputs / "patches"))
+    (version,) = versions(inputs / "patches")
+    tree.apply(load_series(version, inputs / "patches"))
+    for patch in sorted(inputs.glob("own/*")):
+        changes = own.changes_of(patch.name, patch.read_bytes(), lambda name: own.read_file(tree.root, name))
+        own.write_changes(tree.root, changes)
     _install_kernels(inputs / "kernels", tree.root)
     if (inputs / "runtime").exists():
         shutil.copytree(inputs / "runtime", tree.root, dirs_exist_ok=True)
@@ -67,8 +90,9 @@ def _install_kernels(source: Path, site: Path) -> None:
         entry_points.write(file)
 
 
-def _run(*argv: str | Path) -> None:
-    subprocess.run(argv, check=True, env=os.environ | {"UV_SYSTEM_CERTS": "1"})
+def _run(*argv: str | Path, home: Path | None = None) -> None:
+    root = {"PROJECT_ROOT": str(home)} if home else {}
+    subprocess.run(argv, check=True, env=os.environ | {"UV_SYSTEM_CERTS": "1"} | root)
 
 
 def main() -> None:

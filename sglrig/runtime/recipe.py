@@ -2,13 +2,15 @@
 
 import hashlib
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sglrig import simulated
-from sglrig.patching.series import load_series
-from sglrig.paths import ASSETS, LOCKS
+from sglrig.patching.own import read_patch
+from sglrig.patching.series import Series, find_series, load_series, versions
+from sglrig.paths import ASSETS, LOCKS, OVERRIDES, own_series_dir
 from sglrig.runtime.build import LAYOUT_VERSION, PYTHONS
+from sglrig.runtime.custom import Custom
 
 _PACKAGE = Path(__file__).parents[1]
 _BUILDER = (
@@ -20,6 +22,7 @@ _BUILDER = (
     "runtime/__init__.py",
     "runtime/build.py",
 )
+_TITLE = "the patched runtime (10 GB, once)"
 _MAIN = "from sglrig.runtime.build import main\nmain()\n"
 
 
@@ -28,6 +31,7 @@ class Recipe:
     id: str
     title: str
     inputs: dict[str, bytes]
+    wheels: dict[str, Path] = field(default_factory=dict)  # too large to hold in memory
 
     def pack(self, path: Path) -> Path:
         """Writes the bundle: `python BUNDLE UV FOLDER` builds the runtime in FOLDER."""
@@ -39,20 +43,61 @@ class Recipe:
                     bundle.write(module, module.relative_to(_PACKAGE.parent))
             for name, content in self.inputs.items():
                 bundle.writestr(name, content)
+            for name, wheel in self.wheels.items():
+                bundle.write(wheel, name, zipfile.ZIP_STORED)
         return path
 
 
+def lock_file(sglang: str, device: str) -> Path | None:
+    """Returns the lock that is shipped, or else the one that an upgrade wrote on this machine."""
+    paths = (root / sglang / f"{device}.txt" for root in (LOCKS, own_series_dir()))
+    return next((path for path in paths if path.exists()), None)
+
+
+def is_plain(sglang: str, device: str, custom: Custom | None) -> bool:
+    """Whether `recipe_for` has all that the runtime needs, with nothing to fetch or resolve first."""
+    return custom is None and lock_file(sglang, device) is not None
+
+
 def recipe_for(sglang: str, device: str) -> Recipe:
-    files = list(load_series(sglang).files)
-    files += [ASSETS / "kernels/pyproject.toml"]
-    files += [
+    inputs = _with_series(find_series(sglang) or load_series(sglang), device)
+    inputs["lock.txt"] = (lock_file(sglang, device) or LOCKS / sglang / f"{device}.txt").read_bytes()
+    return Recipe(f"{sglang}-{device}-{_digest(inputs)}", _TITLE, inputs)
+
+
+def runtime_id(sglang: str, device: str, custom: Custom | None) -> str:
+    """Names a runtime without the network.
+
+    Where its series or its lock is still to be made, the hash covers all that they are made from.
+    """
+    if is_plain(sglang, device, custom):
+        return recipe_for(sglang, device).id
+    custom, own_series = custom or Custom(), find_series(sglang)
+    inputs: dict[str, bytes] = {}
+    for series in [own_series] if own_series else map(load_series, versions()):
+        inputs |= _with_series(series, device)
+    inputs["lock.txt"] = (lock_file(sglang, device) or OVERRIDES).read_bytes()
+    inputs["custom"] = ascii([sglang, [one.sha256 for one in custom.patches], custom.package_lines]).encode()
+    return f"{sglang}-{device}-{_digest(inputs)}"
+
+
+def custom_recipe(custom: Custom, device: str, series: Series, lock: str, wheels: dict[str, Path]) -> Recipe:
+    inputs = _with_series(series, device) | {"lock.txt": lock.encode()}
+    for number, patch in enumerate(map(Path, (one.path for one in custom.patches))):
+        inputs[f"own/{number:05}-{patch.name}"] = read_patch(patch)
+    return Recipe(runtime_id(series.version, device, custom), _TITLE, inputs, wheels)
+
+
+def _with_series(series: Series, device: str) -> dict[str, bytes]:
+    kernels = [ASSETS / "kernels/pyproject.toml"]
+    kernels += [
         path for kind in ("py", "h", "cu") for path in (ASSETS / "kernels/sglrig_kernels").rglob(f"*.{kind}")
     ]
-    inputs = {path.relative_to(ASSETS).as_posix(): path.read_bytes() for path in files}
+    files = {f"patches/{name}": path for name, path in series.bundled.items()}
+    files |= {path.relative_to(ASSETS).as_posix(): path for path in kernels}
     if device == "cpu":
-        inputs |= {name: path.read_bytes() for name, path in simulated.cpu_runtime_files().items()}
-    inputs["lock.txt"] = (LOCKS / sglang / f"{device}.txt").read_bytes()
-    return Recipe(f"{sglang}-{device}-{_digest(inputs)}", "the patched runtime (10 GB, once)", inputs)
+        files |= simulated.cpu_runtime_files()
+    return {name: path.read_bytes() for name, path in files.items()}
 
 
 def router_recipe() -> Recipe:

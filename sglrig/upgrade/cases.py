@@ -17,6 +17,7 @@ BASH_SCHEMA = {
     "type": "object",
     "properties": {"command": {"type": "string"}, "timeout": {"type": "integer"}, "items": {"type": "array"}},
 }
+PROBES = ["cpu_prefill"]
 _PREFIXES = {"absolute": "Reasoning Effort: Absolute maximum", "beyond": "Reasoning Effort: Beyond maximum"}
 _CHAT_ONLY = ("messages", "tools", "response_format")
 # Unstreamed, a token at a time, and cut inside the tokens.
@@ -40,10 +41,18 @@ class Scope(BaseModel):
         return cls.model_validate(yaml.safe_load(path.read_bytes())) if path.exists() else cls()
 
 
+class Since(BaseModel):
+    """The first release that has a feature which the case needs, and which no patch supplies."""
+
+    release: str
+    lack: str  # what an older one does
+
+
 class Case(BaseModel):
     model_config = ConfigDict(extra="forbid")
     id: str
     probe: str | None = None
+    since: Since | None = None
     model: str | None = None
     vision: bool = False
     api: str | None = None

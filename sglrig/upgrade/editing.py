@@ -1,18 +1,21 @@
 """`patch edit` and `patch save`: a series goes to git commits, and back once its cases pass."""
 
+import re
 import shlex
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
+from packaging.version import Version
 
-from sglrig.console import say, step
+from sglrig.console import Progress, say, step
 from sglrig.errors import Failed, Problem, Refused
-from sglrig.patching.series import load_series
+from sglrig.patching.own import read_file
+from sglrig.patching.series import Series, find_series, load_series, versions
 from sglrig.paths import LOCKS, PATCHES
+from sglrig.runtime.custom import is_release
 from sglrig.upgrade import locks
 from sglrig.upgrade.cases import Scope, all_cases, first_fault, load_cases
 from sglrig.upgrade.harness import Harness, running
@@ -32,8 +35,9 @@ class Trial:
 
 
 def edit(version: str, folder: Path) -> None:
-    series = load_series(version)
-    bench = Workbench.create(folder, version, origin=version)
+    series = find_series(version) or load_series(version)
+    out = None if series.root == PATCHES else series.root
+    bench = Workbench.create(folder, version, origin=version, out=out)
     bench.commit_release(version)
     for path in series.patches:
         bench.apply(Patch.read(path))
@@ -44,25 +48,47 @@ def edit(version: str, folder: Path) -> None:
 def save(folder: Path) -> None:
     bench = Workbench.at(folder)
     bench.patches()  # refuses an unfinished tree before the long steps
-    scope = (
-        Scope.of(PATCHES / bench.version) if bench.origin == bench.version else carried_scope(bench.origin)
-    )
-    with trial_of(bench.version, scope) as trial:
+    with trial_of(bench.version, carried_scope(bench.origin, bench.version), bench.lock) as trial:
         test_and_write(bench, trial)
 
 
-def carried_scope(origin: str) -> Scope:
+def scope_of(series: Series) -> Scope:
+    return Scope.of(series.root / series.version)
+
+
+def carried_scope(origin: str, version: str | None = None) -> Scope:
     """Returns a carried series' scope: its origin's cases, on the new release's own dependencies."""
-    return Scope.of(PATCHES / origin).model_copy(update={"environment": None, "borrowed": [], "probes": []})
+    scope = scope_of(find_series(origin) or load_series(origin))
+    if version == origin:
+        return scope
+    without = [*scope.without, *(too_new(version, scope) if version else ())]
+    return scope.model_copy(update={"environment": None, "borrowed": [], "probes": [], "without": without})
+
+
+def too_new(version: str, scope: Scope) -> dict[str, str]:
+    """Returns the cases that need a later release, each with what this one lacks."""
+    return {
+        name: case.since.lack
+        for name, case in load_cases(scope).items()
+        if case.since and is_release(version) and Version(version) < Version(case.since.release)
+    }
 
 
 @contextmanager
-def trial_of(version: str, scope: Scope) -> Iterator[Trial]:
+def trial_of(version: str, scope: Scope, lock: str | None = None) -> Iterator[Trial]:
+    """`lock` is that of a commit or a wheel. A release gets its shipped locks, or new ones."""
     home = scope.environment or version
     try:
         with step(f"Install the dependencies of SGLang {home}"):
-            files = locks.files_for(home)
-            python = environment(home, files["cpu.txt"])
+            if lock:
+                # The harness reads the unpacked wheel, so commits with the same pins share one venv.
+                files, python = (
+                    {},
+                    environment("commit", re.sub(r"(?m)^sglang @ .*(\n +--hash.*)*", "", lock)),
+                )
+            else:
+                files = locks.files_for(home)
+                python = environment(home, files["cpu.txt"])
     except Failed as error:
         yield Trial(scope, None, {}, error.problems[0])
         return
@@ -77,7 +103,7 @@ def test_and_write(bench: Workbench, trial: Trial) -> None:
         if unknown := [name for name in patch.field("Cases") if name not in known]:
             raise Refused(f"{patch.name} names the case {unknown[0]}", "add it to patches/cases.yaml")
     if trial.harness:
-        _pass_cases(bench, patches, trial.harness, trial.scope)
+        _pass_cases(bench, trial)
 
     root = Path(bench.out or PATCHES)
     scope = trial.scope.model_dump(exclude_defaults=True)
@@ -88,7 +114,7 @@ def test_and_write(bench: Workbench, trial: Trial) -> None:
     if trial.obstacle:
         raise Failed(
             f"the series merged, and is untested: {trial.obstacle.message}",
-            "it has no lock, so it cannot be deployed. docs/upgrading.md says how to test it on other pins",
+            "docs/upgrading.md says how to override a pin, and how to test a series on other pins",
             trial.obstacle.evidence,
         )
     if trial.lock_files:
@@ -97,21 +123,32 @@ def test_and_write(bench: Workbench, trial: Trial) -> None:
         say(f"Wrote the locks in {lock_folder}")
 
 
-def _pass_cases(bench: Workbench, patches: list[Patch], harness: Harness, scope: Scope) -> None:
-    cases, faults = load_cases(scope), []
-    with (
-        step(f"Run {len(cases)} cases on the patched release") as progress,
-        tempfile.TemporaryDirectory() as root,
-    ):
-        write_series(Path(root), bench.version, patches, bench.same, {})
-        overlay = harness.overlay(load_series(bench.version, Path(root)))
-        for name, case in cases.items():
-            progress.detail = name
-            if fault := first_fault(harness, overlay, case, scope):
-                faults.append(f"{name}: {fault}")
-        if faults:
+def faults_of(
+    bench: Workbench, trial: Trial, names: Sequence[str], progress: Progress | None = None
+) -> dict[str, str]:
+    """Runs those of the cases that are in the trial's scope, on the work tree's commits."""
+    assert trial.harness
+    changed = bench.git("diff", "--name-only", "stock").splitlines()
+    modules = replace(load_series(versions()[0]), patches=()).applied_to({})
+    overlay = trial.harness.overlay_of(
+        {**modules, **{name: read_file(bench.folder, name) for name in changed}}
+    )
+    faults = {}
+    for name, case in load_cases(trial.scope).items():
+        if name in names:
+            if progress:
+                progress.detail = name
+            if fault := first_fault(trial.harness, overlay, case, trial.scope):
+                faults[name] = fault
+    return faults
+
+
+def _pass_cases(bench: Workbench, trial: Trial) -> None:
+    cases = list(load_cases(trial.scope))
+    with step(f"Run {len(cases)} cases on the patched release") as progress:
+        if faults := faults_of(bench, trial, cases, progress):
             raise Failed(
                 f"{len(faults)} of {len(cases)} cases fail on {bench.version}, so no series was written",
                 f"fix the commits, then run: sglrig patch save {shlex.quote(str(bench.folder))}",
-                "\n".join(faults[:20]),
+                "\n".join([f"{name}: {fault}" for name, fault in faults.items()][:20]),
             )

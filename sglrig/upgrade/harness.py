@@ -7,15 +7,16 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
 from sglrig import simulated
 from sglrig.errors import Failed, tail
+from sglrig.patching.own import Changes, write_changes
 from sglrig.patching.series import Series
 from sglrig.paths import PATCHES
-from sglrig.upgrade.packages import stock_tree, unpacked
+from sglrig.upgrade.packages import patched_files, stock_tree, unpacked
 from sglrig.verify.replies import Reply, read_events, read_reply
 
 # Third parties' copies of V4's vocabulary and of Qwen3.6's template, and DeepSeek's own encoder.
@@ -54,11 +55,11 @@ class Harness:
 
     def overlay(self, series: Series) -> Path:
         """Names the patched release for `send`, as `stock` names the release itself."""
-        tree, folder = stock_tree(self.version), Path(tempfile.mkdtemp(dir=self._scratch))
-        originals = {name: (tree / name).read_bytes() for name in series.targets}
-        for name, content in series.applied_to(originals).items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+        return self.overlay_of(patched_files(replace(series, version=self.version)))
+
+    def overlay_of(self, files: Changes) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        write_changes(folder, files)
         return folder
 
     def send(self, overlay: Path, exchange: Exchange) -> Outcome:

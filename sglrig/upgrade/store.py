@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -32,6 +32,14 @@ class Patch:
         """Returns the words of a header field, such as `Cases` or `Requires`."""
         found = re.search(rf"(?m)^{name}:(.*(?:\n .*)*)", self.header)
         return found[1].replace(",", " ").split() if found else []
+
+    def requiring_only(self, names: list[str]) -> "Patch":
+        """Returns the patch without a `Requires` of one that its series has dropped."""
+        kept = [name for name in self.field("Requires") if name in names]
+        if kept == self.field("Requires"):
+            return self
+        line = f"\nRequires: {', '.join(kept)}" if kept else ""
+        return replace(self, header=re.sub(r"\nRequires:.*(?:\n .*)*", line, self.header))
 
 
 def nearest(version: str, among: Iterable[str]) -> str:

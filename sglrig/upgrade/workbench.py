@@ -4,40 +4,34 @@ A commit's subject is the patch's name, and its body is the patch's header.
 """
 
 import json
-import os
 import re
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from sglrig.errors import Failed, Refused, tail
+from sglrig.errors import Refused
 from sglrig.upgrade.packages import stock_tree
+from sglrig.upgrade.repository import Repository
 from sglrig.upgrade.store import Patch
 
 _REQUIRED_FIELDS = ("Description", "Cases", "Forwarded")
-# Neither the user's settings nor a repository around us may change a patch's text.
-_GIT_ENV = {
-    "GIT_CONFIG_NOSYSTEM": "1",
-    **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "sglrig"),
-    **dict.fromkeys(("GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"), "sglrig@localhost"),
-}
 
 
 @dataclass(frozen=True)
-class Workbench:
-    folder: Path
+class Workbench(Repository):
     version: str
     origin: str  # the series that it was opened from
     out: str | None  # where it is to be saved, if not with the shipped series
+    lock: str | None = None  # what a commit's cases run on
 
     @classmethod
-    def create(cls, folder: Path, version: str, origin: str, out: Path | None = None) -> "Workbench":
+    def create(
+        cls, folder: Path, version: str, origin: str, out: Path | None = None, lock: str | None = None
+    ) -> "Workbench":
         if folder.exists() and any(folder.iterdir()):
             raise Refused(f"{folder} is not empty", f"finish with `sglrig patch save {folder}`, or delete it")
-        bench = cls(folder.absolute(), version, origin, str(out.absolute()) if out else None)
-        folder.mkdir(parents=True, exist_ok=True)
-        bench.git("init", "--quiet", "--initial-branch=series")
+        bench = cls(folder.absolute(), version, origin, str(out.absolute()) if out else None, lock)
+        bench.init()
         settings = {key: value for key, value in vars(bench).items() if key != "folder"}
         (folder / ".git" / "sglrig.json").write_text(json.dumps(settings))
         return bench
@@ -51,15 +45,16 @@ class Workbench:
 
     def commit_release(self, version: str) -> None:
         """Starts a new history, whose first commit is that release."""
-        self.git("checkout", "--quiet", "--orphan", f"sglang-{version}")
+        self.git(
+            "checkout", "--quiet", "--orphan", f"sglang-{version}-{len(self.git('branch').splitlines())}"
+        )
         shutil.rmtree(self.folder / "sglang", ignore_errors=True)
         source = stock_tree(version)
         for path in (source / "sglang" / "srt").rglob("*.py"):
             target = self.folder / path.relative_to(source)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
-        self.git("add", "--all", "--force")
-        self.git("commit", "--quiet", "--message", f"SGLang {version}")
+        self.commit_all(f"SGLang {version}")
         self.git("tag", "--force", "stock")
 
     def commit(self, patch: Patch) -> str:
@@ -73,22 +68,18 @@ class Workbench:
         return self.commit(patch)
 
     def patches(self) -> list[Patch]:
-        unfinished = ("sequencer", "CHERRY_PICK_HEAD", "rebase-merge", "rebase-apply")
-        if any((self.folder / ".git" / name).exists() for name in unfinished):
-            raise Refused(f"git is not finished in {self.folder}", "`git status` there says how to go on")
-        if changes := self.git("status", "--short"):
-            raise Refused(f"{self.folder} has changes that are in no commit", "commit or drop them", changes)
-        patches = [self._patch(commit) for commit in self._commits()]
+        self.refuse_unless_finished()
+        patches = [self._patch(commit) for commit in self.commits()]
         names = [patch.name for patch in patches]
         if twice := [name for name in names if names.count(name) > 1]:
             raise Refused(f"two commits are named {twice[0]}", "squash them, or rename one")
-        return patches
+        return [patch.requiring_only(names) for patch in patches]
 
     def same(self, stored: Patch, new: Patch) -> bool:
         """Whether `stored` can stand for `new`, a patch of this tree. Line numbers may differ."""
         if stored.header != new.header:
             return False
-        commit = self._commits()[
+        commit = self.commits()[
             self.git("log", "--reverse", "--format=%s", "stock..").split().index(new.name)
         ]
         index = {"GIT_INDEX_FILE": str(self.folder / ".git" / "trial-index")}
@@ -96,29 +87,6 @@ class Workbench:
         if not self.succeeds("apply", "--cached", stdin=stored.diff, env=index):
             return False
         return self.git("write-tree", env=index) == self.git("rev-parse", f"{commit}^{{tree}}")
-
-    def git(self, *words: str, stdin: str = "", env: dict[str, str] | None = None) -> str:
-        result = subprocess.run(
-            ["git", *words],
-            cwd=self.folder,
-            env={"PATH": os.environ["PATH"], **_GIT_ENV, **(env or {})},
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-        )
-        if result.returncode:
-            raise Failed(f"git {words[0]} failed in {self.folder}", evidence=tail(result.stderr))
-        return result.stdout
-
-    def succeeds(self, *words: str, stdin: str = "", env: dict[str, str] | None = None) -> bool:
-        try:
-            self.git(*words, stdin=stdin, env=env)
-        except Failed:
-            return False
-        return True
-
-    def _commits(self) -> list[str]:
-        return self.git("rev-list", "--reverse", "stock..").split()
 
     def _patch(self, commit: str) -> Patch:
         name, _, header = self.git("show", "--no-patch", "--format=%s%n%b", commit).strip().partition("\n")

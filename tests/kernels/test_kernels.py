@@ -8,6 +8,8 @@ import pytest
 
 from sglrig.patching.series import versions
 from sglrig.paths import PATCHES
+from sglrig.runtime.local import local_runtime
+from sglrig.runtime.recipe import recipe_for
 from sglrig.upgrade.cases import Scope
 from sglrig.upgrade.packages import stock_tree, unpacked
 from tests.support.cli import CHECKOUT
@@ -23,9 +25,13 @@ def test_the_kernels_own_suite_passes(in_runtime):
 
 @pytest.mark.parametrize("version", versions())
 def test_the_hooks_are_live_and_agree_with_sglangs_own_functions(in_runtime, version, tmp_path):
-    borrowed = Scope.of(PATCHES / version).borrowed
+    scope = Scope.of(PATCHES / version)
+    borrowed, python = (
+        scope.borrowed,
+        local_runtime(recipe_for(scope.environment or version, "cpu")) / "bin/python",
+    )
     said = in_runtime(
-        *("python", Path(__file__).with_name("inside_sglang.py"), tmp_path / "emulator"),
+        *(python, Path(__file__).with_name("inside_sglang.py"), tmp_path / "emulator"),
         path=[stock_tree(version), *([unpacked(borrowed)] if borrowed else []), KERNELS / "tests"],
         SGLRIG_KERNELS="triton",
         SGLRIG_KERNELS_REPORTS=tmp_path,

@@ -25,7 +25,7 @@ def test_a_runtime_is_named_by_its_contents_and_not_their_place(tmp_path, monkey
     monkeypatch.setattr(recipe, "ASSETS", tmp_path)
     monkeypatch.setattr(simulated, "CPU_PACKAGES", tmp_path / "simulation/cpu")
     monkeypatch.setattr(recipe, "LOCKS", tmp_path / "deploy/locks")
-    monkeypatch.setattr(recipe, "load_series", lambda version: load_series(version, tmp_path / "patches"))
+    monkeypatch.setattr(recipe, "find_series", lambda version: load_series(version, tmp_path / "patches"))
     assert recipe.recipe_for("0.5.23", "cpu").id == shipped
 
     with (tmp_path / name).open("a") as file:

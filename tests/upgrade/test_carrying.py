@@ -43,6 +43,16 @@ def mend(bench, name, line):
     bench.git("add", "--all")
 
 
+def one_patch(tmp_path, version, stock, patched):
+    """Makes a release of one file, and returns its series."""
+    write_files(tmp_path / version / "sglang/srt", {"a.py": stock})
+    bench = Workbench.create(tmp_path / f"bench-{version}", version, version)
+    bench.commit_release(version)
+    write_files(bench.folder / "sglang/srt", {"a.py": patched})
+    bench.commit_all(f"a\n\n{HEADER}\n")
+    return bench.patches()
+
+
 def save(bench, root):
     return write_series(root, bench.version, bench.patches(), bench.same, {})
 
@@ -79,6 +89,51 @@ def test_a_conflict_leaves_git_at_that_patch_and_can_be_finished(first, tmp_path
     mend(third, "a", "theirs, mended")
     third.git("-c", "core.editor=true", "cherry-pick", "--continue")
     assert [(patch.name, patch.header) for patch in third.patches()] == [("a", HEADER), ("c", HEADER)]
+
+
+def test_a_variant_from_another_series_is_tried_before_a_conflict_is_called(tmp_path, capsys, monkeypatch):
+    code = {
+        "old": "a = 1\nb = 2\nc = 3\n",
+        "other": "a = 1\nb = 20\nc = 3\n",
+        "new": "z = 0\na = 1\nb = 20\nc = 3\n",
+    }
+    series = {
+        name: one_patch(tmp_path, name, code[name], code[name].replace("b = ", "b = -")) for name in code
+    }
+    bench = Workbench.create(tmp_path / "carried", "new", "old")
+    carry(bench, series["old"], set(), {"other": series["other"]})
+    assert verdicts(capsys) == {"a": "merged with hunks from other"}
+    assert (bench.folder / "sglang/srt/a.py").read_text() == "z = 0\na = 1\nb = -20\nc = 3\n"
+    assert [patch.header for patch in bench.patches()] == [HEADER]
+
+
+@pytest.mark.parametrize(
+    ("upstream", "merged"),
+    [
+        ("a = 10\nb = 2\n", "a = 10\nhook()\nb = 2\n"),
+        ("a = 1\nb = 20\n", "a = 1\nhook()\nb = 20\n"),
+        ("a = 1\nnew()\nb = 2\n", "a = 1\nnew()\nhook()\nb = 2\n"),
+        ("a = 10\nb = 20\n", None),  # the call has lost both its neighbours
+        ("if a:\n    b = 2\n", None),
+        ("a = 1\nelse:\nb = 2\n", None),  # the result is no Python
+    ],
+)
+def test_a_call_stays_beside_a_changed_line_if_its_other_neighbour_is_there(tmp_path, upstream, merged):
+    patches = one_patch(tmp_path, "old", "a = 1\nb = 2\n", "a = 1\nhook()\nb = 2\n")
+    write_files(tmp_path / "new/sglang/srt", {"a.py": upstream})
+    bench = Workbench.create(tmp_path / "carried", "new", "old")
+    if merged:
+        carry(bench, patches, set())
+        assert (bench.folder / "sglang/srt/a.py").read_text() == merged
+    else:
+        with pytest.raises(Failed, match="1 of 1 patches conflict"):
+            carry(bench, patches, set())
+
+
+def test_a_patch_stops_requiring_one_that_was_dropped():
+    patch = Patch("c", "Description: x\nRequires: a,\n b\nForwarded: no", "")
+    assert patch.requiring_only(["b", "c"]).header == "Description: x\nRequires: b\nForwarded: no"
+    assert patch.requiring_only(["c"]).header == "Description: x\nForwarded: no"
 
 
 def test_changing_a_shared_patch_leaves_the_other_series_as_it_was(first, tmp_path):

@@ -4,11 +4,18 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.upgrades import row
+from sglrig.patching.series import versions
+from sglrig.paths import own_series_dir
+from sglrig.upgrade.hooks import changed_hooks
 from sglrig.upgrade.packages import stock_tree
 from sglrig.upgrade.workbench import Workbench
+from sglrig.verify.checks import SMOKE_TEST
 from tests.support.cli import sglrig
+from tests.support.wheels import commit_all, write_checkout
 
 pytestmark = pytest.mark.drill
+CHAT = "sglang/srt/entrypoints/openai/serving_chat.py"
 
 
 def rewrite(path, pattern, new):
@@ -17,41 +24,66 @@ def rewrite(path, pattern, new):
     path.write_text(text)
 
 
-def test_a_series_is_carried_through_a_conflict_tested_locked_and_usable(tmp_path):
-    said = sglrig("patch", "rebase", "--to", "0.5.21", "--out", tmp_path / "out", expect=1)
-    assert re.findall(r"(\S+) +conflict in", said) == ["system-messages"]
-    assert not (tmp_path / "out").exists()
+def test_a_series_is_carried_tested_locked_and_usable(tmp_path):
+    said = sglrig("patch", "rebase", "--to", "0.5.19", "--out", tmp_path / "out")
+    assert re.search(r"ok  Run \d+ cases on the patched release", said)
+    assert "warning: SGLang 0.5.19 drops a custom tool" in said
+    assert "sglang==0.5.19 " in (tmp_path / "out/0.5.19/cuda.txt").read_text()
 
-    # 0.5.21 has no supports_inline_system, so each API needs a line of its own.
+    tree = shutil.copytree(stock_tree("0.5.19") / "sglang", tmp_path / "site/sglang").parent
+    assert "make upgrade sglang=0.5.19" in sglrig("patch", "apply", tree, expect=2)
+    sglrig("patch", "apply", tree, "--series", tmp_path / "out/0.5.19")
+
+
+@pytest.mark.parametrize("version", versions())
+def test_a_release_is_reached_from_the_other_series_with_at_most_two_conflicts(version):
+    assert row(version, verbose=True)[-2] <= 2
+
+
+def test_a_commit_that_conflicts_is_refused_and_can_be_finished_by_hand(tmp_path, host_file):
+    write_checkout(tmp_path / "fork", "0.5.23")
+    line = r"copy\.deepcopy\(messages\),(?=\s+request,\s+thinking_mode)"
+    rewrite(tmp_path / "fork/python" / CHAT, line, "copy.deepcopy(list(messages)),")
+    host = host_file("demo", sglang={"git": "fork", "ref": commit_all(tmp_path / "fork")})
+    said = sglrig("preflight", host, expect=2)
+    assert re.findall(r"(\S+) +conflict in", said) == ["system-messages"]
+
     bench = Workbench.at(Path(re.search(r"patch save (.*)", said)[1]))
-    served = bench.folder / "sglang/srt/entrypoints"
-    rewrite(served / "openai/serving_chat.py", r"<<<<<<<.*?_support\(\)\n(.*?)>>>>>>>[^\n]*\n", r"\1")
-    rewrite(
-        served / "openai/serving_responses.py",
-        r"(?=        # Most chat templates expect a single leading)",
-        "        if self._sglrig_places_system:\n            return messages\n\n",
-    )
-    rewrite(
-        served / "anthropic/serving.py",
-        r"(?<=_merge_inline_system = )",
-        "not openai_serving_chat._sglrig_places_system and ",
-    )
+    rewrite(bench.folder / CHAT, r"<<<<<<<.*?=======\n(.*?)>>>>>>>[^\n]*\n", r"\1")
     bench.git("add", "--update")
     bench.git("-c", "core.editor=true", "cherry-pick", "--continue")
-    assert re.search(r"ok  Run \d+ cases on the patched release", sglrig("patch", "save", bench.folder))
-    assert "sglang==0.5.21 " in (tmp_path / "out/0.5.21/cuda.txt").read_text()
+    assert f"Wrote {own_series_dir()}" in sglrig("patch", "save", bench.folder)
     shutil.rmtree(bench.folder)
-
-    tree = shutil.copytree(stock_tree("0.5.21") / "sglang", tmp_path / "site/sglang").parent
-    assert "make upgrade sglang=0.5.21" in sglrig("patch", "apply", tree, expect=2)
-    sglrig("patch", "apply", tree, "--series", tmp_path / "out/0.5.21")
+    assert sglrig("run", host, "--once").count("PASS") == len(SMOKE_TEST)
 
 
-def test_a_release_that_cannot_be_installed_gets_an_untested_series(tmp_path):
-    said = sglrig("patch", "rebase", "--to", "1.0.1", "--out", tmp_path, expect=1)
-    assert "untested" in said
-    assert (tmp_path / "1.0.1/series").exists()
-    assert not list(tmp_path.glob("*/*.txt"))
+def test_an_installed_sglrig_carries_the_series_and_serves_the_release(installs, tmp_path, host_file):
+    installed = {"program": installs("wheel"), "cwd": tmp_path}
+    shipped = next(installed["program"].parents[1].glob("lib/*/site-packages/sglrig/_assets"))
+    assert not (shipped / "patches/0.5.21").exists()
+    (tmp_path / "profile.yml").write_text("extends: demo\nmin_sglang: 0.5.21")
+    host = host_file("demo", sglang="0.5.21", profile="profile.yml")
+    assert "run `sglrig upgrade 0.5.21`" in sglrig("plan", host, expect=2, **installed)
+    assert f"Wrote {own_series_dir()}" in sglrig("upgrade", "0.5.21", **installed)
+    assert sglrig("run", host, "--once", **installed).count("PASS") == len(SMOKE_TEST)
+
+
+def test_the_newest_release_runs_the_demo(host_file):
+    assert sglrig("run", host_file("demo", sglang="1.0.1"), "--once").count("PASS") == len(SMOKE_TEST)
+
+
+def test_an_upgrade_says_what_it_does_to_a_host(tmp_path, host_file):
+    host = host_file("blackwell", args={"max-loras-per-batch": 4}, env={"SGLANG_ENABLE_DELAY_SAMPLE": 1})
+    said = sglrig("patch", "rebase", "--to", "1.0.1", "--out", tmp_path / "out", "--host", host)
+    assert "--max-loras-per-batch is renamed to --max-device-loras" in said
+    assert "SGLANG_ENABLE_DELAY_SAMPLE is deprecated" in said
+    assert "--max-prefill-tokens: 16384 becomes None" in said
+
+
+def test_the_calls_to_a_kernel_hook_are_found_under_their_alias():
+    assert any(
+        "+ indexer.py: fn(" in line for line in changed_hooks(stock_tree("0.5.18"), stock_tree("0.5.23"))
+    )
 
 
 @pytest.mark.parametrize("version", ["9.9.9", "latest; ls"])

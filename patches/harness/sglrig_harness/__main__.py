@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from sglrig_harness import client, probes
+from sglrig_harness import client, probes, settings
 from sglrig_harness.checkpoints import write_checkpoints
 from sglrig_harness.engine import Script
 from sglrig_harness.oracle import recipe_prompt
@@ -33,6 +33,8 @@ def work(root: Path, job: dict[str, Any], runner: asyncio.Runner) -> dict[str, A
         if job["do"] == "probe":
             getattr(probes, job["name"])()
             return {}
+        if job["do"] == "settings":
+            return {"flags": settings.flags(), "variables": settings.variables()}
         served = server(job["overlay"], root / job["model"], json.dumps(job["flags"]), json.dumps(job["env"]))
         engine, app = served.engine, served.app(job["api"])
         engine.script, engine.received = Script(**job["script"]), None
