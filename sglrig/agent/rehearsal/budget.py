@@ -12,7 +12,6 @@ from sglang.srt import runtime_context
 from sglang.srt.configs.model_config import ModelConfig
 from sglang.srt.distributed import bootstrap, parallel_state
 from sglang.srt.layers import deep_gemm_wrapper
-from sglang.srt.layers.moe.utils import speculative_moe_backend_context
 from sglang.srt.managers.scheduler import Scheduler
 from sglang.srt.model_executor.model_runner import ModelRunner
 from sglang.srt.model_executor.model_runner_components import load_model_utils
@@ -46,7 +45,7 @@ def size_pools(server_args: Any, config: Any, card: FakeCard, result: Json) -> A
                 model_revision=spec.speculative_draft_model_revision,
                 is_draft_model=True,
             )
-            with speculative_moe_backend_context():
+            with _draft_scope():
                 ModelRunner(model_config=draft, is_draft_worker=True, **shared)
         result["quant_methods"] = sorted(methods)
         result["settings"]["kv_cache_dtype"] = str(runner.kv_cache_dtype).removeprefix("torch.")
@@ -63,6 +62,15 @@ def size_pools(server_args: Any, config: Any, card: FakeCard, result: Json) -> A
         "context": min(config.context_len, pools.max_total_num_tokens),
     }
     return runner
+
+
+def _draft_scope() -> Any:
+    """Returns the context in which SGLang builds a draft model."""
+    try:
+        from sglang.srt.configs.model_execution import draft_model_scope as scope
+    except ImportError:  # before 1.0
+        from sglang.srt.layers.moe.utils import speculative_moe_backend_context as scope
+    return scope()
 
 
 def _replace_what_needs_a_card(card: FakeCard, methods: set[str]) -> None:
