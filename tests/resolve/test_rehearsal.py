@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
+from sglrig.patching.series import versions
 from sglrig.paths import HOSTS, PROFILES
 from sglrig.plan import make_plan
 from sglrig.resolve.checkpoints import write_described
@@ -87,6 +88,16 @@ def test_each_profiles_size_agrees_with_the_model_that_sglang_builds(resolved, p
     plan = json.loads(result.stdout)
     built = workers[0]["budget"]["weights_gib"] * len(plan["services"][0]["gpus"]) * 2**30 / 1e9
     assert 0.97 < built / plan["weights_gb"] < 1.16  # every rank has a copy of some layers
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize("host", ["kpro5", "blackwell"])
+def test_the_newest_release_is_rehearsed_to_the_end(tmp_path, host):
+    result, workers = resolve(tmp_path / "box.yml", host, {"sglang": versions()[-1]})
+    assert result.returncode == 0, result.stderr
+    for worker in workers:
+        assert (worker["refusals"], worker["unfinished"]) == ([], "")
+        assert worker["budget"]["context"] >= 100_000
 
 
 def test_kpro5_has_the_backends_and_the_draft_model(resolved):

@@ -16,6 +16,7 @@ from sglang.srt.managers.scheduler import Scheduler
 from sglang.srt.model_executor.model_runner import ModelRunner
 from sglang.srt.model_executor.model_runner_components import load_model_utils
 from sglang.srt.model_loader import loader
+from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from sglrig.agent.rehearsal.card import CONTEXT_BYTES, FakeCard
@@ -36,7 +37,11 @@ def size_pools(server_args: Any, config: Any, card: FakeCard, result: Json) -> A
             backend="fake", dist_init_method="", server_args=server_args, gpu_id=0
         )
         bootstrap.init_layer_runtime(model_config=config)
-        Scheduler.init_moe_gemm_config(SimpleNamespace(model_config=config))
+        algorithm = SpeculativeAlgorithm.from_string(spec.speculative_algorithm)
+        scheduler = SimpleNamespace(model_config=config, server_args=server_args, spec_algorithm=algorithm)
+        Scheduler.init_moe_gemm_config(scheduler)
+        if hasattr(Scheduler, "init_model_execution_configs"):  # from 1.0
+            Scheduler.init_model_execution_configs(scheduler)
         runner = ModelRunner(model_config=config, **shared)
         if spec.speculative_algorithm not in (None, "NGRAM"):  # with no path, the draft is in the checkpoint
             draft = ModelConfig.from_server_args(
@@ -51,6 +56,8 @@ def size_pools(server_args: Any, config: Any, card: FakeCard, result: Json) -> A
         result["settings"]["kv_cache_dtype"] = str(runner.kv_cache_dtype).removeprefix("torch.")
         runner.init_kv_cache_configurator()
         pools = runner.kv_cache_configurator._resolve_memory_pool_config(runner.pre_model_load_memory)
+    if isinstance(pools, tuple):  # from 1.0, with the sparse cache's sizes
+        pools = pools[0]
     weights, usable = (card.used_bytes - CONTEXT_BYTES) / GIB, runner.pre_model_load_memory
     result["budget"] = {
         "card_gib": round(card.memory_mib / 1024, 1),
