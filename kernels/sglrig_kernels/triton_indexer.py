@@ -81,7 +81,7 @@ def index_kernel(
     for listed in range(first, tl.cdiv(length, PAGE_ROWS), tl.num_programs(1)):
         page = tl.load(table + row * table_stride + listed)
         place = listed * PAGE_ROWS + within
-        live = (place < length) & (page >= 0) & (page < pages)
+        live = place < tl.where((page >= 0) & (page < pages), length, 0)
         stored = cache + page.to(tl.int64) * page_stride
         keys = _operand(tl.load(stored + within[:, None] * DIM + dims[None, :], live[:, None], other=0), FP8)
         scales = tl.load((stored + SCALES_AT).to(tl.pointer_type(tl.float32)) + within, live, other=0.0)
