@@ -2,10 +2,10 @@
 BIN := .venv/bin
 VENV := .venv/.installed
 # The recipes read these from the environment, so that the shell does not parse their values.
-export host ssh tree series service sglang
+export host ssh tree series service sglang workload budget
 TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
 
-.PHONY: help demo plan resolve preflight deploy rollback status logs verify gpu-test bench tune remove patch upgrade test drills quick lint lock goals
+.PHONY: help demo plan resolve preflight deploy rollback status logs verify gpu-test bench eval optimize tune remove patch upgrade test drills quick lint lock goals
 
 help: ## list the targets
 	@sed -n 's/^\([a-z ]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -43,8 +43,14 @@ verify: $(VENV) ## host=H or host=URL: check reasoning and tool calling, and nam
 gpu-test: $(VENV) ## host=H: the kernels' tests on its card, with the workers stopped, then each check
 	@exec $(BIN)/pytest -v --tb=short tests/gpu --host=$(TARGET)
 
-bench: $(VENV) ## host=H or host=URL: measure latency and throughput
-	@exec $(BIN)/sglrig bench $(TARGET)
+bench: $(VENV) ## host=H or host=URL [workload=agent]: measure latency and throughput
+	@exec $(BIN)/sglrig bench $(TARGET) $${workload:+"--workload=$$workload"}
+
+eval: $(VENV) ## host=H or host=URL: score reasoning, tool calls and recall
+	@exec $(BIN)/sglrig eval $(TARGET)
+
+optimize: $(VENV) ## host=H [budget=2h]: take the host out of service, and search for a faster configuration
+	@exec $(BIN)/sglrig optimize $(TARGET) $${budget:+"--budget=$$budget"}
 
 tune: $(VENV) ## host=H: check and time the kernels on its card, with the workers stopped
 	@exec $(BIN)/sglrig tune $(TARGET)

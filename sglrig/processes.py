@@ -117,6 +117,24 @@ def run_step(
             raise Failed(f"this step failed: {title}", f"the whole log is {log}", child.output())
 
 
+class OutOfTime(Interrupted):
+    """A time limit has passed. Whatever cleans up after Ctrl-C cleans up after this too."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    def expire(_number: int, _frame: FrameType | None) -> None:
+        raise OutOfTime(1)
+
+    handler = signal.signal(signal.SIGALRM, expire)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.001))
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+
+
 @contextmanager
 def signals_ignored() -> Iterator[None]:
     """Ignores the stop signals, so that a second Ctrl-C cannot cut the clean-up short."""

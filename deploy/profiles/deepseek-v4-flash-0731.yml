@@ -12,3 +12,6 @@ args:
   kv-cache-dtype: fp8_e4m3
   max-running-requests: 48
   disable-custom-all-reduce: true
+candidates:
+  speculation: false  # that one is MTP, and this checkpoint drafts with DSpark
+  no speculation: {args: {speculative-algorithm: false}}

@@ -22,3 +22,21 @@ args:
   # On sm_120 the indexer's logits take chunk x context bytes outside the KV pool: here, 2 GiB.
   chunked-prefill-size: 8192
   context-length: 262144
+candidates:  # for `sglrig optimize`, the likeliest gains first
+  two workers: {layout: [both, both]}
+  four workers: {layout: [both, both, both, both]}
+  prefill and decode: {layout: [prefill, decode]}
+  two of prefill and of decode: {layout: [prefill, prefill, decode, decode]}
+  one worker: {layout: [both]}
+  speculation:
+    args:
+      speculative-algorithm: EAGLE
+      speculative-num-steps: 3
+      speculative-eagle-topk: 1
+      speculative-num-draft-tokens: 4
+  Marlin MoE: {args: {moe-runner-backend: marlin}}
+  stock attention kernels: {kernels: stock}
+  NIXL transfer: {args: {disaggregation-transfer-backend: nixl}}
+  chunks of 4k: {args: {chunked-prefill-size: 4096}}
+  chunks of 16k: {args: {chunked-prefill-size: 16384}}
+  more KV memory: {args: {mem-fraction-static: 0.92}}

@@ -23,3 +23,31 @@ args:
   speculative-num-steps: 3
   speculative-eagle-topk: 1
   speculative-num-draft-tokens: 4
+candidates:  # for `sglrig optimize`, the likeliest gains first
+  two workers: {layout: [both, both]}
+  prefill and decode: {layout: [prefill, decode]}
+  one worker: {layout: [both]}
+  longer drafts:
+    args:
+      speculative-algorithm: NEXTN
+      speculative-num-steps: 5
+      speculative-eagle-topk: 1
+      speculative-num-draft-tokens: 6
+  shorter drafts:
+    args:
+      speculative-algorithm: NEXTN
+      speculative-num-steps: 2
+      speculative-eagle-topk: 1
+      speculative-num-draft-tokens: 3
+  no speculation:
+    args:
+      speculative-algorithm: false
+      speculative-num-steps: false
+      speculative-eagle-topk: false
+      speculative-num-draft-tokens: false
+  FP8 KV cache: {args: {kv-cache-dtype: fp8_e5m2}}
+  Triton attention: {args: {attention-backend: triton}}
+  NIXL transfer: {args: {disaggregation-transfer-backend: nixl}}
+  chunks of 8k: {args: {chunked-prefill-size: 8192}}
+  chunks of 2k: {args: {chunked-prefill-size: 2048}}
+  more KV memory: {args: {mem-fraction-static: 0.9}}

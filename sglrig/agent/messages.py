@@ -66,6 +66,7 @@ class Goal:
     key_digest: str = ""  # of the API key; empty keeps the host's
     keep: Optional[list[str]] = None  # the runtimes and files in use; None deletes nothing
     purge: bool = False  # delete all that sglrig stores
+    trial: bool = False  # commit nothing, so that the automatic rollback stays armed
 
 
 @dataclass

@@ -58,7 +58,7 @@ def steps(have: dict[str, Machine], goal: Goal) -> list[Step]:
         *(ArmRollback(machine, goal.fallback[machine]) for machine in armed),
         *changes,
         *_verification(goal),
-        *_commits(have, goal, armed),
+        *([] if goal.trial else _commits(have, goal, armed)),
         *(set_key if key else []),  # a deploy that fails must not lock the clients out
         *_deletions(have, goal),
     ]

@@ -11,12 +11,18 @@ from random import Random
 
 from pydantic import ValidationError
 
+from sglrig.agent.probe.machine import missing_packages
+from sglrig.apt import install_packages
 from sglrig.bench.results import Point
 from sglrig.errors import Failed
 from sglrig.paths import cache_dir
 from sglrig.plan.model import LOOPBACK
+from sglrig.plan.schema import DEFAULT_SGLANG
 from sglrig.processes import run_step
 from sglrig.runtime.build import SCRIPTED_WEIGHTS
+from sglrig.runtime.local import local_runtime
+from sglrig.runtime.recipe import recipe_for
+from sglrig.runtime.system import system_needs
 from sglrig.verify.filler import filler
 from sglrig.verify.key import api_key, excerpt
 
@@ -47,7 +53,9 @@ class Meter:
             self._write_prompts(folder / "prompts.jsonl", requests, prompt_tokens)
             self._write_tokenizer(folder)
             argv = self._command(folder, concurrency, requests)
-            run_step(f"Measure {title}", argv, cache_dir() / "logs/bench.log", _environment(), self.seconds)
+            run_step(
+                f"Measure {title}", argv, cache_dir() / "logs/bench.log", client_environment(), self.seconds
+            )
             figures = json.loads((folder / "figures.jsonl").read_text())
         if errors := [error for error in figures["errors"] if error]:
             raise Failed(
@@ -109,8 +117,14 @@ class Meter:
         return [*module, "--output-details", "--disable-tqdm", *(f"--{k}={v}" for k, v in options.items())]
 
 
-def _environment() -> dict[str, str]:
-    """Returns bench_serving's environment, with no proxy and none of the user's other keys."""
+def client_runtime() -> Path:
+    """Returns the runtime that has bench_serving."""
+    install_packages(missing_packages(system_needs("cpu")))
+    return local_runtime(recipe_for(DEFAULT_SGLANG, "cpu"))
+
+
+def client_environment() -> dict[str, str]:
+    """Returns a client's environment, with no proxy and none of the user's other keys."""
     kept = {name: os.environ[name] for name in ("PATH", "HOME", "SSL_CERT_FILE") if name in os.environ}
     fixed = {"SGLANG_HOST_IP": LOOPBACK, "SGLANG_USE_CPU_ENGINE": "1", "HF_HUB_OFFLINE": "1"}
     return kept | fixed | {"OPENAI_API_KEY": api_key()}

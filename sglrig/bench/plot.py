@@ -7,8 +7,14 @@ from matplotlib.figure import Figure
 from sglrig.bench.report import FIGURES
 from sglrig.bench.results import Run
 from sglrig.console import printable
+from sglrig.errors import Refused
 
 SUFFIXES = (".svg", ".png", ".pdf")
+
+
+def check_plot(path: Path | None) -> None:
+    if path and (path.suffix.lower() not in SUFFIXES or not path.parent.is_dir()):
+        raise Refused(f"cannot draw {path}", f"name a {' or '.join(SUFFIXES)} file, in a folder that exists")
 
 
 def draw(path: Path, later: Run, earlier: Run | None = None) -> None:

@@ -1,6 +1,6 @@
 """A run as a table, and two runs side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from sglrig.bench.results import Point, Run
 
@@ -25,7 +25,7 @@ def table(run: Run) -> str:
         for point in run.points
     ]
     heads = ["prompt", "at once", "first token, ms (p99)", "per token, ms (p99)", "tokens/s"]
-    return f"{run.label}\n{_aligned([heads, *rows])}"
+    return f"{run.label}\n{aligned([heads, *rows])}"
 
 
 def shared_points(earlier: Run, later: Run) -> list[tuple[Point, Point]]:
@@ -36,11 +36,11 @@ def shared_points(earlier: Run, later: Run) -> list[tuple[Point, Point]]:
 def comparison(earlier: Run, later: Run) -> str:
     rows = [
         [f"{now.prompt_tokens}", f"{now.concurrency}"]
-        + [_change(getattr(then, name), getattr(now, name)) for name in FIGURES]
+        + [change(getattr(then, name), getattr(now, name)) for name in FIGURES]
         for then, now in shared_points(earlier, later)
     ]
     heads = ["prompt", "at once", *FIGURES.values()]
-    return f"from {earlier.label}\nto   {later.label}\n{_aligned([heads, *rows])}"
+    return f"from {earlier.label}\nto   {later.label}\n{aligned([heads, *rows])}"
 
 
 def slowdowns(earlier: Run, later: Run) -> Iterator[str]:
@@ -59,10 +59,13 @@ def slowdowns(earlier: Run, later: Run) -> Iterator[str]:
             )
 
 
-def _change(then: float, now: float) -> str:
+def change(then: float, now: float) -> str:
     return f"{then:.1f} -> {now:.1f} ({now / then:.2f} x)"
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
+def aligned(rows: Sequence[Sequence[str]], left: Collection[int] = ()) -> str:
+    """Lays out a table. The columns in `left` hold words, and the others numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+    pads = [str.ljust if at in left else str.rjust for at in range(len(widths))]
+    lines = ([pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)] for row in rows)
+    return "\n".join("  ".join(line).rstrip() for line in lines)

@@ -1,4 +1,4 @@
-"""What each command wants of the machines. Deploy, rollback, tune and remove differ only in this."""
+"""What each command wants of the machines. The commands differ only in this."""
 
 from dataclasses import dataclass, replace
 
@@ -82,6 +82,18 @@ def job_goal(now: Situation, jobs: dict[str, Job]) -> Goal:
     """Returns the goal of `tune` and `gpu-test`: the same release, with those workers stopped for a job."""
     same = now.wanting(now.state.release, Desired({}, state=now.state_text))
     return Goal(same, same, verify=True, restart=list(jobs), jobs=jobs)
+
+
+def trial_goal(now: Situation, release: Release) -> Goal:
+    """Returns the goal of a step of `optimize`: a release that runs, and is never recorded."""
+    wanted, jobs = now.wanting(release, Desired({})), tuning_jobs(release.plan)
+    return Goal(wanted, recorded_goal(now).machines, verify=True, jobs=jobs, trial=True)
+
+
+def recorded_goal(now: Situation) -> Goal:
+    """Returns the goal that ends the trials: the recorded release, running if it ran before them."""
+    back = now.wanting(now.state.release, Desired({}, now.runs, state=now.state_text))
+    return Goal(back, back, verify=True)
 
 
 def removal_goal(now: Situation) -> Goal:

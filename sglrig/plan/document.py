@@ -28,6 +28,10 @@ def read_document(path: Path) -> dict[str, Any]:
         raise Refused(f"{path}: {error.strerror}", "give the path of a YAML file that you can read") from None
     if len(content) > MAX_BYTES:
         raise Refused(f"{path}: the file is over 1 MB", "a host file is a few lines; check the path")
+    return parse_document(content, path)
+
+
+def parse_document(content: bytes, path: Path) -> dict[str, Any]:
     try:
         _check_size(path, content)
         root = yaml.compose(content, Loader=yaml.CSafeLoader)

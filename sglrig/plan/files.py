@@ -120,7 +120,7 @@ def _locate(name: str, shipped: Path, beside: Path, missing: str) -> Path:
 def _extended(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     """Returns a profile laid over the one that it `extends`.
 
-    Flags and variables merge; other keys replace.
+    Flags, variables and candidates merge; other keys replace.
     """
     if path.resolve() in children:
         raise Refused(f"{path}: extends leads back to this file", "break the circle")
@@ -132,12 +132,14 @@ def _extended(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     base = _extended(parent_path, (*children, path.resolve()))
     validate(Profile, base, parent_path)
     validate(Section, {key: document.get(key) for key in Section.model_fields}, path)
+    own = document.get("candidates") or {}
     return (
         base
         | document
         | {
             "args": _by_flag(base.get("args")) | _by_flag(document.get("args")),
             "env": (base.get("env") or {}) | (document.get("env") or {}),
+            "candidates": (base.get("candidates") or {}) | own if isinstance(own, dict) else own,
         }
     )
 

@@ -70,6 +70,17 @@ class Monitoring(Keys):
     grafana: Switch = False
 
 
+class Candidate(Section):
+    """A change to a host file, for `optimize` to try."""
+
+    layout: Annotated[list[WorkerRole], BeforeValidator(values.roles)] = []
+    kernels: Annotated[Kernels, BeforeValidator(values.kernels)] | None = None
+    model: Annotated[str, BeforeValidator(values.model_source)] | None = None
+
+
+Candidates = Annotated[dict[str, Candidate], BeforeValidator(values.candidates)]
+
+
 class HostFile(Section):
     ssh: SshTarget
     address: Address | None = None
@@ -88,6 +99,7 @@ class HostFile(Section):
     replaces: Annotated[list[str], BeforeValidator(values.units)] = []
     canary: Canary = Field(default_factory=Canary)
     monitoring: Monitoring = Field(default_factory=Monitoring)
+    candidates: Candidates = {}
 
 
 class Profile(Section):
@@ -105,6 +117,7 @@ class Profile(Section):
     own_encoder: bool = False
     sparse_mla: bool = False
     scripted: bool = False
+    candidates: Candidates = {}
 
 
 _EXAMPLES = {
@@ -151,7 +164,7 @@ def _problem(schema: type[Section], detail: ErrorDetails, path: Path) -> Problem
     name = [part for part in location if isinstance(part, str)][-1]
     if detail["type"] == "extra_forbidden":
         above = [part for part in location[:-1] if isinstance(part, str)]
-        section = _NESTED[above[-1]] if above else schema
+        section = Candidate if location[0] == "candidates" else _NESTED[above[-1]] if above else schema
         return Problem(f"{path}: unknown key {key}", values.suggestion(name, section.model_fields))
     cause = detail.get("ctx", {}).get("error")
     if isinstance(cause, values.BadValue):

@@ -88,6 +88,25 @@ def role(value: object) -> str:
     return _one_of(value, get_args(WorkerRole), "role")
 
 
+def roles(value: object) -> list[str]:
+    words = [word for one in (value if isinstance(value, list) else [value]) for word in text(one).split(",")]
+    return [role(word) for word in words]
+
+
+def candidates(value: object) -> dict[str, object]:
+    """Returns each candidate by its name. `false` is one that changes nothing, and so drops the profile's."""
+    example = "{small chunks: {args: {chunked-prefill-size: 2048}}}"
+    found = {}
+    for key, keys in _entries(value, example):
+        name, is_false = " ".join(text(key).split()), isinstance(keys, str) and keys.lower() == "false"
+        if not 0 < len(name) <= 60:
+            raise BadValue("has a name that is empty or over 60 characters long", f"write it as in {example}")
+        if not (is_false or isinstance(keys, dict)):
+            raise BadValue(f"has {name}, which is neither a mapping nor false", f"write it as in {example}")
+        found[name] = {} if is_false else keys
+    return found
+
+
 def kernels(value: object) -> str:
     return _one_of(value, get_args(Kernels), "choice of kernels")
 
@@ -204,10 +223,14 @@ def units(value: object) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def flag_name(typed: str) -> str:
+    return typed.strip().lstrip("-").replace("_", "-").lower()
+
+
 def flags(value: object) -> dict[str, FlagValue]:
     result: dict[str, FlagValue] = {}
     for key, typed in _entries(value, "{mem-fraction-static: 0.8, enable-metrics: true}"):
-        name = key.strip().lstrip("-").replace("_", "-").lower()
+        name = flag_name(key)
         if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
             raise BadValue(
                 f"has the key {key!r}, which is not a flag's name", "write each as `flag-name: value`"

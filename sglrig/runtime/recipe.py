@@ -106,6 +106,12 @@ def router_recipe() -> Recipe:
     return Recipe(f"router-{_digest(inputs)}", "the router's runtime", inputs)
 
 
+def harness_recipe() -> Recipe:
+    """Returns the recipe of sgl-eval, whose pins clash with sglrig's own."""
+    inputs = {"lock.txt": (LOCKS / "harness.txt").read_bytes()}
+    return Recipe(f"harness-{_digest(inputs)}", "the evaluation harness (once)", inputs)
+
+
 def recipes_for(sglang: str, device: str) -> dict[str, Recipe]:
     return {recipe.id: recipe for recipe in (recipe_for(sglang, device), router_recipe())}
 

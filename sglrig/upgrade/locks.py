@@ -78,11 +78,12 @@ def lock(version: str, device: str, *flags: str, packages: Sequence[str] = ()) -
 
 
 def lock_router(*flags: str) -> dict[str, str]:
-    wanted = (LOCKS / "router.in").read_text()
-    return {
-        "router.in": wanted,
-        "router.txt": _compile(wanted, LOCKS / "router.txt", [], "the router", *flags),
-    }
+    return _lock_of("router", *flags)
+
+
+def _lock_of(program: str, *flags: str) -> dict[str, str]:
+    wanted, name = (LOCKS / f"{program}.in").read_text(), f"{program}.txt"
+    return {f"{program}.in": wanted, name: _compile(wanted, LOCKS / name, [], f"the {program}", *flags)}
 
 
 def versions_in(lock_text: str) -> dict[str, str]:
@@ -174,6 +175,6 @@ def _unavailable(version: str, requirements: list[str], error: Failed) -> Failed
 
 
 if __name__ == "__main__":
-    write(LOCKS, lock_router(*sys.argv[1:]))
+    write(LOCKS, lock_router(*sys.argv[1:]) | _lock_of("harness", *sys.argv[1:]))
     for shipped in LOCKS.glob("*/*.in"):
         write(shipped.parent, lock(shipped.parent.name, shipped.stem, *sys.argv[1:]))

@@ -117,6 +117,27 @@ def test_a_kill_in_the_rollback_of_a_broken_release_still_restores_the_old_one(r
         assert (host.serves(old), host.state.release) == (True, old)
 
 
+@pytest.mark.parametrize("reboot", [False, True])
+@pytest.mark.parametrize("keys", [{"workers": PAIR}, TWO_HOSTS], ids=["one host", "two hosts"])
+def test_a_search_ends_with_the_recorded_release_wherever_it_is_killed(release, keys, reboot):
+    earlier, old = release(**keys | DEBUG), release(**keys)
+    trials = [release(TWO_WHOLE), release(**keys, env={BROKEN: 1}), release(**keys | OTHER_KV)]
+    host = host_with(earlier)
+    host.deploy(old)
+    for twin in cut_short(host, lambda host: host.search(trials), Killed):
+        twin.controller_is_gone(reboot)
+        assert (twin.serves(old), twin.state.release, twin.state.previous) == (True, old, earlier)
+    host.search(trials)
+    assert (host.serves(old), host.state.previous) == (True, earlier)
+
+
+def test_a_search_leaves_a_stopped_host_stopped(release):
+    host = host_with(release(PAIR))
+    host.machines[MAIN].running.clear()
+    host.search([release(TWO_WHOLE)])
+    assert (host.workers(), host.machines[MAIN].pending) == ([], None)
+
+
 def test_a_rollback_returns_to_the_release_before_and_a_second_one_undoes_it(release):
     first, second = release(PAIR), release(TWO_WHOLE)
     host = host_with(first)

@@ -1,16 +1,18 @@
 """Machines as dicts, which behave as systemd and the router do, and can fail in the middle of any step."""
 
 import copy
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sglrig.agent import layout
-from sglrig.agent.executor import roll_back
+from sglrig.agent.executor import execute, roll_back
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Desired, Machine
 from sglrig.agent.probe.facts import Unit
+from sglrig.agent.steps import steps
 from sglrig.agent.unit_text import UnitText, restart_reason
-from sglrig.deploy.goals import job_goal, release_goal, removal_goal
+from sglrig.deploy.goals import job_goal, recorded_goal, release_goal, removal_goal, trial_goal
 from sglrig.deploy.state import parse_state
 from sglrig.deploy.transaction import change, look
 from sglrig.errors import Failed
@@ -81,6 +83,15 @@ class FakeHost:
     def run_jobs(self, jobs):
         now = look(self)
         return change(self, now, job_goal(now, jobs), lambda _: self)
+
+    def search(self, releases):
+        """Tries each release as `optimize` does, and returns to the recorded one."""
+        for release in releases:
+            now = look(self)
+            with suppress(Failed):
+                execute(self, steps(now.machines, trial_goal(now, release)))
+        now = look(self)
+        execute(self, steps(now.machines, recorded_goal(now)))
 
     def remove(self):
         now = look(self)

@@ -1,0 +1,1 @@
+"""`bench --workload agent`: sessions that grow turn by turn, as those of a coding agent do."""

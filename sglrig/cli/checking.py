@@ -1,0 +1,73 @@
+"""The commands that check what a server answers."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from sglrig.cli.options import (
+    AsJson,
+    HostOrUrl,
+    ModelName,
+    Ssh,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def verify(
+    target: HostOrUrl,
+    ssh: Ssh = None,
+    as_json: AsJson = False,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    model: ModelName = None,
+    thinking: Annotated[bool | None, typer.Option(help="Whether the model should think.")] = None,
+    tools: Annotated[bool | None, typer.Option(help="Whether it should call tools.")] = None,
+    efforts: Annotated[str | None, typer.Option(metavar="A,B", help="Tiers whose prompts differ.")] = None,
+    concurrency: Annotated[int | None, typer.Option(min=1, max=64, help="Requests at once: 4.")] = None,
+    prompt_tokens: Annotated[
+        int | None, typer.Option(min=100, max=1_000_000, help="An agent's prompt: 24,000.")
+    ] = None,
+    output_tokens: Annotated[int | None, typer.Option(min=1, help="Its output budget: 32,000.")] = None,
+    worker: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="A worker behind the router. Repeat it for each.")
+    ] = None,
+    samples: Annotated[int, typer.Option(min=1, max=100, help="For each rate, streamed and not.")] = 3,
+    timeout: Annotated[int, typer.Option(min=1, help="Seconds for the whole run.")] = 600,
+    request_timeout: Annotated[int, typer.Option(min=1, help="Seconds for one request.")] = 120,
+) -> None:
+    """Check that a server reasons and calls tools, and say why if not. SGLRIG_API_KEY holds its key."""
+    from sglrig import verification
+    from sglrig.verify.suite import Limits
+
+    expected = {
+        "model": model,
+        "thinks": thinking,
+        "calls_tools": tools,
+        "efforts": verification.tiers(efforts),
+        "concurrency": concurrency,
+        "prompt_tokens": prompt_tokens,
+        "output_tokens": output_tokens,
+    }
+    limits = Limits(timeout, request_timeout, samples)
+    raise typer.Exit(
+        0 if verification.run(target, ssh, expected, worker or [], limits, as_json, junit) else 1
+    )
+
+
+@app.command()
+def prompt(
+    host: HostOrUrl,
+    file: Annotated[Path, typer.Argument(help="The JSON body of a request.")],
+    later: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A later one.")] = None,
+    ssh: Ssh = None,
+    api: Annotated[
+        Literal["chat", "responses", "messages"] | None, typer.Option(help="If its fields do not tell.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the prompt that a request becomes, or where the prompts of two requests first differ."""
+    import sglrig.prompt
+
+    sglrig.prompt.run(host, ssh, [file, later] if later else [file], api, as_json)

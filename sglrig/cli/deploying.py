@@ -1,0 +1,111 @@
+"""The commands that plan a host, and that change what it runs."""
+
+from typing import Annotated
+
+import typer
+
+from sglrig.cli.options import AsJson, Host, Ssh, plan_for
+from sglrig.console import say
+
+app = typer.Typer()
+
+
+@app.command()
+def plan(
+    host: Host,
+    ssh: Ssh = None,
+    as_json: AsJson = False,
+    resolve: Annotated[
+        bool, typer.Option("--resolve", help="Ask SGLang's own code what it will decide, and what will fit.")
+    ] = False,
+) -> None:
+    """Show what would run. Without --resolve, contacts nothing."""
+    import json
+
+    from sglrig.plan.show import describe
+
+    planned = plan_for(host, ssh)
+    if resolve:
+        from sglrig.resolve.local import show_resolved
+
+        show_resolved(planned, as_json)
+    else:
+        say(json.dumps(planned.model_dump(), indent=2) if as_json else describe(planned))
+
+
+@app.command("import")
+def import_host(
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="An SSH target, or units and the scripts that they call."),
+    ],
+    ssh: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="The host that the files are from.")
+    ] = None,
+    card: Annotated[str | None, typer.Option(help="Its card: a name, or {name, memory_gb, sm}.")] = None,
+) -> None:
+    """Print a host file for the SGLang that you run today. Changes nothing, and executes no file."""
+    from sglrig.importing import command
+
+    command.run(sources, ssh, card)
+
+
+@app.command()
+def run(
+    host: Host, once: Annotated[bool, typer.Option("--once", help="Stop after the checks.")] = False
+) -> None:
+    """Run the services on this machine, in the foreground, until Ctrl-C."""
+    import sglrig.run
+
+    sglrig.run.run(plan_for(host, None), once)
+
+
+@app.command()
+def preflight(host: Host, ssh: Ssh = None) -> None:
+    """Check that the host can take a deploy. Changes nothing."""
+    from sglrig.deploy import commands
+
+    commands.preflight(plan_for(host, ssh))
+
+
+@app.command()
+def deploy(
+    host: Host,
+    ssh: Ssh = None,
+    check: Annotated[bool, typer.Option("--check", help="Print the steps, and change nothing.")] = False,
+    no_resolve: Annotated[
+        bool, typer.Option("--no-resolve", help="Neither rehearse the workers nor compile ahead.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Replace the API key without asking.")] = False,
+) -> None:
+    """Check the host, build the release, start it and verify it. Rolls back if that fails."""
+    from sglrig.deploy import commands
+
+    if check:
+        commands.check(plan_for(host, ssh), resolve=not no_resolve)
+    else:
+        commands.deploy(plan_for(host, ssh), resolve=not no_resolve, yes=yes)
+
+
+@app.command()
+def rollback(host: Host, ssh: Ssh = None) -> None:
+    """Return to the release before this one, and verify it. The host needs no network."""
+    from sglrig.deploy import commands
+
+    commands.rollback(plan_for(host, ssh))
+
+
+@app.command()
+def tune(host: Host, ssh: Ssh = None) -> None:
+    """Check and time the kernels on the host's card. The workers stop for up to 5 minutes."""
+    from sglrig.deploy import commands
+
+    commands.tune(plan_for(host, ssh))
+
+
+@app.command()
+def remove(host: Host, ssh: Ssh = None) -> None:
+    """Take sglrig off the host, and give back the units that it replaced. Weights stay."""
+    from sglrig.deploy import commands
+
+    commands.remove(plan_for(host, ssh))

@@ -1,0 +1,117 @@
+"""Runs each configuration of a search on the host, and then gives the host its own release back."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from sglrig.agent.executor import execute
+from sglrig.agent.steps import steps
+from sglrig.bench.agent.measure import measure
+from sglrig.bench.agent.workload import Writer, workload_for
+from sglrig.bench.subject import Subject, survey
+from sglrig.console import note
+from sglrig.deploy.goals import recorded_goal, trial_goal
+from sglrig.deploy.host import RemoteHost
+from sglrig.deploy.preflight import checked
+from sglrig.deploy.provision import provisioning
+from sglrig.deploy.rehearsal import rehearse_changes
+from sglrig.deploy.state import Release, read_state
+from sglrig.deploy.transaction import look
+from sglrig.errors import Failed, Refused
+from sglrig.evaluation.questions import Question
+from sglrig.evaluation.results import Answer
+from sglrig.evaluation.scoring import score, settings_for
+from sglrig.optimize.results import ROUNDS, Search, Trial
+from sglrig.plan.candidates import Configuration
+from sglrig.remote.fleet import Fleet
+from sglrig.targets import plans_target
+
+_SLOWEST = 5  # times the baseline's benchmark: past that a candidate hangs, or cannot win
+
+
+@dataclass(frozen=True)
+class Options:
+    loads: list[int]
+    sizes: dict[str, Any]  # the fields of the workload that were asked for
+    scoring: dict[str, Any]  # and those of the evaluation's settings
+    questions: list[Question] = field(default_factory=list)
+
+
+@dataclass
+class HostTestbed:
+    """The fleet's plan is the configuration that was last rehearsed."""
+
+    fleet: Fleet
+    search: Search
+    options: Options
+    touched: bool = False
+
+    def rehearse(self, configuration: Configuration) -> None:
+        fleet, trial = self.fleet, configuration.trial_plan
+        # Under another name, its rehearsal does not replace the host file's own record.
+        fleet.plan = read_state(fleet.main).completing(
+            trial.model_copy(update={"host": f"{trial.host}-trial"})
+        )
+        release = Release.of(fleet.plan)
+        facts = checked(fleet, release, warn=False, sets_key=False)
+        if todo := [step for name, found in facts.items() for step in provisioning(fleet, name, found)]:
+            execute(RemoteHost(fleet, fleet.plan), todo)
+            facts = checked(fleet, release, warn=False, sets_key=False)
+        for resolution in rehearse_changes(fleet, release, facts, resolve=True).values():
+            fleet.plan = fleet.plan.with_detected(resolution.detected)
+
+    def start(self) -> None:
+        host, self.touched = RemoteHost(self.fleet, self.fleet.plan, quiet=True), True
+        now = look(host)
+        execute(host, steps(now.machines, trial_goal(now, Release.of(host.plan))))
+
+    def benchmark(self, trial: Trial) -> None:
+        search, (*lower, highest) = self.search, self.options.loads
+        seconds = max(60, _SLOWEST * search.trials[0].bench_seconds) if search.trials else math.inf
+        with self._subject() as subject:
+            if not (search.workload and search.settings):
+                self._size(subject.on_cpu, subject.context, subject.target.expected.calls_tools)
+            assert search.workload
+            writer, trial.context = Writer.measured(subject, search.workload), subject.context
+            trial.points = [
+                measure(subject, writer, load, ROUNDS if load == highest else 1, seconds)
+                for load in (*lower, highest)
+            ]
+
+    def _size(self, on_cpu: bool, context: int | None, calls_tools: bool) -> None:
+        options = self.options
+        self.search.workload = workload_for(options.sizes, on_cpu, context, options.loads[-1])
+        self.search.settings = settings_for(
+            options.scoring, on_cpu, context, calls_tools, bool(options.questions)
+        )
+
+    def score(self) -> list[Answer]:
+        assert self.search.settings
+        with self._subject() as subject:
+            return score(subject, self.search.settings, self.options.questions, 8, math.inf)
+
+    def check_connection(self) -> None:
+        look(RemoteHost(self.fleet, self.fleet.plan))
+
+    @contextmanager
+    def restoring(self, release: Release) -> Iterator[None]:
+        """Ends with the recorded release. If that is cut short, the automatic rollback does it."""
+        try:
+            yield
+        except Refused as error:
+            error.exit_code = Failed.exit_code if self.touched else error.exit_code
+            raise
+        finally:
+            if self.touched:
+                note(f"\nReturning to release {release.id}")
+                host = RemoteHost(self.fleet, release.plan, quiet=True, needs_all=False)
+                now = look(host)
+                execute(host, steps(now.machines, recorded_goal(now)))
+                note(f"Release {release.id} is {'serving again' if now.runs else 'stopped, as it was'}.")
+
+    @contextmanager
+    def _subject(self) -> Iterator[Subject]:
+        with plans_target(self.fleet.plan, self.fleet) as target:
+            yield survey(target)
