@@ -33,12 +33,12 @@ def test_a_model_that_passes_the_smoke_test_with_damaged_weights_scores_really_w
     keys = {"workers": [{"role": "both"}], "base_port": 25000, "router": {"port": 25090}}
     host = host_file("smollm2", **keys)
     with running("run", host, until="Serving"):
-        print(sglrig("eval", host, "--out", tmp_path))
+        sglrig("eval", host, "--tasks", "recall", "--out", tmp_path)
         (sound,) = tmp_path.glob("*.json")
         again = sglrig("eval", host, "--against", sound, "--concurrency", "5")
     assert "within chance" in again
     host = host_file("smollm2", model=str(tmp_path / "damaged"), **keys)
     with running("run", host, until="Serving"):
         said = sglrig("eval", host, "--against", sound, expect=1)
-    print(again, said)
+    print(said)
     assert "really worse" in said

@@ -67,23 +67,35 @@ def test_the_budget_ends_a_search_and_the_host_serves_again(stand_in):
 
 def test_with_real_weights_the_faster_candidate_wins_and_the_broken_ones_do_not(tmp_path):
     candidates = {
-        "batching": {"args": {"max-running-requests": 8}},
+        "prefix cache": {"args": {"disable-radix-cache": False}},
         "no such flag": {"args": {"cuda-graph-max-bs": 8}},
         "half the layers": {"args": {"json-model-override-args": {"num_hidden_layers": 15}}},
     }
     keys = {"profile": "smollm2", "stand_in": False, "workers": [{"role": "both"}], "candidates": candidates}
     only = [word for name in ("FlashInfer attention", *candidates) for word in ("--only", name)]
-    sizes = ("--concurrency", "4", "--turns", "2", "--turn-tokens", "16", "--pause", "0", "--samples", "20")
-    with new_host("search", args={"max-running-requests": 1}, **keys, **PORTS) as host:
+    sizes = (
+        "--concurrency",
+        "1,4",
+        "--turn-tokens",
+        "16",
+        "--output-tokens",
+        "8",
+        "--pause",
+        "0",
+        "--samples",
+        "20",
+    )
+    with new_host("search", args={"disable-radix-cache": True, "dtype": "float32"}, **keys, **PORTS) as host:
         sglrig("deploy", host.file)
         before = host.sh(STORED)
         said = sglrig("optimize", host.file.name, *only, *sizes, "--out", tmp_path, cwd=host.file.parent)
+        print(said)
         assert verdicts(tmp_path) == {
             "FlashInfer attention": "failed",
-            "batching": "faster",
+            "prefix cache": "faster",
             "no such flag": "refused",
             "half the layers": "worse",
-        }, said
+        }
         assert (host.sh(STORED), refuses_clients(host)) == (before, False)
         subprocess.run(["git", "apply", "-p0"], input=said, text=True, cwd=host.file.parent, check=True)
-        assert host.plan.workers[0].flag("max-running-requests") == "8"
+        assert "--disable-radix-cache" not in host.plan.workers[0].argv
