@@ -1,8 +1,9 @@
 """Tries each candidate on top of the best configuration so far, for as long as the budget lasts."""
 
+import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Protocol
 
@@ -106,7 +107,8 @@ class Searcher:
             self._judge(trial)
         except (Failed, Refused) as error:
             self.testbed.check_connection()
-            note(str(error))
+            # A deploy's hints do not hold in the middle of a search.
+            note("\n".join(str(replace(one, help="")) for one in error.problems))
             trial.reason = _cause(error)
         return trial
 
@@ -128,7 +130,8 @@ class Searcher:
 
 
 def _cause(error: SglrigError) -> str:
-    """Returns the failure, with its first diagnosis or else the last line of its evidence."""
+    """Returns the failure, with its first diagnosis or else the last exception or line of its evidence."""
     first, *causes = error.problems
-    details = [one.message for one in causes[:1]] or first.evidence.strip().splitlines()[-1:]
+    lines = re.findall(r"\w+(?:Error|Exception): .*", first.evidence) or first.evidence.strip().splitlines()
+    details = [one.message for one in causes[:1]] or lines[-1:]
     return " ".join(": ".join([first.message, *details]).split())[:400]

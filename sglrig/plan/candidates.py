@@ -77,11 +77,12 @@ class Configuration:
         """Returns the configuration with a candidate's changes, or refuses it as `plan` would."""
         path, yaml, written = self.sources.host_path, YAML(), io.BytesIO()
         yaml.preserve_quotes, yaml.width = True, values.MAX_TEXT
-        yaml.indent(mapping=2, sequence=4, offset=2)
         try:
             document = yaml.load(self.text)
         except YAMLError as error:
             raise Refused(f"{path} cannot be rewritten", "simplify its YAML", str(error)) from None
+        dash = 2 if document["workers"].fa.flow_style() else document["workers"].lc.col
+        yaml.indent(mapping=2, sequence=dash + 2, offset=dash)
         _change(document, candidate, self.sources)
         yaml.dump(document, written)
         keys = parse_document(written.getvalue(), path) | {"ssh": self.sources.host.ssh}

@@ -70,7 +70,7 @@ class FakeTestbed:
         if what == "benchmark" and len(self.started) in self.error:
             raise self.error[len(self.started)]
         if self.env.get("FAULT") == what:
-            raise Failed(f"it failed to {what}", evidence="first\nthe cause")
+            raise Failed(f"it failed to {what}", evidence="first\nOSError: the cause\nKilling process 7")
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_only_a_candidate_that_is_faster_and_as_good_can_win(rig, tmp_path):
         "better": "faster",
     }
     assert (search.winner.changes, search.finished, testbed.scored) == (["good", "better"], True, 4)
-    assert "+ dies: it failed to start: the cause" in report.table(search)
+    assert "+ dies: it failed to start: OSError: the cause" in report.table(search)
     outcome = report.outcome(search, rig.original)
     assert ("good + better, at 1.80 x" in outcome, "+  GAIN: 1.5\n+  MORE: 1.2" in outcome) == (True, True)
     report.plot(search, tmp_path / "plot.svg")

@@ -56,6 +56,12 @@ def test_the_printed_change_makes_the_file_that_was_measured(tmp_path, monkeypat
     assert ("# My box." in text, "--Chunked_Prefill_Size: 4096  # small, for now" in text) == (True, True)
 
 
+def test_the_change_keeps_the_files_own_indentation(host_file):
+    for host in ("blackwell", host_file("blackwell")):
+        lines = changed(host).diff_to(changed(host, "Marlin MoE")).splitlines()[2:]
+        assert [line for line in lines if line[0] in "+-"] == ["+  moe-runner-backend: marlin"]
+
+
 def test_what_would_run_the_same_has_the_same_digest():
     assert changed("blackwell", "two workers", "prefill and decode").digest == changed("blackwell").digest
     assert (

@@ -1,4 +1,4 @@
-"""`make gpu-test` and `bench` on the demo's stack."""
+"""`make gpu-test`, `bench` and `eval` on the demo's stack."""
 
 import json
 import subprocess
@@ -45,3 +45,33 @@ def test_bench_does_not_time_a_stream_that_broke_off(runtime, tmp_path):
         said = sglrig("bench", server.url, *SMALL, "--prompt-tokens", "64", "--out", tmp_path, expect=1)
     assert "ended without its usage" in said
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.drill
+def test_an_agents_later_turns_are_served_from_the_prefix_cache(serving, tmp_path):
+    sglrig("bench", serving.file, *SMALL, "--workload", "agent", "--prompt-tokens", "8k", "--out", tmp_path)
+    (point,) = json.loads(next(tmp_path.glob("*.json")).read_text())["points"]
+    assert (point["sessions"], point["accept_length"]) == (4, None)
+    assert point["cache_hit_rate"] > 0.6
+    assert 8000 < point["longest_prompt"] < 9500
+
+
+@pytest.mark.drill
+def test_eval_reads_the_calls_that_sglang_parsed(serving, tmp_path):
+    """The scripted model calls a tool, and cannot know the right values."""
+    sglrig(
+        "eval",
+        serving.file,
+        "--tasks",
+        "tools",
+        "--samples",
+        "4",
+        "--output-tokens",
+        "999",
+        "--out",
+        tmp_path,
+    )
+    answers = json.loads(next(tmp_path.glob("*.json")).read_text())["answers"]
+    assert any(one["outcome"] in ("wrong", "invalid call") and "({" in one["said"] for one in answers), (
+        answers
+    )
