@@ -24,9 +24,10 @@ args:
   context-length: 262144
 candidates:  # for `sglrig optimize`, the likeliest gains first
   two workers: {layout: [both, both]}
-  four workers: {layout: [both, both, both, both]}
+  # On two cards, the weights leave room for a KV cache only at a high fraction.
+  four workers: {layout: [both, both, both, both], args: {mem-fraction-static: 0.92}}
   prefill and decode: {layout: [prefill, decode]}
-  two of prefill and of decode: {layout: [prefill, prefill, decode, decode]}
+  two of prefill and of decode: {layout: [prefill, prefill, decode, decode], args: {mem-fraction-static: 0.92}}
   one worker: {layout: [both]}
   speculation:
     args:
