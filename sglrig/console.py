@@ -30,6 +30,14 @@ def note(text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
 
+def confirmed(question: str) -> bool:
+    """Asks at a terminal. A script is not asked, and goes on."""
+    if not sys.stdin.isatty():
+        return True
+    note(f"{question} [y/N]")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 class Progress:
     """A long step's current activity: live on a terminal, and a line now and then in a log."""
 

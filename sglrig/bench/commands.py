@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sglrig.bench import report
-from sglrig.bench.measure import Meter, client_runtime
+from sglrig.bench.measure import MOST_TOKENS_AT_ONCE, Meter, client_runtime
 from sglrig.bench.plot import check_plot, draw
 from sglrig.bench.results import Run, last_run, load
 from sglrig.bench.subject import survey
@@ -16,7 +16,6 @@ from sglrig.targets import open_target
 from sglrig.verify.filler import tokens_per_line
 
 _MOST_POINTS = 64
-_MOST_TOKENS_AT_ONCE = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,9 @@ def grid(concurrency: str, prompt_tokens: str, output_tokens: int, seconds: int)
         numbers("concurrency", concurrency, 1, 512),
         numbers("prompt-tokens", prompt_tokens, 64, 10**6),
     )
-    if len(loads) * len(lengths) > _MOST_POINTS or loads[-1] * lengths[-1] > _MOST_TOKENS_AT_ONCE:
+    if len(loads) * len(lengths) > _MOST_POINTS or loads[-1] * lengths[-1] > MOST_TOKENS_AT_ONCE:
         raise Refused(
-            f"a run has at most {_MOST_POINTS} points, and {_MOST_TOKENS_AT_ONCE:,} prompt tokens at once",
+            f"a run has at most {_MOST_POINTS} points, and {MOST_TOKENS_AT_ONCE:,} prompt tokens at once",
             "shorten --concurrency or --prompt-tokens",
         )
     return Grid(loads, lengths, output_tokens, seconds)
@@ -58,6 +57,7 @@ def bench(
         subject = survey(target, model)
         lengths, run = _that_fit(grid, subject.context), subject.new(Run)
         earlier, path = earlier or last_run(folder, run.target, run.model), run.path_in(folder)
+        # Counting the tokens warms the server up too.
         per_line = subject.ask(lambda server: tokens_per_line(server, subject.model))
         meter = Meter(client_runtime(), subject.url, run.model, per_line, grid.output_tokens, grid.seconds)
         try:

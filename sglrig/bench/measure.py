@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from sglrig.agent.probe.machine import missing_packages
 from sglrig.apt import install_packages
 from sglrig.bench.results import Point
+from sglrig.bench.subject import VERIFY_HINT
 from sglrig.errors import Failed
 from sglrig.paths import cache_dir
 from sglrig.plan.model import LOOPBACK
@@ -26,6 +27,7 @@ from sglrig.runtime.system import system_needs
 from sglrig.verify.filler import filler
 from sglrig.verify.key import api_key, excerpt
 
+MOST_TOKENS_AT_ONCE = 20_000_000
 _LEAST_REQUESTS = 4
 _REQUEST = "Write a long story about these shipments."
 _FIGURES = {
@@ -60,12 +62,12 @@ class Meter:
         if errors := [error for error in figures["errors"] if error]:
             raise Failed(
                 f"{len(errors)} of {requests} requests failed at {title}",
-                "`sglrig verify` names the cause",
+                VERIFY_HINT,
                 excerpt(errors[0], 400),
             )
         # bench_serving takes a stream that breaks off for a whole one. Only a whole one has the usage.
         if min(figures["input_lens"]) == 1:
-            raise Failed(f"a stream at {title} ended without its usage", "`sglrig verify` names the cause")
+            raise Failed(f"a stream at {title} ended without its usage", VERIFY_HINT)
         try:
             return Point(
                 concurrency=concurrency,
@@ -76,9 +78,7 @@ class Meter:
                 **{ours: figures[theirs] for ours, theirs in _FIGURES.items()},
             )
         except ValidationError:
-            raise Failed(
-                f"bench_serving measured no time at {title}", "`sglrig verify` names the cause"
-            ) from None
+            raise Failed(f"bench_serving measured no time at {title}", VERIFY_HINT) from None
 
     def _write_prompts(self, path: Path, requests: int, tokens: int) -> None:
         """Writes unseeded prompts, so that none is in the prefix cache, not even from an earlier run."""

@@ -1,6 +1,5 @@
 """`preflight`, `deploy`, `rollback`, `tune` and `remove`."""
 
-import sys
 from dataclasses import dataclass
 
 from sglrig.agent import layout
@@ -11,7 +10,7 @@ from sglrig.agent.probe.facts import Facts
 from sglrig.agent.steps import steps
 from sglrig.agent.systemd import key_digest
 from sglrig.clients import directions
-from sglrig.console import note, say
+from sglrig.console import confirmed, note, say
 from sglrig.deploy import preview
 from sglrig.deploy.goals import Situation, job_goal, release_goal, removal_goal
 from sglrig.deploy.host import RemoteHost
@@ -107,10 +106,8 @@ def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
 def confirm_the_key(plan: Plan) -> None:
     """Asks at a terminal. A script gets the warning alone."""
     note(f"warning: {VARIABLE} is not the key that {plan.ssh} has. Its clients will need the new one.")
-    if sys.stdin.isatty():
-        note("Replace the key? [y/N]")
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Refused(f"the API key of {plan.ssh} was not replaced", f"to keep it, `unset {VARIABLE}`")
+    if not confirmed("Replace the key?"):
+        raise Refused(f"the API key of {plan.ssh} was not replaced", f"to keep it, `unset {VARIABLE}`")
 
 
 def rollback(plan: Plan) -> None:

@@ -2,14 +2,13 @@
 
 import hashlib
 import re
-import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 
 from sglrig.bench.agent.workload import workload_for
 from sglrig.bench.measure import client_runtime
-from sglrig.console import note, say
+from sglrig.console import confirmed, note, say
 from sglrig.deploy.state import Release, deployed, read_state
 from sglrig.errors import Failed, Refused
 from sglrig.evaluation.scoring import settings_for
@@ -104,10 +103,8 @@ def _announce(original: Configuration, budget: str, release: Release, wanted: Re
     )
     if wanted.id != release.id:
         note(f"warning: {plan.file} is not what the host serves. The candidates are compared with the file.")
-    if sys.stdin.isatty() and not yes:
-        note("Go on? [y/N]")
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Refused("the search was not started", "--check lists its candidates, and contacts nothing")
+    if not (yes or confirmed("Go on?")):
+        raise Refused("the search was not started", "--check lists its candidates, and contacts nothing")
 
 
 def _open(

@@ -10,13 +10,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from sglrig.bench.measure import MOST_TOKENS_AT_ONCE
 from sglrig.bench.subject import VERIFY_HINT, Subject
 from sglrig.console import note
 from sglrig.errors import Failed, Refused
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.server import Server
 
-MOST_TOKENS_AT_ONCE = 20_000_000
 _MARGIN = 1.25  # one piece of code has more tokens than another of its length
 _TURN_MARKUP = 150  # tokens of a call and of the tags around its result, at most
 _TASK = "Review the code that you are shown. For each function, explain at length what it does and may break."
