@@ -17,14 +17,14 @@ _COLOURS = {
 _PANEL, _MARGIN = 180, 50
 
 
-def markdown(title: str, points: Sequence[Point], copy_rate: float) -> str:
+def markdown(title: str, points: Sequence[Point], copy_rate: float | None) -> str:
     lines = [f"# {title}", "", "| against | goal | measured |", "|---|---|---|"]
     lines += [
         f"| {name} | {goal} | {'not measured' if got is None else f'{got:.2f}'} |"
         for name, goal, got in goals(points, copy_rate)
     ]
-    for group in ([p for p in points if p.heads], [p for p in points if not p.heads]):
-        names = [name for name in group[0].times if any(_time(point, name) for point in group)]
+    for group in filter(None, ([p for p in points if p.heads], [p for p in points if not p.heads])):
+        names = list(dict.fromkeys(name for point in group for name in point.times if _time(point, name)))
         lines += [
             "",
             f"| microseconds | heads | rows | {' | '.join(names)} |",
@@ -41,8 +41,8 @@ def markdown(title: str, points: Sequence[Point], copy_rate: float) -> str:
     return "\n".join(lines) + "\n"
 
 
-def goals(points: Sequence[Point], copy_rate: float) -> Iterator[tuple[str, str, float | None]]:
-    """Each ratio takes our faster backend."""
+def goals(points: Sequence[Point], copy_rate: float | None) -> Iterator[tuple[str, str, float | None]]:
+    """Each ratio takes our fastest variant."""
     attention, indexer = [p for p in points if p.heads], [p for p in points if not p.heads]
 
     def leads(peer: str, among: Sequence[Point]) -> list[float]:
@@ -53,14 +53,14 @@ def goals(points: Sequence[Point], copy_rate: float) -> Iterator[tuple[str, str,
 
     few, many = [p for p in attention if (p.heads or 0) <= 32], [p for p in attention if p.heads == 64]
     large = [p for p in attention if p.rows >= 64 and (p.heads or 0) <= 16]
-    narrow, wide = ([p for p in indexer if p.layer == end.layer] for end in (indexer[0], indexer[-1]))
-    growths = [b / a for x, y in zip(narrow, wide, strict=True) if (a := _ours(x)) and (b := _ours(y))]
+    narrow, wide = ([p for p in indexer if p.layer == indexer[end].layer] for end in (0, -1))
+    growths = [b / a for x, y in zip(narrow, wide, strict=False) if x is not y and (a := _ours(x)) and (b := _ours(y))]
     yield "SGLang Triton, geometric mean", "10", mean(leads("SGLang Triton", attention))
     yield "SGLang Triton, at worst", "3", min(leads("SGLang Triton", attention), default=None)
     yield "FlashMLA, 32 heads or fewer, at worst", "1", min(leads("FlashMLA", few), default=None)
     yield "FlashMLA, 64 heads", "0.8", mean(leads("FlashMLA", many))
     yield "FlashInfer", "1.3", mean(leads("FlashInfer", attention))
-    shares = [p.least_bytes / ours / copy_rate for p in large if (ours := _ours(p))]
+    shares = [p.least_bytes / ours / copy_rate for p in large if copy_rate and (ours := _ours(p))]
     yield "copy bandwidth, 64 rows or more, 16 heads or fewer", "0.75", mean(shares)
     yield "SGLang's torch indexer, at the largest maximum context", "17", mean(leads("SGLang torch", wide))
     yield (
@@ -71,7 +71,7 @@ def goals(points: Sequence[Point], copy_rate: float) -> Iterator[tuple[str, str,
 
 
 def svg(title: str, points: Sequence[Point]) -> str:
-    """A panel for each layer and head count: time over rows, both logarithmic."""
+    """A panel for each layer and head count: time over rows, both logarithmic. Ours are the fastest variants."""
     points = [point for point in points if point.heads]
     layers, heads, rows = (
         list(dict.fromkeys(getattr(p, key) for p in points)) for key in ("layer", "heads", "rows")
@@ -84,7 +84,7 @@ def svg(title: str, points: Sequence[Point]) -> str:
     ]
 
     def x(size: int) -> float:
-        return _PANEL * math.log(size) / math.log(max(*rows, 2))
+        return _PANEL * math.log(size) / math.log(max([*rows, 2]))
 
     def y(time: float) -> float:
         return _PANEL * (high - math.log10(time)) / (high - low)
@@ -100,7 +100,7 @@ def svg(title: str, points: Sequence[Point]) -> str:
             parts += [_text(-34, y(10**power) + 4, f"1e{power}") for power in range(low, high + 1)]
             own = [p for p in points if (p.layer, p.heads) == (layer, count)]
             for name, colour in _COLOURS.items():
-                line = " ".join(f"{x(p.rows):.1f},{y(time):.1f}" for p in own if (time := _time(p, name)))
+                line = " ".join(f"{x(p.rows):.1f},{y(time):.1f}" for p in own if (time := _fastest(p, name)))
                 parts.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')
             parts.append("</g>")
     size = f'width="{_MARGIN + max(len(heads), 2) * cell}" height="{_MARGIN + len(layers) * cell}"'
@@ -115,6 +115,11 @@ def _text(x: float, y: float, text: str, colour: str = "black") -> str:
 def _time(point: Point, name: str) -> float | None:
     time = point.times.get(name)
     return time if isinstance(time, float) else None
+
+
+def _fastest(point: Point, backend: str) -> float | None:
+    own = (name for name in point.times if name.partition("/")[0] == backend)
+    return min(filter(None, (_time(point, name) for name in own)), default=None)
 
 
 def _ours(point: Point) -> float | None:

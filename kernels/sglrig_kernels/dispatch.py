@@ -9,6 +9,7 @@ import torch
 from sglrig_kernels import interface, stock
 from sglrig_kernels.calls import Attention, UnsupportedInput, attention_call, indexer_call
 from sglrig_kernels.table import STOCK, Table, key_for
+from sglrig_kernels.variants import VARIANTS
 from sglrig_kernels.workloads import KINDS, WINDOW, WINDOW_PAGE
 
 MODES = ("auto", "cuda", "triton", STOCK)
@@ -30,7 +31,7 @@ class Dispatcher:
         backend = self._backend(f"{_kind(call)} {call.heads}", call.rows) if call else STOCK
         self._served("attention", backend)
         if call and backend != STOCK:
-            return interface.attend(call, backend)
+            return interface.attend(call, VARIANTS[backend].backend, variant=VARIANTS[backend].name)
         if (keywords["q"].shape[0], keywords["q"].shape[-2]) in self._unpadded:
             return stock.padded(original, keywords)
         return original(**keywords)

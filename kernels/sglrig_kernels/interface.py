@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from sglrig_kernels import reference
+from sglrig_kernels import reference, variants
 from sglrig_kernels.calls import Attention, Indexing, UnsupportedInput, attention_call, indexer_call
 from sglrig_kernels.layout import HEAD_DIM
 from sglrig_kernels.splits import MAX_SPLITS
@@ -27,6 +27,7 @@ def sparse_mla_decode(
     extra_topk_length: torch.Tensor | None = None,
     backend: str = "cuda",
     splits: int | None = None,
+    variant: str = variants.DEFAULT,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Attention over the live entries of one or two index lists.
 
@@ -36,6 +37,7 @@ def sparse_mla_decode(
     topk_length  [T] int32; entries at or past it are dead
     attn_sink    [H] fp32, in natural-log units
     splits       fixes how each row's work is divided, so that its result does not depend on the batch
+    variant      one of the backend's schedules in variants.py; all compute the same
 
     Returns out [T, 1, H, 512] bf16, and lse [T, H, 1] fp32: base e, without the sink, +inf for an empty row.
     """
@@ -53,7 +55,7 @@ def sparse_mla_decode(
         extra_indices_in_kvcache=extra_indices_in_kvcache,
         extra_topk_length=extra_topk_length,
     )
-    return attend(call, backend, splits)
+    return attend(call, backend, splits, variant)
 
 
 def indexer_logits(
@@ -82,20 +84,21 @@ def indexer_logits(
     return index(indexer_call(q, cache, weights, lengths, page_table, width), backend, clean_logits)
 
 
-def attend(call: Attention, backend: str, splits: int | None = None) -> tuple[torch.Tensor, torch.Tensor]:
+def attend(call: Attention, backend: str, splits: int | None = None, variant: str = variants.DEFAULT) -> tuple[torch.Tensor, torch.Tensor]:
     _check_backend(backend, ATTENTION_BACKENDS, call.q.device)
     if not call.rows:
         return call.outputs()
     if backend == "reference":
         return reference.attend(call)
+    chosen = variants.find(backend, variant)
     with torch.cuda.device_of(call.q):
         if backend == "cuda":
             from sglrig_kernels.cuda import launch
 
-            return launch.attend(call, splits)
+            return launch.attend(call, splits, chosen)
         from sglrig_kernels import triton_attention
 
-        return triton_attention.attend(call, splits)
+        return triton_attention.attend(call, splits, chosen)
 
 
 def index(call: Indexing, backend: str, clean: bool) -> torch.Tensor:

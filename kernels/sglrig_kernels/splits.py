@@ -6,6 +6,7 @@ import torch
 
 from sglrig_kernels.calls import Attention
 from sglrig_kernels.layout import HEAD_DIM
+from sglrig_kernels.variants import CUDA, Variant
 
 MAX_SPLITS = 32  # the merge gives each one a lane
 _INTERPRETER_SMS = 8
@@ -18,10 +19,15 @@ def multiprocessors(device: torch.device) -> int:
     return int(torch.cuda.get_device_properties(device).multi_processor_count)
 
 
-def split_count(call: Attention, heads_per_block: int) -> int:
-    """As many as fit in one wave, at one block for each SM. So the scratch has a bound at any batch."""
-    blocks = call.rows * -(-call.heads // heads_per_block)
-    return max(1, min(multiprocessors(call.q.device) // blocks, call.most_tiles, MAX_SPLITS))
+def block_count(call: Attention, heads_per_block: int, variant: Variant) -> int:
+    """Returns the blocks of one split."""
+    return -(-call.rows // variant.query_rows) * -(-call.heads // heads_per_block)
+
+
+def split_count(call: Attention, heads_per_block: int, variant: Variant = CUDA) -> int:
+    """Returns as many splits as the card holds at once. So the scratch has a bound at any batch."""
+    room = multiprocessors(call.q.device) * variant.blocks_per_sm // block_count(call, heads_per_block, variant)
+    return max(1, min(room, call.most_tiles, variant.most_splits or MAX_SPLITS))
 
 
 def scratch(call: Attention, splits: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -12,17 +12,19 @@ import torch
 
 from sglrig_kernels.home import home, source_hash
 from sglrig_kernels.stock import installed
+from sglrig_kernels.workloads import DRAFT_TOKENS
 
 FORMAT = 1
 STOCK = "stock"
 # Stock changes its kernel above 64 rows.
 ROWS = (1, 2, 4, 8, 16, 32, 64, 65, 128, 256, 2048)
 _VERSIONS = ("torch", "triton", "sglang", "flashinfer-python", "tilelang")
-# These choose SGLang's own backend, and so what ours had to beat.
+# These choose SGLang's own backend, which ours had to beat, and the rows that both were timed on.
 _SETTINGS = (
     "SGLANG_SM120_FLASHMLA_BACKEND",
     "SGLANG_SM120_TRITON_FLASHMLA",
     "SGLANG_OPT_USE_TILELANG_INDEXER",
+    DRAFT_TOKENS,
 )
 
 Key = dict[str, str | None]
@@ -43,7 +45,7 @@ def key_for(device: torch.device) -> Key:
 @dataclass
 class Table:
     key: Key
-    # "c4 16" or "indexer" -> rows -> backend
+    # "c4 16" or "indexer" -> rows -> stock, or a variant's label
     winners: dict[str, dict[str, str]] = field(default_factory=dict)
     heads: list[int] = field(default_factory=list)  # the counts that have been tuned
     evidence: dict[str, Any] = field(default_factory=dict)  # each time and each failed check

@@ -12,6 +12,10 @@ _REPLAYS = 7
 _ENOUGH_MS = 100  # a slow peer gets fewer replays
 
 
+class CaptureFailed(RuntimeError):
+    """The process may be left capturing, and is of no further use."""
+
+
 def calls_per_graph(workloads: Workloads, bytes_per_call: int) -> int:
     """Enough to hide the graph's own launch, and few enough that they seldom draw the same rows."""
     most = 32 if workloads.device.type == "cuda" else 1
@@ -43,8 +47,11 @@ def captured(work: Callable[[], object]) -> tuple["torch.cuda.CUDAGraph", object
     work()
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = work()
+    try:
+        with torch.cuda.graph(graph):
+            result = work()
+    except Exception as error:
+        raise CaptureFailed(str(error)) from error
     return graph, result
 
 

@@ -9,15 +9,18 @@ import triton.language as tl
 from sglrig_kernels import layout
 from sglrig_kernels.calls import Attention, Source
 from sglrig_kernels.splits import MAX_SPLITS, scratch, split_count
-from sglrig_kernels.triton_math import dot, to_bf16
+from sglrig_kernels.triton_math import computed_once, dot, to_bf16
+from sglrig_kernels.variants import TRITON, Variant
 
-HEADS_PER_BLOCK = 16  # 32 spill on sm_120, and 64 do not fit its shared memory
+HEADS_PER_BLOCK = TRITON.most_heads
 OPTIONS = {"num_warps": 8, "num_stages": 1}
+_REGISTERS_OF_AN_SM = 65536
 
-TILE = tl.constexpr(16)  # with 32 rows, the registers spill on sm_80, sm_90 and sm_120
 DIM = tl.constexpr(layout.HEAD_DIM)
 ROPE_AT = tl.constexpr(layout.FP8_DIMS)
 GROUP = tl.constexpr(layout.DIMS_PER_SCALE)
+GROUPS = tl.constexpr(layout.HEAD_DIM // layout.DIMS_PER_SCALE)  # the last is rope
+SIGN_AND_CODE = tl.constexpr(0x87F00000 - 2**32)
 ROW_BYTES = tl.constexpr(layout.ROW_BYTES)
 SCALE_BYTES = tl.constexpr(layout.SCALE_BYTES)
 SPLIT_LANES = tl.constexpr(MAX_SPLITS)
@@ -25,8 +28,8 @@ LOG2_E = tl.constexpr(math.log2(math.e))
 NO_SCORE = tl.constexpr(-1e30)  # finite, so that a tile of dead rows gives no inf - inf
 
 
-def attend(call: Attention, splits: int | None) -> tuple[torch.Tensor, torch.Tensor]:
-    splits = splits or split_count(call, HEADS_PER_BLOCK)
+def attend(call: Attention, splits: int | None, variant: Variant = TRITON) -> tuple[torch.Tensor, torch.Tensor]:
+    splits = splits or split_count(call, HEADS_PER_BLOCK, variant)
     (out, lse), (sums, weights) = call.outputs(), scratch(call, splits)
     first, second = call.sources[0], call.sources[-1]
     attend_kernel[call.rows, triton.cdiv(call.heads, HEADS_PER_BLOCK), splits](
@@ -36,11 +39,17 @@ def attend(call: Attention, splits: int | None) -> tuple[torch.Tensor, torch.Ten
         *(call.sink, out, lse, sums, weights),
         HEADS=HEADS_PER_BLOCK,
         SPLIT=splits > 1,
-        **OPTIONS,
+        TILE=variant.tile_rows,
+        **options_of(variant),
     )
     if splits > 1:
         merge_kernel[call.rows, call.heads](sums, weights, splits, call.sink, out, lse, num_warps=4)
     return out, lse
+
+
+def options_of(variant: Variant) -> dict[str, int]:
+    threads = OPTIONS["num_warps"] * 32 * variant.blocks_per_sm
+    return OPTIONS | {"maxnreg": min(255, _REGISTERS_OF_AN_SM // threads)}
 
 
 def _words(source: Source, width: int) -> tuple[object, ...]:
@@ -59,18 +68,19 @@ def _length(lengths: tl.tensor, row: tl.tensor, width: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _dequantise(
-    rows: tl.tensor, scales: tl.tensor, live: tl.tensor, FIRST: tl.constexpr, DIMS: tl.constexpr
-) -> tl.tensor:
-    """With integer steps, because sm_80 and sm_86 have no FP8 type."""
-    groups = FIRST // GROUP + tl.arange(0, DIMS // GROUP)
-    offsets = groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
-    codes = tl.load(rows[:, None, None] + offsets[None], live[:, None, None], other=0).to(tl.int32)
-    exponents = tl.load(scales[:, None] + groups[None, :], live[:, None], other=0).to(tl.int32)
+def _keys(rows: tl.tensor, scales: tl.tensor, live: tl.tensor) -> tl.tensor:
+    """Returns [groups, tile, 64] bf16. It takes integer steps, because sm_80 and sm_86 have no FP8 type."""
+    group, dims = tl.arange(0, GROUPS)[:, None, None], tl.arange(0, GROUP)[None, None, :]
+    rows, scales, live = rows[None, :, None], scales[None, :, None], live[None, :, None]
+    is_fp8 = group < GROUPS - 1
+    codes = tl.load(rows + group * GROUP + dims, live & is_fp8, other=0).to(tl.int8, bitcast=True)
+    exponents = tl.load(scales + group, live & is_fp8, other=0).to(tl.int32)
+    rope = (rows + ROPE_AT + group * 0).to(tl.pointer_type(tl.bfloat16))
+    rope = tl.load(rope + dims, live & ~is_fp8, other=0.0)
     # In a float's top bits, a code is 2^120 times too small, subnormal or not.
-    small = (((codes & 0x80) << 24) | ((codes & 0x7F) << 20)).to(tl.float32, bitcast=True)
-    values = small * 2.0**120 * (exponents << 23).to(tl.float32, bitcast=True)[:, :, None]
-    return tl.reshape(to_bf16(values), TILE, DIMS)
+    small = ((codes.to(tl.int32) << 20) & SIGN_AND_CODE).to(tl.float32, bitcast=True)
+    values = to_bf16(small * 2.0**120 * (exponents << 23).to(tl.float32, bitcast=True))
+    return computed_once(tl.where(is_fp8, values, rope))
 
 
 @triton.jit
@@ -121,6 +131,7 @@ def attend_kernel(
     weights: tl.tensor,
     HEADS: tl.constexpr,
     SPLIT: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
     row, split, splits = tl.program_id(0).to(tl.int64), tl.program_id(2), tl.num_programs(2)
     head = tl.program_id(1) * HEADS + tl.arange(0, HEADS)
@@ -129,18 +140,12 @@ def attend_kernel(
     tiles0 = tl.cdiv(length0, TILE)
     tiles = tiles0 + tl.cdiv(length1, TILE)
 
-    # A block's sides are powers of two, so the 448 FP8 dims come in three parts: a, b and c. Rope is d.
-    a, b, c, d = (
-        tl.arange(0, 256),
-        256 + tl.arange(0, 128),
-        384 + tl.arange(0, 64),
-        ROPE_AT + tl.arange(0, 64),
-    )
-    queries = (q + row * q_row_stride + head.to(tl.int64) * q_head_stride)[:, None]
-    qa, qb = tl.load(queries + a, real[:, None], 0.0), tl.load(queries + b, real[:, None], 0.0)
-    qc, qd = tl.load(queries + c, real[:, None], 0.0), tl.load(queries + d, real[:, None], 0.0)
-    sum_a, sum_b = tl.zeros((HEADS, 256), tl.float32), tl.zeros((HEADS, 128), tl.float32)
-    sum_c, sum_d = tl.zeros((HEADS, 64), tl.float32), tl.zeros((HEADS, 64), tl.float32)
+    # Each product is a batch over the groups of 64 dims. Triton then gives each warp one group, where a plain
+    # product would have every warp hold all of q.
+    dims = tl.arange(0, GROUPS)[:, None, None] * GROUP + tl.arange(0, GROUP)[None, None, :]
+    queries = (q + row * q_row_stride + head.to(tl.int64) * q_head_stride)[None, :, None]
+    queries = tl.load(queries + dims, real[None, :, None], 0.0)
+    weighted = tl.zeros((GROUPS, HEADS, GROUP), tl.float32)
     most, total = tl.full((HEADS,), NO_SCORE, tl.float32), tl.zeros((HEADS,), tl.float32)
 
     for tile in range(tiles * split // splits, tiles * (split + 1) // splits):
@@ -160,37 +165,25 @@ def attend_kernel(
             page + page_size.to(tl.int64) * ROW_BYTES + within * SCALE_BYTES,
         )
 
-        ka, kb = _dequantise(rows, scales, live, 0, 256), _dequantise(rows, scales, live, 256, 128)
-        kc = _dequantise(rows, scales, live, 384, 64)
-        rope = (rows + ROPE_AT).to(tl.pointer_type(tl.bfloat16))
-        kd = tl.load(rope[:, None] + tl.arange(0, 64), live[:, None], other=0.0)
-
-        scores = dot(qa, tl.trans(ka), tl.zeros((HEADS, TILE), tl.float32))
-        scores = dot(qd, tl.trans(kd), dot(qc, tl.trans(kc), dot(qb, tl.trans(kb), scores)))
+        keys = _keys(rows, scales, live)
+        scores = tl.sum(dot(queries, tl.trans(keys, 0, 2, 1), tl.zeros((GROUPS, HEADS, TILE), tl.float32)), 0)
         scores = tl.where(live[None, :], scores * scale, -float("inf"))
         new_most = tl.maximum(most, tl.max(scores, 1))
         kept, shares = tl.exp2(most - new_most), tl.exp2(scores - new_most[:, None])
         most, total = new_most, total * kept + tl.sum(shares, 1)
-        p, kept = to_bf16(shares), kept[:, None]
-        sum_a, sum_b = dot(p, ka, sum_a * kept), dot(p, kb, sum_b * kept)
-        sum_c, sum_d = dot(p, kc, sum_c * kept), dot(p, kd, sum_d * kept)
+        shares = tl.broadcast_to(to_bf16(shares)[None], GROUPS, HEADS, TILE)
+        weighted = dot(shares, keys, weighted * kept[None, :, None])
 
     at = row * heads + head
     if SPLIT:
         at = at * splits + split
         tl.store(weights + at * 2, most, real)
         tl.store(weights + at * 2 + 1, total, real)
-        target, mask = (sums + at * DIM)[:, None], (real & (total != 0))[:, None]
+        tl.store((sums + at * DIM)[None, :, None] + dims, weighted, (real & (total != 0))[None, :, None])
     else:
         tl.store(lse + at, _lse(most, total), real)
-        factor = _normaliser(sink, head, real, most, total)[:, None]
-        sum_a, sum_b = to_bf16(sum_a * factor), to_bf16(sum_b * factor)
-        sum_c, sum_d = to_bf16(sum_c * factor), to_bf16(sum_d * factor)
-        target, mask = (out + at * DIM)[:, None], real[:, None]
-    tl.store(target + a, sum_a, mask)
-    tl.store(target + b, sum_b, mask)
-    tl.store(target + c, sum_c, mask)
-    tl.store(target + d, sum_d, mask)
+        factor = _normaliser(sink, head, real, most, total)[None, :, None]
+        tl.store((out + at * DIM)[None, :, None] + dims, to_bf16(weighted * factor), real[None, :, None])
 
 
 @triton.jit(do_not_specialize=["splits"])

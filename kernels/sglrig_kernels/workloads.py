@@ -10,6 +10,9 @@ from sglrig_kernels import layout, samples
 
 WINDOW, WINDOW_PAGE = 128, 256
 MAX_CONTEXT = 1 << 20
+DRAFT_TOKENS = "SGLRIG_KERNELS_DRAFT_TOKENS"  # the variable with the rows of one request in a decode step
+_CHOSEN_AMONG = 1 << 15  # the rows of a request's C4 cache
+_CHOSEN_BY_ALL = 256  # an assumption: one request's draft tokens agree on half of the rows that they choose
 
 
 @dataclass(frozen=True)
@@ -31,19 +34,46 @@ KINDS = {layer.page_size: layer.kind for layer in (SWA, C4, C128_1M)}
 
 
 class Workloads:
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, draft_tokens: int = 1) -> None:
+        self.device, self.draft_tokens = device, draft_tokens
         on_card = device.type == "cuda"
         self.cache_bytes = 4 * torch.cuda.get_device_properties(device).L2_cache_size if on_card else 1 << 20
         self._caches: dict[int, torch.Tensor] = {}
 
     def attention(self, layer: Layer, rows: int, heads: int) -> samples.Keywords:
-        """Each call draws other rows of the same caches."""
+        """Returns a call on other pages of the same caches each time.
+
+        The lists run through a request's pages as SGLang's do. That decides the time of its FlashInfer
+        path, which copies each page of the window that a list touches.
+        """
         extra = (self._cache(layer.page_size), [layer.length] * rows, layer.width) if layer.length else None
-        return samples.attention(heads, (self._cache(WINDOW_PAGE), [WINDOW] * rows, WINDOW), extra)
+        keywords = samples.attention(heads, (self._cache(WINDOW_PAGE), [WINDOW] * rows, WINDOW), extra)
+        request, token = (self._range(rows)[:, None] // self.draft_tokens, self._range(rows)[:, None] % self.draft_tokens)
+        newest = WINDOW + self._random(WINDOW_PAGE, rows)[request] + token
+        keywords["indices"][:, 0] = self._slots(WINDOW_PAGE, request, newest - self._range(WINDOW))
+        if extra:
+            places = self._chosen(request) if layer == C4 else self._range(layer.length).expand(rows, -1)
+            keywords["extra_indices_in_kvcache"][:, 0, : layer.length] = self._slots(layer.page_size, request, places)
+        return keywords
 
     def indexing(self, rows: int, context: int, max_context: int = MAX_CONTEXT) -> list[Any]:
         return samples.indexing(self._indexer_cache, [context // 4] * rows, max_context // 4)
+
+    def _chosen(self, request: torch.Tensor) -> torch.Tensor:
+        """Returns the places that the indexer might choose for each row, in no order."""
+        places = self._random(_CHOSEN_AMONG, len(request), C4.length)
+        places[:, :_CHOSEN_BY_ALL] = places[request[:, 0], :_CHOSEN_BY_ALL]
+        return places.gather(1, torch.rand(places.shape, device=self.device).argsort(1))
+
+    def _slots(self, page_size: int, request: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+        page_table = self._random(len(self._cache(page_size)), len(request), int(places.max()) // page_size + 1)
+        return page_table[request, places // page_size] * page_size + places % page_size
+
+    def _random(self, below: int, *shape: int) -> torch.Tensor:
+        return torch.randint(below, shape, device=self.device)
+
+    def _range(self, count: int) -> torch.Tensor:
+        return torch.arange(count, device=self.device)
 
     @cached_property
     def _indexer_cache(self) -> torch.Tensor:
@@ -59,6 +89,9 @@ class Workloads:
         return self._caches[page_size]
 
 
-def attention_bytes(layer: Layer, rows: int, heads: int) -> int:
-    """The least that a call must move: each live row with its index, q, and the output."""
-    return rows * ((layout.SLOT_BYTES + 4) * (WINDOW + layer.length) + 4 * layout.HEAD_DIM * heads)
+def attention_bytes(layer: Layer, rows: int, heads: int, draft_tokens: int = 1) -> int:
+    """Returns the least that a call must move: each live row once, each index, q, and the output."""
+    entries, requests = WINDOW + layer.length, -(-rows // draft_tokens)
+    own = 1 + (layer.length - _CHOSEN_BY_ALL) * (layer == C4)  # of each further draft token
+    cache_rows = requests * entries + (rows - requests) * own
+    return cache_rows * layout.SLOT_BYTES + rows * (4 * entries + 4 * layout.HEAD_DIM * heads)

@@ -25,14 +25,19 @@ def make(
         keywords[name][keywords[name] == 0] = 1  # so that slot 0 is NaN
     if change:
         change(keywords)
+    if poisons:
+        poison(keywords)
+    return keywords
+
+
+def poison(keywords):
     call = attention_call(**keywords)
-    for one in call.sources if poisons else ():
-        dead = torch.ones(one.slots, dtype=torch.bool, device=device)
+    for one in call.sources:
+        dead = torch.ones(one.slots, dtype=torch.bool, device=call.q.device)
         for row in range(call.rows):
             dead[live_slots(one, row)] = False
         for part in samples.kv_parts(one.cache):
             part[dead.view(part.shape[:2])] = samples.NAN_BYTE
-    return keywords
 
 
 def fault(attend, keywords, splits=None):
@@ -88,6 +93,24 @@ def graph_padding(keywords):
     keywords["indices"][6:], keywords["extra_indices_in_kvcache"][6:] = 0, -1
 
 
+def drafts(keywords):
+    """Each row's window is the last one's, moved on by a token, and most of its other rows are the last one's."""
+    window, extra = keywords["indices"], keywords["extra_indices_in_kvcache"]
+    window[0, 0, 5:7] = window[0, 0, 4]
+    for row in range(1, len(window)):
+        window[row, 0, 1:] = window[row - 1, 0, :-1]
+        extra[row, 0, :50] = extra[row - 1, 0, :50].flip(0)
+        extra[row, 0, 60] = extra[row, 0, 3]
+
+
+def low_scores(keywords):
+    """Every score lies so far below zero that its exponential is 0 in fp32."""
+    keywords.update(attn_sink=None)
+    keywords["q"][..., -1] = -4096
+    for name in ("k_cache", "extra_k_cache"):
+        samples.kv_parts(keywords[name])[0].view(torch.bfloat16)[..., -1] = 1
+
+
 CASES = {
     "flat": {},
     "peaked": {"change": peaked},
@@ -99,6 +122,9 @@ CASES = {
     "extreme sinks": {"change": extreme_sinks},
     "no lengths and no sink": {"change": optional_arguments, "widths": (64, 128)},
     "strided views": {"change": strided},
+    "low scores": {"change": low_scores},
+    "draft tokens": {"window": (40, 41, 42), "extra": (70, 71, 45), "change": drafts},
+    "lists past 1024": {"window": (3, 1), "extra": (1030, 20), "widths": (128, 2048)},
     "empty rows": {"window": (0, 0, 3), "extra": (0, 33, 0)},
     "window only": {"window": (128, 1), "extra": None},
     "a draft's 133 of 192": {"window": (133,), "extra": None, "widths": (192,)},

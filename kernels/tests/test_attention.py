@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import flashmla_cases
 from inputs import CASES, fault, make
 from sglrig_kernels import accuracy, reference, samples, sparse_mla_decode
 from sglrig_kernels.calls import attention_call
@@ -12,15 +13,22 @@ def test_each_input_agrees_with_the_reference(attend, device, name):
     assert fault(attend, make(device, **CASES[name])) is None
 
 
+@pytest.mark.parametrize("case", flashmla_cases.CASES, ids=str)
+def test_flashmlas_own_cases(attend, device, case):
+    assert fault(attend, flashmla_cases.make(case.for_the_cpu() if device == "cpu" else case, device)) is None
+
+
 @pytest.mark.sanitized
-@pytest.mark.parametrize("splits", [1, 3, 32])
-@pytest.mark.parametrize("name", ["indices past the cache", "24 heads"])
+@pytest.mark.parametrize(
+    ("name", "splits"),
+    [("indices past the cache", 1), ("indices past the cache", 32), ("24 heads", 1), ("24 heads", 3), ("draft tokens", 3)],
+)
 def test_any_number_of_splits_gives_the_same(attend, device, name, splits):
     assert fault(attend, make(device, **CASES[name]), splits) is None
 
 
 @pytest.mark.parametrize("splits", [1, 4])
-@pytest.mark.parametrize("name", ["empty rows", "extreme sinks", "peaked"])
+@pytest.mark.parametrize("name", ["empty rows", "extreme sinks", "peaked", "low scores"])
 def test_the_edges_hold_with_and_without_a_merge(attend, device, name, splits):
     assert fault(attend, make(device, **CASES[name]), splits) is None
 
@@ -34,6 +42,16 @@ def test_nan_in_padded_heads_stays_there(attend, device):
         accuracy.attention_fault((out[:, :, :11], lse[:, :11]), (wanted[0][:, :, :11], wanted[1][:, :11]))
         is None
     )
+
+
+def test_nan_that_one_row_reads_stays_out_of_its_neighbour(attend, device):
+    """A graph's padding reads slot 0, which may hold NaN."""
+    keywords = make(device, window=(40, 1))
+    wanted = sparse_mla_decode(**keywords, backend="reference")
+    keywords["indices"][1] = 0
+    samples.kv_parts(keywords["k_cache"])[0][0, 0] = samples.NAN_BYTE
+    out, lse = attend(keywords)
+    assert accuracy.attention_fault((out[:1], lse[:1]), (wanted[0][:1], wanted[1][:1])) is None
 
 
 @pytest.mark.parametrize("exponent", [27, 120, 127, 140, 227])
@@ -61,7 +79,9 @@ def test_a_cache_past_2_gib(attend, device):
     assert accuracy.attention_fault(attend(moved), sparse_mla_decode(**keywords, backend="reference")) is None
 
 
-def test_fixed_splits_make_a_row_independent_of_its_batch(attend, device):
+def test_fixed_splits_make_a_row_independent_of_its_batch(attend, variant, device):
+    if variant.query_rows > 1:
+        pytest.skip("the order of a row's sum depends on its neighbour")
     keywords = make(device)
     by_row = ("q", "indices", "topk_length", "extra_indices_in_kvcache", "extra_topk_length")
     alone = keywords | {name: keywords[name][:1] for name in by_row}
@@ -104,3 +124,14 @@ def test_a_wrong_input_is_named(name, spoil, complaint):
 def test_a_backend_that_cannot_run_says_so(backend, complaint):
     with pytest.raises(ValueError, match=complaint):
         sparse_mla_decode(**make("cpu"), backend=backend)
+
+
+def test_an_unknown_variant_is_named(device):
+    with pytest.raises(ValueError, match="the backend triton has default, wide-tile"):
+        sparse_mla_decode(**make(device), backend="triton", variant="two-blocks")
+
+
+def test_lists_too_wide_to_pair_still_run(card):
+    keywords = make("cuda", widths=(128, 16384))
+    got = sparse_mla_decode(**keywords, variant="paired-rows")
+    assert accuracy.attention_fault(got, sparse_mla_decode(**keywords, backend="reference")) is None

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from inputs import make
-from sglrig_kernels import accuracy, sparse_mla_decode, tune, workloads
+from sglrig_kernels import accuracy, sparse_mla_decode, trials, tune, workloads
+from sglrig_kernels.cuda import launch
 from sglrig_kernels.dispatch import Dispatcher
 from sglrig_kernels.table import Table, key_for
 
@@ -51,6 +52,16 @@ def test_between_two_tuned_sizes_ours_must_have_won_both(table, rows, wanted):
     assert table.backend("swa 8", rows) == wanted
 
 
+def test_the_variant_that_won_is_the_one_that_runs(table, card, monkeypatch):
+    ran, attend = [], launch.attend
+    monkeypatch.setattr(launch, "attend", lambda *words: ran.append(words[-1].name) or attend(*words))
+    table.key, table.winners = key_for(torch.device("cuda")), {"c4 8": {"2": "cuda/fused-merge"}}
+    table.save()
+    assert (served_by("auto", make("cuda")), ran) == ("cuda/fused-merge", ["fused-merge"])
+    monkeypatch.setenv(workloads.DRAFT_TOKENS, "4")
+    assert served_by("auto", make("cuda")) == "stock"
+
+
 def test_a_layout_that_we_do_not_know_goes_to_the_original(device):
     keywords = make(device)
     assert served_by("triton", keywords | {"k_cache": keywords["k_cache"][..., :528]}) == "stock"
@@ -85,6 +96,7 @@ def test_a_winner_is_right_and_clearly_faster_at_every_length(rounds, wanted):
     assert tune.winner(rounds) == wanted
 
 
+@pytest.mark.no_gpu
 def test_the_tuner_rules_out_a_backend_that_is_wrong(monkeypatch, device):
     def spoilt(**keywords):
         out, lse = sparse_mla_decode(**keywords)
@@ -92,5 +104,5 @@ def test_the_tuner_rules_out_a_backend_that_is_wrong(monkeypatch, device):
 
     shapes = workloads.Workloads(torch.device(device))
     assert isinstance(tune.attention_round(shapes, workloads.SWA, 1, 8)["triton"], float)
-    monkeypatch.setattr(tune, "sparse_mla_decode", spoilt)
+    monkeypatch.setattr(trials, "sparse_mla_decode", spoilt)
     assert "are off" in tune.attention_round(shapes, workloads.SWA, 1, 8)["triton"]

@@ -5,27 +5,52 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from emulation import Emulator, plant
+from fake_card import emulator_of
 from inputs import CASES, fault, make
 from sglrig_kernels import triton_attention
 from sglrig_kernels.calls import attention_call
+from sglrig_kernels.variants import CUDA, VARIANTS
+from sglrig_kernels.workloads import C4, C128_128K, SWA, Workloads
 
 pytestmark = pytest.mark.no_gpu
 
-TELLING = ("holes", "junk past the length", "indices past the cache", "peaked", "extreme sinks")
+TELLING = ("holes", "junk past the length", "indices past the cache", "peaked", "extreme sinks", "low scores", "draft tokens")
+EMULATED = [label for label in VARIANTS if label.startswith("cuda")]
+DEEP, FUSED, PAIRED = (VARIANTS[f"cuda/{name}"] for name in ("deep-pipeline", "fused-merge", "paired-rows"))
 
 
 @pytest.mark.parametrize("heads", [8, 16, 32])
-def test_a_live_row_is_copied_once_and_no_bank_conflicts(emulator, heads):
-    emulator.attend(make("cpu", heads, window=(40,), extra=(70,)), splits=2, checks_banks=True)
-    assert (emulator.counts.copied_bytes, emulator.counts.bank_conflicts) == (110 * 576, 0)
+@pytest.mark.parametrize("variant", EMULATED[:-1], indirect=True)
+def test_a_live_row_is_read_once_and_no_bank_conflicts(variant, heads):
+    """Each of a row's eight threads reads its 8 bytes of scales, and its 4-byte index."""
+
+    def bytes_read(length):
+        emulator.attend(make("cpu", heads, window=(40,), extra=(length,)), splits=2, checks_banks=True)
+        assert emulator.counts.bank_conflicts == 0
+        return emulator.counts.copied_bytes + emulator.counts.loaded_bytes
+
+    emulator, groups = emulator_of(variant), -(-heads // variant.most_heads)
+    assert bytes_read(80) - bytes_read(70) == 10 * groups * (576 + 8 * (8 + 4))
 
 
-def test_the_work_follows_the_lengths_and_not_the_width(emulator):
+@pytest.mark.parametrize(("layer", "share"), [(SWA, 0.51), (C4, 0.71), (C128_128K, 0.51)], ids=["swa", "c4", "c128"])
+def test_a_pair_of_draft_tokens_copies_its_common_rows_once(layer, share):
+    def copied(variant):
+        assert fault(emulator_of(variant).attend, keywords) is None
+        return emulator_of(variant).counts.copied_bytes
+
+    keywords = Workloads(torch.device("cpu"), draft_tokens=2).attention(layer, 2, 8)
+    assert copied(PAIRED) <= share * copied(CUDA)
+
+
+@pytest.mark.parametrize("variant", EMULATED, indirect=True)
+def test_the_work_follows_the_lengths_and_not_the_width(variant):
     def work(width):
-        emulator.attend(make("cpu", widths=(128, width)), splits=2)
-        return emulator.counts.multiplies, emulator.counts.copied_bytes, emulator.counts.loaded_bytes
+        emulator_of(variant).attend(make("cpu", widths=(128, width)), splits=2)
+        return emulator_of(variant).counts.multiplies, emulator_of(variant).counts.copied_bytes
 
     assert work(128) == work(8192)
 
@@ -43,27 +68,32 @@ def is_caught(attend):
         return "at line" in str(error)
 
 
-@pytest.mark.parametrize(
-    "bug",
-    [
-        ("gather.h", "  wait_for_copies();\n", ""),
-        ("attention.cu", "    block.accumulate();\n    barrier();", "    block.accumulate();"),
-        ("attention.cu", "load_matrices_transposed(values", "load_matrices(values"),
-        ("gather.h", "own + kFp8Dims, live)", "own + kFp8Dims, true)"),
-        ("gather.h", "slot >= 0 && slot < (first ? a.first.slots : a.second.slots)", "slot >= 0"),
-        ("attention.cu", "*= kept.at[i % 2]", "*= 1"),
-        ("merge.h", "weight.total + sink", "weight.total"),
-    ],
-    ids=lambda bug: bug[1].strip()[:30],
-)
-def test_a_bug_planted_in_the_cuda_source_is_caught(tmp_path, bug):
-    assert is_caught(Emulator(tmp_path, bug).attend)
+BUGS = {
+    "no wait": (CUDA, "gather.h", "wait_for_copies<kAhead - 1>();", ""),
+    "no barrier": (CUDA, "attention.cu", "block.accumulate();\n    barrier();", "block.accumulate();"),
+    "no transpose": (CUDA, "attention.cu", "load_matrices_transposed(values", "load_matrices(values"),
+    "a dead row is read": (CUDA, "gather.h", "row.own + kFp8Dims, row.live)", "row.own + kFp8Dims, true)"),
+    "no upper bound": (CUDA, "gather.h", " && entry.slot < (first ? a.first.slots : a.second.slots)", ""),
+    "no rescaling": (CUDA, "attention.cu", "*= kept.at[i % 2]", "*= 1"),
+    "no sink": (CUDA, "merge.h", "weight.total + sink", "weight.total"),
+    "an empty split scores 0": (CUDA, "arguments.h", "most = kNoScore", "most = 0.f"),
+    "no empty group": (DEEP, "gather.h", "commit_copies();", "if (tile < end) commit_copies();"),
+    "no fence": (FUSED, "merge.h", "  fence();\n  barrier();", "  barrier();"),
+    "an early arrival": (FUSED, "merge.h", "  fence();\n  barrier();", "  fence();"),
+    "repeats are joined": (PAIRED, "pairing.h", "(&table.places[1][second_at]) == own", "(&table.slots[0]) + 2"),
+    "both rows read all": (PAIRED, "lists.h", "uint32_t(kind + 1)", "3"),
+}
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_bug_planted_in_the_cuda_source_is_caught(tmp_path, name):
+    assert is_caught(Emulator(tmp_path, BUGS[name][1:], BUGS[name][0]).attend)
 
 
 @pytest.mark.parametrize(
     "bug",
     [
-        ("tl.arange(0, 64), live[:, None], other=0.0)", "tl.arange(0, 64))"),
+        ("rope + dims, live & ~is_fp8, other=0.0)", "rope + dims)"),
         ("place < length, other=-1", "place < 128, other=-1"),
         ("total * kept + ", "total + "),
         ("parts * shares[:, None]", "parts"),

@@ -3,12 +3,21 @@
 #include <math.h>
 #include <ptx.h>
 
+// The variant. build.py compiles one library for each, from variants.py.
+constexpr int kStages = STAGES;  // tiles on their way into shared memory; with 0, one goes into registers
+constexpr int kBlocksPerSm = BLOCKS_PER_SM;
+constexpr int kQueryRows = QUERY_ROWS;  // of one block
+constexpr bool kMerges = MERGES;        // whether the last block to finish can merge the splits
+constexpr int kMostHeads = MOST_HEADS;  // of one query row in one block
+
 constexpr int kDim = 512;
 constexpr int kFp8Dims = 448;
 constexpr int kRowBytes = 576;
 constexpr int kScaleBytes = 8;
 constexpr int kTileRows = 32;
 constexpr int kLanes = 32;
+constexpr int kThreads = 256;
+constexpr int kThreadsPerRow = kThreads / kTileRows;
 
 constexpr float kLog2E = 1.4426950408889634f;
 constexpr float kNoScore = -1e30f;  // finite, so that a tile of dead rows gives no inf - inf
@@ -28,9 +37,12 @@ struct Arguments {
   const float* sink;  // or null
   uint16_t* out;
   float* lse;
-  float* sums;     // [rows, heads, splits, kDim]
-  float* weights;  // [rows, heads, splits] of Weight
-  float scale;     // for scores in base 2
+  float* sums;           // [rows, heads, splits, kDim]
+  float* weights;        // [rows, heads, splits] of Weight
+  uint32_t* arrivals;    // [rows, head groups] of zeros, or null if a second launch merges
+  int32_t* runs;         // [pairs, kRunsPerSegment, both widths], as pairing.h says
+  int32_t* run_lengths;  // [pairs, kLanes]
+  float scale;           // for scores in base 2
   int32_t rows, heads, splits;
 };
 
@@ -43,5 +55,5 @@ using Floats = Pack<float, 4>;
 
 // A head's largest score, and the total of exp2(score - most).
 struct alignas(8) Weight {
-  float most, total;
+  float most = kNoScore, total = 0.f;
 };

@@ -1,4 +1,4 @@
-// Sparse-MLA decode. A block takes one query row, a group of heads, and one split of the row's tiles.
+// Sparse-MLA decode. A block takes one query row or a pair, a group of heads, and one split of the tiles.
 //
 // Cache rows lie on the M side of each matrix product and heads on the N side, which is 8 wide, so
 // TP8's eight heads waste nothing. kOctets is the number of such eights in the block.
@@ -15,35 +15,46 @@ template <int kOctets>
 union Shared {
   static constexpr int kHeads = kOctets * 8;
   struct {
-    Staging staging;
     Tile tile;
     float scores[kQuarters][kHeads][kTileRows + 4];
     uint16_t shares[kHeads][kTileRows + 8];
     float kept[kHeads];
   } loop;
   float sums[kHeads][kDim + 4];
+  int32_t is_last;
 };
+
+// The staging buffers follow what the loop uses, and the sums overwrite them too.
+template <int kOctets>
+constexpr int kLoopBytes = sizeof(Shared<kOctets>::loop) + kStages * sizeof(Staging);
+template <int kOctets>
+constexpr int kSharedBytes = kLoopBytes<kOctets> > sizeof(Shared<kOctets>) ? kLoopBytes<kOctets> : sizeof(Shared<kOctets>);
 
 template <int kOctets>
 struct Block {
+  static constexpr int kOctetsPerRow = kOctets / kQueryRows;
   const Arguments& a;
   Shared<kOctets>& shared;
   const int warp = thread_index() / kLanes, lane = thread_index() % kLanes;
   const int group = lane / 4, pair = lane % 4 * 2;  // this lane's place in mma's fragments
-  const int first_head = block_y() * kOctets * 8;
+  uint32_t readers = 1;                              // of the present tile
 
   uint32_t q[kOctets][kScoreSteps][2] = {};
   float sums[kOctets][kSumSteps][4] = {};
   // Of head `warp` in each octet. The total is this lane's part of it until the end.
   Weight weights[kOctets] = {};
 
+  DEVICE int64_t row_of(int octet) const { return int64_t(block_x()) * kQueryRows + octet / kOctetsPerRow; }
+  DEVICE int head_of(int octet, int i) const { return (block_y() * kOctetsPerRow + octet % kOctetsPerRow) * 8 + i; }
+  DEVICE bool exists(int octet, int i) const { return row_of(octet) < a.rows && head_of(octet, i) < a.heads; }
+  DEVICE bool reads(int octet) const { return kQueryRows == 1 || readers >> octet / kOctetsPerRow & 1; }
+
   DEVICE void load_queries() {
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) {
-      weights[octet] = {kNoScore, 0.f};
-      const int head = first_head + octet * 8 + group;
-      if (head >= a.heads) continue;
-      const uint16_t* own = a.q + block_x() * a.q_row_stride + head * a.q_head_stride + first_score_dim() + pair;
+      if (!exists(octet, group)) continue;
+      const uint16_t* own =
+          a.q + row_of(octet) * a.q_row_stride + head_of(octet, group) * a.q_head_stride + first_score_dim() + pair;
 #pragma unroll
       for (int step = 0; step < kScoreSteps; ++step) {
         q[octet][step][0] = load_global<uint32_t>(own + step * 16);
@@ -63,7 +74,7 @@ struct Block {
       load_matrices(keys, &shared.loop.tile.keys[first_row + lane % 16][first_score_dim() + step * 16 + lane / 16 * 8]);
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet)
-        multiply_add(partial[octet], keys, q[octet][step][0], q[octet][step][1]);
+        if (reads(octet)) multiply_add(partial[octet], keys, q[octet][step][0], q[octet][step][1]);
     }
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet)
@@ -78,6 +89,7 @@ struct Block {
     const bool live = load_shared<int32_t>(&shared.loop.tile.live[lane]);
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) {
+      if (!reads(octet)) continue;
       const int head = octet * 8 + warp;
       float score = 0.f;
 #pragma unroll
@@ -93,9 +105,10 @@ struct Block {
   }
 
   DEVICE void accumulate() {
-    uint32_t shares[kOctets][4];
+    uint32_t shares[kOctets][4] = {};
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) {
+      if (!reads(octet)) continue;
       load_matrices(shares[octet], &shared.loop.shares[octet * 8 + lane % 8][lane / 8 * 8]);
       const auto kept = load_shared<Pack<float, 2>>(&shared.loop.kept[octet * 8 + pair]);
 #pragma unroll
@@ -112,7 +125,7 @@ struct Block {
         load_matrices_transposed(values, &shared.loop.tile.keys[row][dim]);
 #pragma unroll
         for (int octet = 0; octet < kOctets; ++octet)
-          multiply_add(sums[octet][step], values, shares[octet][half * 2], shares[octet][half * 2 + 1]);
+          if (reads(octet)) multiply_add(sums[octet][step], values, shares[octet][half * 2], shares[octet][half * 2 + 1]);
       }
   }
 
@@ -128,14 +141,13 @@ struct Block {
                        sums[octet][step][i]);
     barrier();
 #pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet) {
-      const int head = first_head + octet * 8 + warp;
-      if (head < a.heads) write_head(head, {weights[octet].most, warp_sum(weights[octet].total, lane)});
-    }
+    for (int octet = 0; octet < kOctets; ++octet)
+      if (exists(octet, warp)) write_head(octet, {weights[octet].most, warp_sum(weights[octet].total, lane)});
   }
 
-  DEVICE void write_head(int head, Weight weight) {
-    const int64_t at = int64_t(block_x()) * a.heads + head, split = at * a.splits + block_z();
+  DEVICE void write_head(int octet, Weight weight) {
+    const int head = head_of(octet, warp);
+    const int64_t at = row_of(octet) * a.heads + head, split = at * a.splits + block_z();
     const bool whole = a.splits == 1;
     if (lane == 0) whole ? write_lse(a, at, weight) : store_global(a.weights + split * 2, weight);
     if (!whole && weight.total == 0.f) return;
@@ -143,33 +155,32 @@ struct Block {
 #pragma unroll
     for (int step = 0; step < kDim / 4 / kLanes; ++step) {
       const int dim = (step * kLanes + lane) * 4;
-      const Floats sum = load_shared<Floats>(&shared.sums[head - first_head][dim]);
+      const Floats sum = load_shared<Floats>(&shared.sums[octet * 8 + warp][dim]);
       whole ? write_out(a, at, dim, sum, factor) : store_global(a.sums + split * kDim + dim, sum);
     }
+  }
+
+  DEVICE void merge_if_last() {
+    if (!is_last_to_finish(a, shared.is_last)) return;
+#pragma unroll 1
+    for (int octet = 0; octet < kOctets; ++octet)
+      if (exists(octet, warp)) merge_head<kDim / 4 / kLanes>(a, row_of(octet), head_of(octet, warp), 0);
   }
 };
 
 template <int kOctets>
-KERNEL(kThreads) void attend(Arguments a) {
+KERNEL(kThreads, kBlocksPerSm) void attend(Arguments a) {
   auto& shared = *static_cast<Shared<kOctets>*>(shared_memory());
+  auto* stages = reinterpret_cast<Staging*>(&shared.loop + 1);
   Block<kOctets> block{a, shared};
-  const Lists lists = lists_of(a, block_x());
+  const Lists lists{a};
   const int begin = lists.tiles * block_z() / a.splits, end = lists.tiles * (block_z() + 1) / a.splits;
+  Pipeline pipeline{a, lists, stages, begin, end};
 
-  // Slots are read two tiles ahead, and rows one.
-  Pending pending = {};
-  int next_slot = -1;
-  if (begin < end) {
-    const int slot = read_slot(a, lists, begin, end);
-    next_slot = read_slot(a, lists, begin + 1, end);
-    block.load_queries();
-    pending = start_gather(a, begin < lists.first_tiles, slot, shared.loop.staging);
-  }
+  if (begin < end) pipeline.fill([&] { block.load_queries(); });
+#pragma unroll 1
   for (int tile = begin; tile < end; ++tile) {
-    const Raw raw = finish_gather(shared.loop.staging, pending);
-    if (tile + 1 < end) pending = start_gather(a, tile + 1 < lists.first_tiles, next_slot, shared.loop.staging);
-    next_slot = read_slot(a, lists, tile + 2, end);
-    dequantise(raw, shared.loop.tile);
+    block.readers = pipeline.take(tile, shared.loop.tile);
     barrier();
     block.scores();
     barrier();
@@ -179,19 +190,28 @@ KERNEL(kThreads) void attend(Arguments a) {
     barrier();
   }
   block.write();
+  if constexpr (kMerges)
+    if (a.arrivals) block.merge_if_last();
 }
 
-template <int kOctets>
-const char* run(const Arguments& a, void* stream) {
-  const int groups = (a.heads + kOctets * 8 - 1) / (kOctets * 8);
-  const char* error = launch(attend<kOctets>, a.rows, groups, a.splits, kThreads, sizeof(Shared<kOctets>), stream, a);
-  return error || a.splits == 1 ? error : launch(merge, a.rows, a.heads, 1, kMergeThreads, 0, stream, a);
+template <int kHeads>
+const char* run(const Arguments& a, int heads_per_block, void* stream) {
+  if constexpr (kHeads > 8)
+    if (heads_per_block < kHeads) return run<kHeads / 2>(a, heads_per_block, stream);
+  constexpr int kOctets = kHeads / 8 * kQueryRows;
+  const int rows = (a.rows + kQueryRows - 1) / kQueryRows, groups = (a.heads + kHeads - 1) / kHeads;
+  const char* error = nullptr;
+  if constexpr (kQueryRows > 1) error = launch(pair_rows, rows, segment_count(a), 1, kSegment, sizeof(Pairing), stream, a);
+  if (!error) error = launch(attend<kOctets>, rows, groups, a.splits, kThreads, kSharedBytes<kOctets>, stream, a);
+  if (!error && a.splits > 1 && !a.arrivals) error = launch(merge, a.rows, a.heads, 1, kMergeThreads, 0, stream, a);
+  return error;
 }
 
 extern "C" const char* sparse_mla_decode(const Arguments* a, int heads_per_block, void* stream) {
-  return (heads_per_block == 8 ? run<1> : heads_per_block == 16 ? run<2> : run<4>)(*a, stream);
+  return run<kMostHeads>(*a, heads_per_block, stream);
 }
 
 extern "C" int shared_bytes(int heads_per_block) {
-  return heads_per_block == 8 ? sizeof(Shared<1>) : heads_per_block == 16 ? sizeof(Shared<2>) : sizeof(Shared<4>);
+  const int octets = heads_per_block / 8 * kQueryRows;
+  return octets == 1 ? kSharedBytes<1> : octets == 2 ? kSharedBytes<2> : kSharedBytes<4>;
 }

@@ -1,19 +1,25 @@
 // Brings a tile of cache rows into shared memory, as bf16. Eight threads share a row.
 //
 // A thread converts the very bytes that it copied. So no barrier stands between the two, and once it
-// has them in registers it can start the next tile's copy into the same place.
+// has them in registers it can start another tile's copy into the same place.
 #pragma once
-#include "arguments.h"
+#include "lists.h"
 
-constexpr int kThreads = 256;
-constexpr int kThreadsPerRow = kThreads / kTileRows;
-constexpr int kFp8Chunks = kFp8Dims / 16;
-constexpr int kFp8Steps = 4;  // the last is for half of the threads
+// A thread takes 16 codes in each step, 8 of the last 64, and 8 rope values.
+constexpr int kFp8Steps = 3, kStepDims = kThreadsPerRow * 16, kTailAt = kFp8Steps * kStepDims;
 constexpr int kTilePitch = kDim + 8;  // rows start 16 bytes apart in the banks, as ldmatrix needs
 
+using EightBytes = Pack<uint32_t, 2>;
+
+// A thread's part of a cache row.
+struct Raw {
+  Chunk fp8[kFp8Steps], rope;
+  EightBytes tail, exponents;
+};
+
 struct Staging {
-  Chunk fp8[kFp8Steps][kThreads];
-  Chunk rope[kThreads];
+  Chunk fp8[kFp8Steps][kThreads], rope[kThreads];
+  EightBytes tail[kThreads], exponents[kThreads];
 };
 
 struct Tile {
@@ -21,73 +27,53 @@ struct Tile {
   int32_t live[kTileRows];
 };
 
-// A row's two index lists, as one sequence of tiles.
-struct Lists {
-  int64_t row;
-  int first_length, second_length, first_tiles, tiles;
-};
-
-// What a thread knows of the row that it is copying.
-struct Pending {
-  Pack<uint32_t, 2> exponents;
+// Where a thread's part of a cache row starts. A dead row's addresses are never read.
+struct Addresses {
+  const uint8_t *own, *tail, *scales;
   bool live;
 };
 
-struct Raw {
-  Chunk fp8[kFp8Steps], rope;
-  Pending row;
-};
-
-DEVICE int list_length(const Source& source, int64_t row) {
-  const int length = source.lengths ? load_global<int32_t>(source.lengths + row) : source.width;
-  return length < 0 ? 0 : length < source.width ? length : source.width;
-}
-
-DEVICE Lists lists_of(const Arguments& a, int64_t row) {
-  const int first = list_length(a.first, row), second = list_length(a.second, row);
-  const int first_tiles = (first + kTileRows - 1) / kTileRows;
-  return {row, first, second, first_tiles, first_tiles + (second + kTileRows - 1) / kTileRows};
-}
-
-// The slot of this thread's row in that tile, or -1.
-DEVICE int read_slot(const Arguments& a, const Lists& lists, int tile, int end) {
-  const bool first = tile < lists.first_tiles;
-  const int place = (first ? tile : tile - lists.first_tiles) * kTileRows + thread_index() / kThreadsPerRow;
-  const int32_t* list = first ? a.first.indices + lists.row * a.first.index_stride
-                              : a.second.indices + lists.row * a.second.index_stride;
-  const bool listed = tile < end && place < (first ? lists.first_length : lists.second_length);
-  return listed ? load_global<int32_t>(list + place) : -1;
-}
-
-DEVICE bool has_fp8_step(int step) { return step * kThreadsPerRow + thread_index() % kThreadsPerRow < kFp8Chunks; }
-
-DEVICE Pending start_gather(const Arguments& a, bool first, int slot, Staging& staging) {
+DEVICE Addresses addresses_of(const Arguments& a, Entry entry) {
+  const bool first = entry.first;
   const uint32_t page_size = first ? a.first.page_size : a.second.page_size;
-  const bool live = slot >= 0 && slot < (first ? a.first.slots : a.second.slots);
-  const uint32_t at = live ? slot : 0;
+  const bool live = entry.slot >= 0 && entry.slot < (first ? a.first.slots : a.second.slots);
+  const uint32_t at = live ? entry.slot : 0;
   const int64_t page = at / page_size, within = at % page_size;
   const uint8_t* base = first ? a.first.cache + page * a.first.page_stride
                               : a.second.cache + page * a.second.page_stride;
-  const uint8_t* own = base + within * kRowBytes + thread_index() % kThreadsPerRow * 16;
-#pragma unroll
-  for (int step = 0; step < kFp8Steps; ++step)
-    if (has_fp8_step(step)) copy_async(&staging.fp8[step][thread_index()], own + step * kThreadsPerRow * 16, live);
-  copy_async(&staging.rope[thread_index()], own + kFp8Dims, live);
-
-  Pending pending = {{}, live};
-  const uint8_t* scales = base + int64_t(page_size) * kRowBytes + within * kScaleBytes;
-  if (live) pending.exponents = load_global<Pack<uint32_t, 2>>(scales);
-  return pending;
+  const uint8_t* row = base + within * kRowBytes;
+  const int part = thread_index() % kThreadsPerRow;
+  return {row + part * 16, row + kTailAt + part * 8, base + int64_t(page_size) * kRowBytes + within * kScaleBytes, live};
 }
 
-DEVICE Raw finish_gather(const Staging& staging, Pending row) {
-  wait_for_copies();
-  Raw raw = {};
+DEVICE void start_copy(Addresses row, Staging& staging) {
+  const int own = thread_index();
 #pragma unroll
-  for (int step = 0; step < kFp8Steps; ++step)
-    if (has_fp8_step(step)) raw.fp8[step] = load_shared<Chunk>(&staging.fp8[step][thread_index()]);
-  raw.rope = load_shared<Chunk>(&staging.rope[thread_index()]);
-  raw.row = row;
+  for (int step = 0; step < kFp8Steps; ++step) copy_async(&staging.fp8[step][own], row.own + step * kStepDims, row.live);
+  copy_async(&staging.tail[own], row.tail, row.live);
+  copy_async(&staging.rope[own], row.own + kFp8Dims, row.live);
+  copy_async(&staging.exponents[own], row.scales, row.live);
+}
+
+DEVICE Raw read_staged(const Staging& staging) {
+  const int own = thread_index();
+  Raw raw;
+#pragma unroll
+  for (int step = 0; step < kFp8Steps; ++step) raw.fp8[step] = load_shared<Chunk>(&staging.fp8[step][own]);
+  raw.tail = load_shared<EightBytes>(&staging.tail[own]);
+  raw.rope = load_shared<Chunk>(&staging.rope[own]);
+  raw.exponents = load_shared<EightBytes>(&staging.exponents[own]);
+  return raw;
+}
+
+DEVICE Raw load_unstaged(Addresses row) {
+  Raw raw = {};
+  if (!row.live) return raw;
+#pragma unroll
+  for (int step = 0; step < kFp8Steps; ++step) raw.fp8[step] = load_global<Chunk>(row.own + step * kStepDims);
+  raw.tail = load_global<EightBytes>(row.tail);
+  raw.rope = load_global<Chunk>(row.own + kFp8Dims);
+  raw.exponents = load_global<EightBytes>(row.scales);
   return raw;
 }
 
@@ -105,21 +91,84 @@ DEVICE Chunk widen(uint32_t low_codes, uint32_t high_codes, uint32_t scale) {
   return values;
 }
 
-DEVICE void dequantise(const Raw& raw, Tile& tile) {
+// The power of two that one of four exponent bytes stands for, as two bf16.
+DEVICE uint32_t scale_of(uint32_t exponents, int byte) { return (exponents >> byte * 8 & 0xff) * 0x00800080u; }
+
+DEVICE void dequantise(const Raw& raw, bool live, Tile& tile) {
   const int row = thread_index() / kThreadsPerRow, part = thread_index() % kThreadsPerRow;
   // A step covers two groups of 64 dims. The second group's threads store their halves in the other
   // order, so that the eight stores of one instruction fall in different banks.
   const bool second = part >= kThreadsPerRow / 2;
 #pragma unroll
   for (int step = 0; step < kFp8Steps; ++step) {
-    if (!has_fp8_step(step)) continue;
-    const uint32_t exponent = raw.row.exponents.at[step / 2] >> (step % 2 * 16 + second * 8) & 0xff;
-    const uint32_t scale = exponent * 0x00800080u;
+    const uint32_t scale = scale_of(raw.exponents.at[step / 2], step % 2 * 2 + second);
     const uint32_t(&codes)[4] = raw.fp8[step].at;
-    uint16_t* own = &tile.keys[row][(step * kThreadsPerRow + part) * 16];
+    uint16_t* own = &tile.keys[row][step * kStepDims + part * 16];
     store_shared(own + second * 8, widen(second ? codes[2] : codes[0], second ? codes[3] : codes[1], scale));
     store_shared(own + !second * 8, widen(second ? codes[0] : codes[2], second ? codes[1] : codes[3], scale));
   }
+  store_shared(&tile.keys[row][kTailAt + part * 8], widen(raw.tail.at[0], raw.tail.at[1], scale_of(raw.exponents.at[1], 2)));
   store_shared(&tile.keys[row][kFp8Dims + part * 8], raw.rope);
-  if (part == 0) store_shared<int32_t>(&tile.live[row], raw.row.live);
+  if (part == 0) store_shared<int32_t>(&tile.live[row], live);
 }
+
+// The tiles between `begin` and `end`, in order. Rows are fetched kAhead tiles ahead, and slots one more.
+struct Pipeline {
+  static constexpr int kAhead = kStages ? kStages : 1;
+  const Arguments& a;
+  const Lists& lists;
+  Staging* stages;
+  const int begin, end;
+
+  Entry next = {};
+  struct {
+    bool live;
+    uint32_t readers;
+  } coming[kAhead] = {};
+  Raw unstaged = {};
+
+  // `meanwhile` runs while the first slots are on their way.
+  template <class Work>
+  DEVICE void fill(Work meanwhile) {
+    Entry entries[kAhead];
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) entries[i] = lists.entry(begin + i, end);
+    next = lists.entry(begin + kAhead, end);
+    meanwhile();
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) fetch(begin + i, entries[i]);
+  }
+
+  // Writes this tile into `into`, and returns the query rows that read it.
+  DEVICE uint32_t take(int tile, Tile& into) {
+    const auto own = coming[0];
+    if constexpr (kStages) {
+      wait_for_copies<kAhead - 1>();
+      const Raw raw = read_staged(stages[uint32_t(tile) % kAhead]);
+      advance(tile);
+      dequantise(raw, own.live, into);
+    } else {
+      dequantise(unstaged, own.live, into);
+      advance(tile);
+    }
+    return own.readers;
+  }
+
+  DEVICE void advance(int tile) {
+    fetch(tile + kAhead, next);
+    next = lists.entry(tile + kAhead + 1, end);
+  }
+
+  DEVICE void fetch(int tile, Entry entry) {
+    const Addresses row = addresses_of(a, entry);
+#pragma unroll
+    for (int i = 1; i < kAhead; ++i) coming[i - 1] = coming[i];
+    coming[kAhead - 1] = {row.live, entry.readers};
+    if constexpr (kStages) {
+      if (tile < end) start_copy(row, stages[uint32_t(tile) % kAhead]);
+      commit_copies();  // an empty group too, because the wait counts groups
+    } else {
+      unstaged = load_unstaged(row);
+    }
+  }
+};

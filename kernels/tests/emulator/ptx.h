@@ -1,7 +1,8 @@
 // Runs the real kernel source on the CPU, in the place of sglrig_kernels/cuda/ptx.h.
 //
 // Each thread is a fiber. Besides computing, it reports what a card would suffer in silence: a race in
-// shared memory, an access outside a tensor, a copy that is read before its wait, and bank conflicts.
+// shared memory, an access outside a tensor, a copy that is read before its wait, a store that another
+// block may read before it is there, and bank conflicts.
 // The fragment layouts are a reading of the PTX manual, which only a run on a card confirms.
 #pragma once
 #include <algorithm>
@@ -15,7 +16,8 @@
 #include <vector>
 
 #define DEVICE inline
-#define KERNEL(threads) static
+#define HOST_DEVICE inline
+#define KERNEL(threads, blocks_per_sm) static
 
 // Saves the registers that a call must keep, and goes on with another stack.
 extern "C" void switch_stack(void** save, void* resume);
@@ -26,10 +28,10 @@ asm(".text\nswitch_stack:\n"
 
 namespace emulator {
 
-enum Wait { kBarrier, kDone, kShuffle, kMatrices, kTransposed, kMultiply };
-constexpr int kNobody = -1, kSeveral = -2, kStackBytes = 1 << 16;
+enum Wait { kBarrier, kDone, kShuffle, kVote, kMatrices, kTransposed, kMultiply };
+constexpr int kNobody = -1, kSeveral = -2, kAtomics = -3, kStackBytes = 1 << 16;
 
-struct Copy { void* to; const void* from; bool live; };
+struct Copy { void* to; const void* from; int bytes, group; bool live; };
 struct Access { int line, offset, bytes; };
 struct Fiber {
   void* stack;
@@ -37,20 +39,24 @@ struct Fiber {
   void* result;
   const void* operand;
   uint32_t words[2];
+  int groups;     // of copies, committed so far
+  bool unfenced;  // whether it has stored to global memory since its last fence
   std::vector<Copy> copies;
   std::vector<Access> accesses;
 };
-struct Shadow { int writer = kNobody, reader = kNobody; };  // of two bytes, since the last barrier
-struct Counts { int64_t copied_bytes, loaded_bytes, multiplies, bank_conflicts; };
+struct Shadow { int64_t barriers; int writer, reader; };  // of two bytes, since that many barriers
+struct Counts { int64_t copied_bytes, loaded_bytes, multiplies, bank_conflicts, launches; };
 
 inline std::vector<Fiber> fibers;
-inline std::vector<Shadow> shadows;
+inline Shadow shadows[1 << 17];
 inline std::vector<std::pair<uintptr_t, uintptr_t>> readable;
 inline std::function<void()> body;
 inline std::string fault;
 inline Counts counts;
 inline void* scheduler;
-inline int current, block[3];
+inline int current, block[3], grid[3], shared_size;
+inline int64_t barriers;
+inline bool checks_banks, others_may_read;
 alignas(128) inline uint8_t shared[1 << 18];
 
 inline void report(const std::string& what, int line) {
@@ -63,17 +69,18 @@ inline void park(Wait wait, void* result = nullptr, const void* operand = nullpt
   switch_stack(&fiber.stack, scheduler);
 }
 
-inline bool touch_shared(const void* at, int bytes, bool writes, int line) {
+inline bool touch_shared(const void* at, int bytes, bool writes, int line, int who = current) {
   const int64_t offset = static_cast<const uint8_t*>(at) - shared;
-  if (offset < 0 || offset + bytes > int64_t(shadows.size()) * 2 || offset % bytes)
+  if (offset < 0 || offset + bytes > shared_size || offset % bytes)
     return report("a bad shared address", line), false;
   for (Shadow* cell = &shadows[offset / 2]; cell != &shadows[offset / 2] + bytes / 2; ++cell) {
-    const auto other = [](int thread) { return thread != kNobody && thread != current; };
+    if (cell->barriers != barriers) *cell = {barriers, kNobody, kNobody};
+    const auto other = [&](int thread) { return thread != kNobody && thread != who; };
     if (other(cell->writer) || (writes && other(cell->reader))) report("a race in shared memory", line);
-    if (writes) cell->writer = current;
+    if (writes) cell->writer = who;
     else cell->reader = other(cell->reader) ? kSeveral : current;
   }
-  fibers[current].accesses.push_back({line, int(offset), bytes});
+  if (checks_banks) fibers[current].accesses.push_back({line, int(offset), bytes});
   return true;
 }
 
@@ -123,10 +130,14 @@ inline void multiply(Fiber* warp) {
       for (int i = 0; i < 4; ++i) a[group + i % 2 * 8][k + i / 2 * 8] = from_bf16(fragment[i], half);
       for (int i = 0; i < 2; ++i) b[k + i * 8][group] = from_bf16(warp[lane].words[i], half);
     }
+  typedef float Row __attribute__((vector_size(32)));
+  Row product[16] = {}, rows[16];
+  std::memcpy(rows, b, sizeof(b));
+  for (int m = 0; m < 16; ++m)
+    for (int k = 0; k < 16; ++k) product[m] += a[m][k] * rows[k];
   for (int lane = 0; lane < 32; ++lane)
     for (int i = 0; i < 4; ++i)
-      for (int k = 0; k < 16; ++k)
-        static_cast<float*>(warp[lane].result)[i] += a[lane / 4 + i / 2 * 8][k] * b[k][lane % 4 * 2 + i % 2];
+      static_cast<float*>(warp[lane].result)[i] += product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
   ++counts.multiplies;
 }
 
@@ -142,7 +153,11 @@ inline void load_matrices(Fiber* warp, bool transposed) {
     }
 }
 
-inline bool checks_banks;
+inline void vote(Fiber* warp) {
+  uint32_t votes = 0;
+  for (int lane = 0; lane < 32; ++lane) votes |= warp[lane].words[0] << lane;
+  for (int lane = 0; lane < 32; ++lane) std::memcpy(warp[lane].result, &votes, 4);
+}
 
 // Runs a warp up to a barrier, or to its end.
 inline Wait run_warp(int first) {
@@ -157,6 +172,7 @@ inline Wait run_warp(int first) {
     }
     if (wait == kBarrier || wait == kDone || !fault.empty()) return wait;
     if (wait == kMultiply) multiply(warp);
+    else if (wait == kVote) vote(warp);
     else if (wait != kShuffle) load_matrices(warp, wait == kTransposed);
     else
       for (int lane = 0; lane < 32; ++lane) std::memcpy(warp[lane].result, warp[warp[lane].words[0] % 32].operand, 4);
@@ -166,6 +182,7 @@ inline Wait run_warp(int first) {
 inline void run_block(int threads, int shared_bytes) {
   static std::vector<void*> stacks(1024 * kStackBytes / sizeof(void*));
   std::memset(shared, 0xff, shared_bytes);  // NaN
+  shared_size = shared_bytes, others_may_read = false;
   fibers.assign(threads, {});
   for (int thread = 0; thread < threads; ++thread) {
     void** top = stacks.data() + (thread + 1) * kStackBytes / sizeof(void*);
@@ -173,7 +190,7 @@ inline void run_block(int threads, int shared_bytes) {
     fibers[thread].stack = top - 8;
   }
   for (std::set<Wait> waits; fault.empty() && !waits.count(kDone);) {
-    shadows.assign(shared_bytes / 2, {});
+    ++barriers;
     waits.clear();
     for (int first = 0; first < threads; first += 32) waits.insert(run_warp(first));
     if (waits.size() > 1) report("a barrier that only some warps reach", 0);
@@ -188,14 +205,21 @@ inline int thread_index() { return emulator::current; }
 inline int block_x() { return emulator::block[0]; }
 inline int block_y() { return emulator::block[1]; }
 inline int block_z() { return emulator::block[2]; }
+inline int grid_y() { return emulator::grid[1]; }
 inline void barrier() { emulator::park(emulator::kBarrier); }
 inline void* shared_memory() { return emulator::shared; }
 
-inline float shuffle(float value, int lane) {
-  float result;
+template <class T> T shuffle(T value, int lane) {
+  T result;
   emulator::park(emulator::kShuffle, &result, &value, lane);
   return result;
 }
+inline uint32_t lanes_where(bool vote) {
+  uint32_t votes;
+  emulator::park(emulator::kVote, &votes, nullptr, vote);
+  return votes;
+}
+inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 
 template <class T> T load_shared(const void* at, HERE) {
   T value = {};
@@ -212,20 +236,48 @@ template <class T> T load_global(const void* at, HERE) {
   return value;
 }
 template <class T> void store_global(void* at, T value, HERE) {
+  if (emulator::others_may_read) emulator::report("a store after the block has arrived", line);
+  emulator::fibers[emulator::current].unfenced = true;
   if (emulator::touch_global(at, sizeof(T), line)) std::memcpy(at, &value, sizeof(T));
 }
 
-// Until the wait, the bytes are NaN in both formats.
-inline void copy_async(void* to, const void* from, bool live, HERE) {
-  if (!emulator::touch_shared(to, 16, true, line) || (live && !emulator::touch_global(from, 16, line))) return;
-  std::memset(to, 0xff, 16);
-  emulator::fibers[emulator::current].copies.push_back({to, from, live});
-  emulator::counts.copied_bytes += live ? 16 : 0;
+// Atomics race with plain accesses, and not with each other.
+inline int compare_and_swap_shared(int* at, int expected, int value, HERE) {
+  if (!emulator::touch_shared(at, 4, true, line, emulator::kAtomics)) return expected;
+  const int held = *at;
+  if (held == expected) *at = value;
+  return held;
 }
-inline void wait_for_copies() {
-  auto& copies = emulator::fibers[emulator::current].copies;
-  for (auto [to, from, live] : copies) live ? std::memcpy(to, from, 16) : std::memset(to, 0, 16);
-  copies.clear();
+inline void keep_least_shared(uint32_t* at, uint32_t value, HERE) {
+  if (emulator::touch_shared(at, 4, true, line, emulator::kAtomics)) *at = std::min(*at, value);
+}
+
+inline void fence() { emulator::fibers[emulator::current].unfenced = false; }
+inline bool arrive(uint32_t* counter, uint32_t count, HERE) {
+  if (!emulator::touch_global(counter, 4, line)) return false;
+  for (const auto& fiber : emulator::fibers)
+    if (fiber.unfenced) emulator::report("an arrival before a store's fence", line);
+  const bool last = *counter == count - 1;
+  *counter = *counter >= count - 1 ? 0 : *counter + 1;
+  emulator::others_may_read = !last;
+  return last;
+}
+
+// Until the wait, the bytes are NaN in both formats.
+template <class T> void copy_async(T* to, const void* from, bool live, HERE) {
+  using namespace emulator;
+  if (!touch_shared(to, sizeof(T), true, line) || (live && !touch_global(from, sizeof(T), line))) return;
+  std::memset(to, 0xff, sizeof(T));
+  fibers[current].copies.push_back({to, from, sizeof(T), fibers[current].groups, live});
+  counts.copied_bytes += live ? sizeof(T) : 0;
+}
+inline void commit_copies() { ++emulator::fibers[emulator::current].groups; }
+template <int kLeft> void wait_for_copies() {
+  auto& fiber = emulator::fibers[emulator::current];
+  auto copy = fiber.copies.begin();
+  for (; copy != fiber.copies.end() && copy->group < fiber.groups - kLeft; ++copy)
+    copy->live ? std::memcpy(copy->to, copy->from, copy->bytes) : std::memset(copy->to, 0, copy->bytes);
+  fiber.copies.erase(fiber.copies.begin(), copy);
 }
 
 inline void load_matrices(uint32_t (&to)[4], const void* row, HERE) {
@@ -257,6 +309,7 @@ const char* launch(void (*kernel)(Arguments), int x, int y, int z, int threads, 
                    const Arguments& arguments) {
   using namespace emulator;
   body = [&] { kernel(arguments); };
+  grid[0] = x, grid[1] = y, grid[2] = z, ++counts.launches;
   for (block[0] = 0; block[0] < x; ++block[0])
     for (block[1] = 0; block[1] < y; ++block[1])
       for (block[2] = 0; block[2] < z; ++block[2]) run_block(threads, shared_bytes);
