@@ -139,7 +139,10 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
     }
     # Without SGLANG_HOST_IP, SGLang opens a socket towards a public address to learn its own.
     env = {"SGLANG_HOST_IP": address} | _WORKER_ENV | {"SGLRIG_KERNELS": kernels(sources)}
-    other_ports = [block.nccl]
+    flags, other_ports = worker_flags(sources, worker), [block.nccl]
+    if kernels(sources) == "auto" and flag_value(flags, "speculative-algorithm"):
+        # The tuner then times rows that share most of their cache rows. Four is SGLang's default for V4.
+        env["SGLRIG_KERNELS_DRAFT_TOKENS"] = str(flag_value(flags, "speculative-num-draft-tokens") or 4)
     if worker.gpus:
         fixed["tp-size"] = str(len(worker.gpus))
         env |= _CUDA_ENV | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, worker.gpus))}
@@ -162,7 +165,7 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
     return Service(
         name=f"{'worker' if worker.role == 'both' else worker.role}-{number}",
         role=worker.role,
-        argv=["sglang", "serve", *_words(fixed), *_words(worker_flags(sources, worker))],
+        argv=["sglang", "serve", *_words(fixed), *_words(flags)],
         env=env | sources.profile.env | sources.host.env | worker.env,
         gpus=worker.gpus,
         port=block.http,
