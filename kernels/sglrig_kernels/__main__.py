@@ -83,8 +83,15 @@ def run_cost(options: argparse.Namespace) -> int:
     return int(any(backend in bench.OURS for backend, _ in faults))
 
 
-def _save_results(folder: Path, title: str, key: Key, copy_rate: float | None, points: Sequence[bench.Point]) -> None:
-    results = {"format": RESULTS_FORMAT, "key": key, "copy_bytes_per_us": copy_rate, "points": list(map(asdict, points))}
+def _save_results(
+    folder: Path, title: str, key: Key, copy_rate: float | None, points: Sequence[bench.Point]
+) -> None:
+    results = {
+        "format": RESULTS_FORMAT,
+        "key": key,
+        "copy_bytes_per_us": copy_rate,
+        "points": list(map(asdict, points)),
+    }
     files = {
         "kernels.json": json.dumps(results, indent=1),
         "kernels.md": bench_report.markdown(title, points, copy_rate),
@@ -128,7 +135,9 @@ def _count_up_to(most: int) -> Callable[[str], int]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m sglrig_kernels")
     verbs = parser.add_subparsers(required=True)
-    tuner = verbs.add_parser("tune", help="check and time each variant beside SGLang's, and store the winners")
+    tuner = verbs.add_parser(
+        "tune", help="check and time each variant beside SGLang's, and store the winners"
+    )
     tuner.add_argument("--if-missing", action="store_true", help="do nothing if a valid table exists")
     bencher = verbs.add_parser("bench", help="time the variants and their peers")
     bencher.add_argument("--out", type=Path, default=Path(), help="the folder for the table and the plot")
@@ -136,7 +145,11 @@ def main() -> int:
     modeller = verbs.add_parser("cost", help="model what limits each compiled kernel; it needs no card")
     modeller.add_argument("--sm", type=int, nargs="+", choices=TARGETS, default=TARGETS, help="the targets")
     modeller.add_argument("--json", action="store_true", help="print a list of objects")
-    for verb, run, heads in ((tuner, run_tune, [8, 16, 32, 64]), (bencher, run_bench, None), (modeller, run_cost, [16])):
+    for verb, run, heads in (
+        (tuner, run_tune, [8, 16, 32, 64]),
+        (bencher, run_bench, None),
+        (modeller, run_cost, [16]),
+    ):
         verb.add_argument("--heads", type=_count_up_to(MAX_HEADS), nargs="+", default=heads, help="64 / TP")
         verb.set_defaults(run=run, parser=parser)
     for verb, seconds in ((tuner, 240), (bencher, math.inf)):

@@ -54,7 +54,11 @@ def goals(points: Sequence[Point], copy_rate: float | None) -> Iterator[tuple[st
     few, many = [p for p in attention if (p.heads or 0) <= 32], [p for p in attention if p.heads == 64]
     large = [p for p in attention if p.rows >= 64 and (p.heads or 0) <= 16]
     narrow, wide = ([p for p in indexer if p.layer == indexer[end].layer] for end in (0, -1))
-    growths = [b / a for x, y in zip(narrow, wide, strict=False) if x is not y and (a := _ours(x)) and (b := _ours(y))]
+    growths = [
+        b / a
+        for x, y in zip(narrow, wide, strict=False)
+        if x is not y and (a := _ours(x)) and (b := _ours(y))
+    ]
     yield "SGLang Triton, geometric mean", "10", mean(leads("SGLang Triton", attention))
     yield "SGLang Triton, at worst", "3", min(leads("SGLang Triton", attention), default=None)
     yield "FlashMLA, 32 heads or fewer, at worst", "1", min(leads("FlashMLA", few), default=None)

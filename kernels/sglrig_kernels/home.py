@@ -5,7 +5,15 @@ import os
 from functools import cache
 from pathlib import Path
 
-_KERNEL_SOURCES = ("layout.py", "splits.py", "variants.py", "triton_*.py", "cuda/*.py", "cuda/*.h", "cuda/*.cu")
+_KERNEL_SOURCES = (
+    "layout.py",
+    "splits.py",
+    "variants.py",
+    "triton_*.py",
+    "cuda/*.py",
+    "cuda/*.h",
+    "cuda/*.cu",
+)
 
 
 def home() -> Path:

@@ -84,7 +84,9 @@ def indexer_logits(
     return index(indexer_call(q, cache, weights, lengths, page_table, width), backend, clean_logits)
 
 
-def attend(call: Attention, backend: str, splits: int | None = None, variant: str = variants.DEFAULT) -> tuple[torch.Tensor, torch.Tensor]:
+def attend(
+    call: Attention, backend: str, splits: int | None = None, variant: str = variants.DEFAULT
+) -> tuple[torch.Tensor, torch.Tensor]:
     _check_backend(backend, ATTENTION_BACKENDS, call.q.device)
     if not call.rows:
         return call.outputs()

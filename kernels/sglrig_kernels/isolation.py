@@ -45,7 +45,9 @@ class IsolatedRunner(Runner):
         pipe.send(trial)
         outcome: Outcome = f"it took longer than {self._seconds:g} s"
         try:
-            outcome, usable = pipe.recv() if pipe.poll(None if essential else self._seconds) else (outcome, False)
+            outcome, usable = (
+                pipe.recv() if pipe.poll(None if essential else self._seconds) else (outcome, False)
+            )
         except EOFError:
             process.join()
             outcome, usable = f"its process ended with the status {process.exitcode}", False

@@ -26,7 +26,9 @@ def block_count(call: Attention, heads_per_block: int, variant: Variant) -> int:
 
 def split_count(call: Attention, heads_per_block: int, variant: Variant = CUDA) -> int:
     """Returns as many splits as the card holds at once. So the scratch has a bound at any batch."""
-    room = multiprocessors(call.q.device) * variant.blocks_per_sm // block_count(call, heads_per_block, variant)
+    room = (
+        multiprocessors(call.q.device) * variant.blocks_per_sm // block_count(call, heads_per_block, variant)
+    )
     return max(1, min(room, call.most_tiles, variant.most_splits or MAX_SPLITS))
 
 

@@ -89,7 +89,9 @@ class IndexerTrials:
         q, cache, weights, lengths, table, *rest = _inputs(self, workloads)[0]
         lengths, last = lengths - 7, slice(-_CHECKED_ROWS, None)
         got = index(q, cache, weights, lengths, table, *rest)[last]
-        wanted = indexer_logits(q[last], cache, weights[last], lengths[last], table[last], *rest, backend="reference")
+        wanted = indexer_logits(
+            q[last], cache, weights[last], lengths[last], table[last], *rest, backend="reference"
+        )
         return accuracy.logits_fault(got, wanted, tolerance) or self._timed(index, workloads)
 
     def _timed(self, index: Callable[..., torch.Tensor], workloads: Workloads) -> float:
@@ -99,7 +101,10 @@ class IndexerTrials:
 @lru_cache(maxsize=1)
 def _inputs(trials: AttentionTrials | IndexerTrials, workloads: Workloads) -> list[Any]:
     """Returns the calls of one graph. The contenders at a shape follow each other, and get the same."""
-    return [trials.inputs(workloads) for _ in range(timing.calls_per_graph(workloads, trials.least_bytes(workloads)))]
+    return [
+        trials.inputs(workloads)
+        for _ in range(timing.calls_per_graph(workloads, trials.least_bytes(workloads)))
+    ]
 
 
 def _wanted(keywords: Keywords) -> tuple[torch.Tensor, accuracy.Result]:

@@ -28,7 +28,9 @@ LOG2_E = tl.constexpr(math.log2(math.e))
 NO_SCORE = tl.constexpr(-1e30)  # finite, so that a tile of dead rows gives no inf - inf
 
 
-def attend(call: Attention, splits: int | None, variant: Variant = TRITON) -> tuple[torch.Tensor, torch.Tensor]:
+def attend(
+    call: Attention, splits: int | None, variant: Variant = TRITON
+) -> tuple[torch.Tensor, torch.Tensor]:
     splits = splits or split_count(call, HEADS_PER_BLOCK, variant)
     (out, lse), (sums, weights) = call.outputs(), scratch(call, splits)
     first, second = call.sources[0], call.sources[-1]

@@ -60,7 +60,9 @@ def tune(table: Table, contests: Iterator[Contest], seconds: float, lost: Collec
     return True
 
 
-def contests(workloads: Workloads, head_counts: Sequence[int], runner: Runner | None = None) -> Iterator[Contest]:
+def contests(
+    workloads: Workloads, head_counts: Sequence[int], runner: Runner | None = None
+) -> Iterator[Contest]:
     """Yields the small sizes first, since decoding spends its time there. The CPU gets only the smallest."""
     on_card = workloads.device.type == "cuda"
     for rows in ROWS if on_card else ROWS[:1]:
@@ -68,12 +70,16 @@ def contests(workloads: Workloads, head_counts: Sequence[int], runner: Runner | 
         for heads in head_counts:
             for kind, layers in _KINDS.items():
                 play = partial(attention_round, workloads, rows=rows, heads=heads, runner=runner)
-                yield Contest(f"{kind} {heads}", rows, {one.name: partial(play, one) for one in layers[:lengths]})
+                yield Contest(
+                    f"{kind} {heads}", rows, {one.name: partial(play, one) for one in layers[:lengths]}
+                )
         play = partial(indexer_round, workloads, rows, runner=runner)
         yield Contest(_INDEXER, rows, {f"{one} tokens": partial(play, one) for one in _CONTEXTS[:lengths]})
 
 
-def attention_round(workloads: Workloads, layer: Layer, rows: int, heads: int, runner: Runner | None = None) -> Times:
+def attention_round(
+    workloads: Workloads, layer: Layer, rows: int, heads: int, runner: Runner | None = None
+) -> Times:
     run, trials = (runner or Runner(workloads)).run, AttentionTrials(layer, rows, heads)
     times = {one.label: run(one.label, partial(trials.ours, one)) for one in trials.variants(workloads)}
     return times | {STOCK: run(STOCK, trials.stock, essential=True)}
@@ -82,5 +88,8 @@ def attention_round(workloads: Workloads, layer: Layer, rows: int, heads: int, r
 def indexer_round(workloads: Workloads, rows: int, context: int, runner: Runner | None = None) -> Times:
     # Only a graph, and so only decoding, sizes the logits for the maximum context.
     decodes = rows <= PREFILL_ROWS and workloads.device.type == "cuda"
-    run, trials = (runner or Runner(workloads)).run, IndexerTrials(rows, context, MAX_CONTEXT if decodes else context)
+    run, trials = (
+        (runner or Runner(workloads)).run,
+        IndexerTrials(rows, context, MAX_CONTEXT if decodes else context),
+    )
     return {"triton": run(_INDEXER, trials.ours), STOCK: run(STOCK, trials.stock, essential=True)}

@@ -48,12 +48,17 @@ class Workloads:
         """
         extra = (self._cache(layer.page_size), [layer.length] * rows, layer.width) if layer.length else None
         keywords = samples.attention(heads, (self._cache(WINDOW_PAGE), [WINDOW] * rows, WINDOW), extra)
-        request, token = (self._range(rows)[:, None] // self.draft_tokens, self._range(rows)[:, None] % self.draft_tokens)
+        request, token = (
+            self._range(rows)[:, None] // self.draft_tokens,
+            self._range(rows)[:, None] % self.draft_tokens,
+        )
         newest = WINDOW + self._random(WINDOW_PAGE, rows)[request] + token
         keywords["indices"][:, 0] = self._slots(WINDOW_PAGE, request, newest - self._range(WINDOW))
         if extra:
             places = self._chosen(request) if layer == C4 else self._range(layer.length).expand(rows, -1)
-            keywords["extra_indices_in_kvcache"][:, 0, : layer.length] = self._slots(layer.page_size, request, places)
+            keywords["extra_indices_in_kvcache"][:, 0, : layer.length] = self._slots(
+                layer.page_size, request, places
+            )
         return keywords
 
     def indexing(self, rows: int, context: int, max_context: int = MAX_CONTEXT) -> list[Any]:
@@ -66,7 +71,9 @@ class Workloads:
         return places.gather(1, torch.rand(places.shape, device=self.device).argsort(1))
 
     def _slots(self, page_size: int, request: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
-        page_table = self._random(len(self._cache(page_size)), len(request), int(places.max()) // page_size + 1)
+        page_table = self._random(
+            len(self._cache(page_size)), len(request), int(places.max()) // page_size + 1
+        )
         return page_table[request, places // page_size] * page_size + places % page_size
 
     def _random(self, below: int, *shape: int) -> torch.Tensor:

@@ -18,7 +18,9 @@ OTHERS = "others"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--variant", choices=[*VARIANTS, OTHERS], help="run only its tests, so that a fault ends no other")
+    parser.addoption(
+        "--variant", choices=[*VARIANTS, OTHERS], help="run only its tests, so that a fault ends no other"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -65,7 +67,11 @@ def attend_on_card(variant):
 
 @pytest.fixture
 def attend(variant):
-    return emulator_of(variant).attend if variant.backend == "cuda" and not HAS_CARD else partial(_attend, variant)
+    return (
+        emulator_of(variant).attend
+        if variant.backend == "cuda" and not HAS_CARD
+        else partial(_attend, variant)
+    )
 
 
 def _attend(variant, keywords, splits=None):

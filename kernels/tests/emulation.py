@@ -31,7 +31,9 @@ class Emulator:
             plant(folder, *bug)
         flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique", "-fcf-protection=none", "-I."]
         flags += ["-Wno-psabi", *definitions(variant)]
-        subprocess.run(["g++", *flags, "-x", "c++", "attention.cu", "-o", "emulated.so"], cwd=folder, check=True)
+        subprocess.run(
+            ["g++", *flags, "-x", "c++", "attention.cu", "-o", "emulated.so"], cwd=folder, check=True
+        )
         self.variant, self.library = variant, launch.load(folder / "emulated.so")
         self.library.emulator_counts.restype = ctypes.POINTER(Counts)
 
@@ -45,7 +47,9 @@ class Emulator:
     def attend(self, keywords, splits=None, checks_banks=False):
         def allowed(tensor):
             if tensor is not None and tensor.numel():
-                last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+                last = sum(
+                    (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+                )
                 self.allow(tensor.data_ptr(), (last + 1) * tensor.element_size())
             return tensor
 

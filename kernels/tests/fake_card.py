@@ -93,7 +93,11 @@ class FakeCard:
                 patch.multiple(torch.cuda, **cuda),
                 patch.object(launch, "library_for", self._library),
                 patch.object(launch, "arrivals_on", cache(launch.Arrivals)),
-                patch.object(interpreter.GridExecutor, "__call__", lambda *a, **k: self.launch(partial(interpret, *a, **k))),
+                patch.object(
+                    interpreter.GridExecutor,
+                    "__call__",
+                    lambda *a, **k: self.launch(partial(interpret, *a, **k)),
+                ),
                 patch.object(autotuner.Autotuner, "_bench", lambda *_, **__: self.wait() or [1.0] * 3),
                 _OnCard(self),
             ):

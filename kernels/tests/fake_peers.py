@@ -73,7 +73,11 @@ def flashinfer_without_kernels(folder):
     flags += [f"-I{one}" for one in includes]
     with ThreadPoolExecutor() as pool:
         build = partial(subprocess.check_call, cwd=folder)
-        list(pool.map(build, ([*nvcc, *flags, one] for one in ("binding.cu", sources / "attention_resolve.cu"))))
+        list(
+            pool.map(
+                build, ([*nvcc, *flags, one] for one in ("binding.cu", sources / "attention_resolve.cu"))
+            )
+        )
     libraries = [f"-L{ffi / 'lib'}", f"-L{nvcc[0].parents[1] / 'lib'}", "-ltvm_ffi"]
     build([*nvcc, "-shared", "binding.o", "attention_resolve.o", *libraries, "-o", "module.so"])
     return tvm_ffi.load_module(str(folder / "module.so"))
@@ -111,7 +115,9 @@ def import_flash_mla():
     """Its libraries ask for the driver's, and use nothing of it until they launch."""
     if "flash_mla" not in sys.modules:
         with tempfile.NamedTemporaryFile(suffix=".so") as empty:
-            subprocess.check_call(["g++", "-shared", "-Wl,-soname,libcuda.so.1", "-xc", "/dev/null", "-o", empty.name])
+            subprocess.check_call(
+                ["g++", "-shared", "-Wl,-soname,libcuda.so.1", "-xc", "/dev/null", "-o", empty.name]
+            )
             ctypes.CDLL(empty.name)
     import flash_mla
 
@@ -120,13 +126,36 @@ def import_flash_mla():
 
 @contextmanager
 def flash_mla_on(card):
-    def decode(q, cache, indices, lengths, sink, schedule, splits, extra, extra_indices, extra_lengths, d_v, scale, *_):
+    def decode(
+        q,
+        cache,
+        indices,
+        lengths,
+        sink,
+        schedule,
+        splits,
+        extra,
+        extra_indices,
+        extra_lengths,
+        d_v,
+        scale,
+        *_,
+    ):
         assert (q.shape[2], d_v) in ((64, 512), (128, 512))
         assert all(one is None or one.is_contiguous() for one in (lengths, sink, extra_lengths))
         assert all(one is None or one.shape[-1] % 64 == 0 for one in (indices, extra_indices))
         out = torch.empty_like(q)
-        card.launch(partial(_attend, out, q, cache, indices, scale, lengths, sink, extra, extra_indices, extra_lengths))
-        return out, q.new_empty(len(q), q.shape[2], 1, dtype=torch.float32), indices.new_empty(1, 8), indices.new_empty(2)
+        card.launch(
+            partial(
+                _attend, out, q, cache, indices, scale, lengths, sink, extra, extra_indices, extra_lengths
+            )
+        )
+        return (
+            out,
+            q.new_empty(len(q), q.shape[2], 1, dtype=torch.float32),
+            indices.new_empty(1, 8),
+            indices.new_empty(2),
+        )
 
     def checked(*words):
         torch._C._check_schema_allow_fake_script_object(real.default._schema, *words)

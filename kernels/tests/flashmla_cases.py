@@ -35,8 +35,12 @@ class Case:
     empty_contexts: bool = False
 
     def __str__(self):
-        shapes = [f"{one.topk}{'L' * one.has_lengths}/{one.page_size}" for one in (self.main, self.extra) if one]
-        switches = [name for name in ("varies", "sink", "all_invalid", "empty_contexts") if getattr(self, name)]
+        shapes = [
+            f"{one.topk}{'L' * one.has_lengths}/{one.page_size}" for one in (self.main, self.extra) if one
+        ]
+        switches = [
+            name for name in ("varies", "sink", "all_invalid", "empty_contexts") if getattr(self, name)
+        ]
         return "-".join([*shapes, f"{self.batch}x{self.tokens}x{self.heads}", *switches])
 
     def for_the_cpu(self):
@@ -50,7 +54,11 @@ class Case:
 
 _SHAPES = [
     Shape(context, topk, page_size)
-    for context, topk, page_sizes in ((512, 64, (2, 64, 69)), (1024, 576, (2, 61)), (2046, 2048, (2, 64, 576)))
+    for context, topk, page_sizes in (
+        (512, 64, (2, 64, 69)),
+        (1024, 576, (2, 61)),
+        (2046, 2048, (2, 64, 576)),
+    )
     for page_size in page_sizes
 ]
 _CORNERS = [Shape(512, 64, 61), Shape(650, 576, 53)]
@@ -67,7 +75,9 @@ def _cases():
     switches = [one for one in product((True, False), repeat=3) if any(one)]
     for at, (all_invalid, empty_contexts, sink) in enumerate(switches):
         main, extra = replace(_CORNERS[at % 2], has_lengths=at > 3), (None, *_CORNERS)[at % 3]
-        yield Case(main, extra, _BATCHES[at % 3], 3, (64, 128)[at % 2], True, sink, all_invalid, empty_contexts)
+        yield Case(
+            main, extra, _BATCHES[at % 3], 3, (64, 128)[at % 2], True, sink, all_invalid, empty_contexts
+        )
     # Its two production settings for 64 heads, at its smallest batch.
     window = Shape(16384, 128, 256)
     yield Case(window, Shape(16384, 512, 64), 2, 2, 64)
@@ -83,7 +93,11 @@ def make(case, device):
     sink = torch.randn(case.heads, device=device)
     sink[::3], sink[1::3] = torch.inf, -torch.inf
     padded_q = torch.randn(rows, 1, case.heads + 1, dim + 128, device=device).clamp(-1, 1).bfloat16()
-    keywords = {"q": padded_q[:, :, 1:, :dim], "attn_sink": sink if case.sink else None, "softmax_scale": dim**-0.55}
+    keywords = {
+        "q": padded_q[:, :, 1:, :dim],
+        "attn_sink": sink if case.sink else None,
+        "softmax_scale": dim**-0.55,
+    }
     keywords |= zip(("k_cache", "indices", "topk_length"), _source(case, case.main, device), strict=True)
     if case.extra:
         names = ("extra_k_cache", "extra_indices_in_kvcache", "extra_topk_length")

@@ -21,7 +21,13 @@ def test_flashmlas_own_cases(attend, device, case):
 @pytest.mark.sanitized
 @pytest.mark.parametrize(
     ("name", "splits"),
-    [("indices past the cache", 1), ("indices past the cache", 32), ("24 heads", 1), ("24 heads", 3), ("draft tokens", 3)],
+    [
+        ("indices past the cache", 1),
+        ("indices past the cache", 32),
+        ("24 heads", 1),
+        ("24 heads", 3),
+        ("draft tokens", 3),
+    ],
 )
 def test_any_number_of_splits_gives_the_same(attend, device, name, splits):
     assert fault(attend, make(device, **CASES[name]), splits) is None

@@ -84,7 +84,9 @@ def test_each_variant_fits_as_many_blocks_on_an_sm_as_it_counts_on(costs, sm):
         for heads in launch.HEADS_PER_BLOCK if variant.backend == "cuda" else ():
             library, group = build.built(sm, variant), launch.heads_per_block(heads, variant)
             function = sass.function_in(library, f"attendILi{group // 8 * variant.query_rows}E")
-            sizes.append((function.registers, function.spilled_bytes, launch.load(library).shared_bytes(group)))
+            sizes.append(
+                (function.registers, function.spilled_bytes, launch.load(library).shared_bytes(group))
+            )
         for registers, spilled, shared in sizes:
             assert spilled == 0, variant
             assert registers * 256 * variant.blocks_per_sm <= 65536, variant
@@ -94,7 +96,11 @@ def test_each_variant_fits_as_many_blocks_on_an_sm_as_it_counts_on(costs, sm):
 @pytest.mark.parametrize("sm", build.TARGETS)
 def test_the_other_triton_kernels_fit(sm, tmp_path):
     said = [line.split() for line in python("-c", COMPILE_THE_REST, sm, tmp_path).splitlines()]
-    assert [(spilled, has_mma) for spilled, _, has_mma in said] == [("0", "True"), ("0", "False"), ("0", "True")]
+    assert [(spilled, has_mma) for spilled, _, has_mma in said] == [
+        ("0", "True"),
+        ("0", "False"),
+        ("0", "True"),
+    ]
     assert max(int(shared) for _, shared, _ in said) <= (SHARED_KIB[sm] - 1) * 1024
 
 

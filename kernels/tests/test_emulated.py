@@ -17,7 +17,15 @@ from sglrig_kernels.workloads import C4, C128_128K, SWA, Workloads
 
 pytestmark = pytest.mark.no_gpu
 
-TELLING = ("holes", "junk past the length", "indices past the cache", "peaked", "extreme sinks", "low scores", "draft tokens")
+TELLING = (
+    "holes",
+    "junk past the length",
+    "indices past the cache",
+    "peaked",
+    "extreme sinks",
+    "low scores",
+    "draft tokens",
+)
 EMULATED = [label for label in VARIANTS if label.startswith("cuda")]
 DEEP, FUSED, PAIRED = (VARIANTS[f"cuda/{name}"] for name in ("deep-pipeline", "fused-merge", "paired-rows"))
 
@@ -36,7 +44,9 @@ def test_a_live_row_is_read_once_and_no_bank_conflicts(variant, heads):
     assert bytes_read(80) - bytes_read(70) == 10 * groups * (576 + 8 * (8 + 4))
 
 
-@pytest.mark.parametrize(("layer", "share"), [(SWA, 0.51), (C4, 0.71), (C128_128K, 0.51)], ids=["swa", "c4", "c128"])
+@pytest.mark.parametrize(
+    ("layer", "share"), [(SWA, 0.51), (C4, 0.71), (C128_128K, 0.51)], ids=["swa", "c4", "c128"]
+)
 def test_a_pair_of_draft_tokens_copies_its_common_rows_once(layer, share):
     def copied(variant):
         assert fault(emulator_of(variant).attend, keywords) is None
@@ -80,7 +90,12 @@ BUGS = {
     "no empty group": (DEEP, "gather.h", "commit_copies();", "if (tile < end) commit_copies();"),
     "no fence": (FUSED, "merge.h", "  fence();\n  barrier();", "  barrier();"),
     "an early arrival": (FUSED, "merge.h", "  fence();\n  barrier();", "  fence();"),
-    "repeats are joined": (PAIRED, "pairing.h", "(&table.places[1][second_at]) == own", "(&table.slots[0]) + 2"),
+    "repeats are joined": (
+        PAIRED,
+        "pairing.h",
+        "(&table.places[1][second_at]) == own",
+        "(&table.slots[0]) + 2",
+    ),
     "both rows read all": (PAIRED, "lists.h", "uint32_t(kind + 1)", "3"),
 }
 

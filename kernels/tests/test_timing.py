@@ -87,7 +87,9 @@ def on_fake_card(tmp_path, *words, faulty=""):
 def test_an_illegal_access_in_one_variant_leaves_the_benchmark_all_other_results(tmp_path):
     said = on_fake_card(tmp_path, "bench", "--out", tmp_path, faulty="cuda/deep-pipeline")
     assert said.returncode == 1, said.stderr
-    points = [point for point in json.loads((tmp_path / "kernels.json").read_text())["points"] if point["heads"]]
+    points = [
+        point for point in json.loads((tmp_path / "kernels.json").read_text())["points"] if point["heads"]
+    ]
     assert len(points) == 2
     for point in points:
         assert "an illegal memory access" in point["times"].pop("cuda/deep-pipeline")

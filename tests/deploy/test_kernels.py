@@ -29,6 +29,19 @@ def test_tuning_takes_the_cards_of_its_worker(host_file):
 
 
 @pytest.mark.parametrize(
+    ("args", "wanted"),
+    [
+        ({"speculative-algorithm": False}, []),
+        ({"speculative-algorithm": "EAGLE"}, ["4"]),
+        ({"speculative-algorithm": "EAGLE", "speculative-num-draft-tokens": 2}, ["2"]),
+    ],
+)
+def test_the_tuner_is_told_the_servers_draft_tokens(host_file, args, wanted):
+    argv = tuning_jobs(make_plan(host_file("blackwell", args=args)))["sglrig-decode-0.service"].argv
+    assert [word.rpartition("=")[2] for word in argv if "DRAFT_TOKENS" in word] == wanted
+
+
+@pytest.mark.parametrize(
     ("reports", "complaint"),
     [
         ([], "did not load the kernels' plugin"),

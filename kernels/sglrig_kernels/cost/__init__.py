@@ -77,14 +77,21 @@ def cost_of(backend: str, compiled: Compiled, sm: int, heads: int) -> Cost:
     )
 
 
-def survey(targets: Sequence[int], head_counts: Sequence[int]) -> tuple[list[Cost], dict[tuple[str, int], str]]:
+def survey(
+    targets: Sequence[int], head_counts: Sequence[int]
+) -> tuple[list[Cost], dict[tuple[str, int], str]]:
     """Returns each kernel's cost, and by name and target why a kernel could not be counted."""
     faults = {}
 
-    def counted(sm: int, heads: int, name: str, compile_: Callable[[int, int, Path], Iterator[Compiled]]) -> list[Cost]:
+    def counted(
+        sm: int, heads: int, name: str, compile_: Callable[[int, int, Path], Iterator[Compiled]]
+    ) -> list[Cost]:
         try:
             with tempfile.TemporaryDirectory() as folder:
-                return [cost_of(name.partition("/")[0], one, sm, heads) for one in compile_(sm, heads, Path(folder))]
+                return [
+                    cost_of(name.partition("/")[0], one, sm, heads)
+                    for one in compile_(sm, heads, Path(folder))
+                ]
         except Exception as error:  # a compiler or another's source can raise anything
             faults[name, sm] = f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"
             return []
@@ -99,7 +106,17 @@ def survey(targets: Sequence[int], head_counts: Sequence[int]) -> tuple[list[Cos
 
 
 def markdown(costs: Sequence[Cost]) -> str:
-    names = ("card", "heads", "backend", "variant", "registers", "instructions", *_COLUMNS, "limit", "pipes allow GB/s")
+    names = (
+        "card",
+        "heads",
+        "backend",
+        "variant",
+        "registers",
+        "instructions",
+        *_COLUMNS,
+        "limit",
+        "pipes allow GB/s",
+    )
     lines = [
         "A model from the compiled code, and no timing. For one cache row, it gives the warp instructions, and then",
         "the cycles that one SM needs of memory and of each pipe.",
@@ -109,7 +126,13 @@ def markdown(costs: Sequence[Cost]) -> str:
     ]
     for one in costs:
         figures = (one.registers, one.instructions_per_row[ISSUE], *one.cycles_per_row.values())
-        cells = [f"{one.card} (sm_{one.sm})", str(one.heads), one.backend, one.variant, *(f"{n:.0f}" for n in figures)]
+        cells = [
+            f"{one.card} (sm_{one.sm})",
+            str(one.heads),
+            one.backend,
+            one.variant,
+            *(f"{n:.0f}" for n in figures),
+        ]
         lines.append(f"| {' | '.join(cells)} | {one.limit} | {one.instruction_limit_gb_per_s:,} |")
     return "\n".join(lines)
 

@@ -67,7 +67,9 @@ def sglang_triton(sm: int, heads: int, folder: Path) -> Iterator[Compiled]:
         constants = {"has_topk_len": True, "NOPE_PAD": 512, "ROPE_DIM": 64, "BLOCK_T": rows}
         options = {"num_warps": warps, "num_stages": config.num_stages}
         function, shared = compile_triton(tuner.fn, constants, options, sm, folder)
-        yield Compiled(f"{rows} rows, {warps} warps", function, shared, 1, rows, _times(function.loop("MUFU.EX2"), warps))
+        yield Compiled(
+            f"{rows} rows, {warps} warps", function, shared, 1, rows, _times(function.loop("MUFU.EX2"), warps)
+        )
 
 
 def flashinfer(sm: int, heads: int, folder: Path) -> Iterator[Compiled]:
@@ -75,7 +77,11 @@ def flashinfer(sm: int, heads: int, folder: Path) -> Iterator[Compiled]:
     spec = find_spec("flashinfer")
     if spec is None or spec.origin is None:
         raise ImportError("FlashInfer is not on the import path")
-    data, source, cubin = Path(spec.origin).with_name("data"), folder / "flashinfer.cu", folder / "flashinfer.cubin"
+    data, source, cubin = (
+        Path(spec.origin).with_name("data"),
+        folder / "flashinfer.cu",
+        folder / "flashinfer.cubin",
+    )
     source.write_text(_FLASHINFER_SOURCE % (heads if heads in (8, 16, 32, 64, 128) else 0))
     argv = [str(build.find_nvcc()), "-std=c++17", "-O3", "-use_fast_math", "-DNDEBUG", "-w", "-cubin"]
     argv += [f"-gencode=arch=compute_{sm}a,code=sm_{sm}a", "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"]
@@ -84,11 +90,18 @@ def flashinfer(sm: int, heads: int, folder: Path) -> Iterator[Compiled]:
     if result.returncode:
         raise build.BuildFailed(result.stderr[:500])
     function = function_in(cubin, "sparse_mla_decode_dsv4_kernel")
-    yield Compiled(DEFAULT, function, None, 16, 64, _times(function.loop("QMMA"), 8) + function.loop("UBLKCP"))
+    yield Compiled(
+        DEFAULT, function, None, 16, 64, _times(function.loop("QMMA"), 8) + function.loop("UBLKCP")
+    )
 
 
 def compile_triton(
-    kernel: Any, constants: Mapping[str, object], options: Mapping[str, int], sm: int, folder: Path, **types: str
+    kernel: Any,
+    constants: Mapping[str, object],
+    options: Mapping[str, int],
+    sm: int,
+    folder: Path,
+    **types: str,
 ) -> tuple[Function, int]:
     """Returns the function, and its bytes of shared memory. `types` overrides those in TRITON_TYPES."""
     types = {one: kind for kind, names in TRITON_TYPES.items() for one in names.split()} | types

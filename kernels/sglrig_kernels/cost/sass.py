@@ -43,7 +43,9 @@ class Function:
         # After the last exit stands code for diverged warps, which jumps back without being a loop.
         last_exit = max(one.address for one in self.code if one.opcode == "EXIT")
         ends = [one for one in self.code if one.jumps_back_to is not None and one.address <= last_exit + 16]
-        bodies = [body for body in map(self._body, ends) if any(one.opcode.startswith(holding) for one in body)]
+        bodies = [
+            body for body in map(self._body, ends) if any(one.opcode.startswith(holding) for one in body)
+        ]
         if not bodies:
             raise ValueError(f"no loop holds {holding}")
         body = max(bodies, key=len)
@@ -73,4 +75,6 @@ def instructions(listing: str) -> list[Instruction]:
 @cache
 def _dump(binary: Path, flag: str) -> str:
     env = os.environ | {"PATH": f"{_TOOLS}{os.pathsep}{os.environ['PATH']}"}  # for nvdisasm
-    return subprocess.run([_TOOLS / "cuobjdump", flag, binary], env=env, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        [_TOOLS / "cuobjdump", flag, binary], env=env, capture_output=True, text=True, check=True
+    ).stdout

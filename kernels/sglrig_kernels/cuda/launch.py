@@ -73,7 +73,9 @@ def launch(
     group = heads_per_block(call.heads, variant)
     splits = splits or split_count(call, group, variant)
     outputs, partials = call.outputs(), scratch(call, splits)
-    counters = arrivals_on(call.q.device).of(stream, block_count(call, group, variant)) if variant.merges else None
+    counters = (
+        arrivals_on(call.q.device).of(stream, block_count(call, group, variant)) if variant.merges else None
+    )
     runs = _runs(call) if variant.query_rows > 1 else (None, None)
     first, second = [*map(_described, call.sources), _Source()][:2]
     arguments = _Arguments(
