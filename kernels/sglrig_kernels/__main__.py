@@ -112,7 +112,7 @@ def _device(options: argparse.Namespace) -> torch.device:
 
 
 def _runner(device: torch.device) -> IsolatedRunner:
-    """Returns a runner for a free card. Another process would spoil the times, and could run out of memory."""
+    """Returns a runner for a free card. Another process would spoil the times, or run out of memory."""
     tokens = os.environ.get(DRAFT_TOKENS, "1")
     if not tokens.isdecimal() or not int(tokens):
         sys.exit(f"error: {DRAFT_TOKENS} is {tokens!r}: use a whole number from 1")

@@ -75,7 +75,7 @@ def goals(points: Sequence[Point], copy_rate: float | None) -> Iterator[tuple[st
 
 
 def svg(title: str, points: Sequence[Point]) -> str:
-    """A panel for each layer and head count: time over rows, both logarithmic. Ours are the fastest variants."""
+    """A panel for each layer and head count: time over rows, on log axes. Ours are the best variants."""
     points = [point for point in points if point.heads]
     layers, heads, rows = (
         list(dict.fromkeys(getattr(p, key) for p in points)) for key in ("layer", "heads", "rows")

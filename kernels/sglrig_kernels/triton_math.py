@@ -28,7 +28,7 @@ def to_bf16(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def computed_once(x: tl.tensor) -> tl.tensor:
-    """Returns a bf16 tensor unchanged. Without it, Triton repeats the steps to `x` for each product that reads it."""
+    """Returns a bf16 tensor unchanged. Without it, Triton computes `x` again for each product."""
     if not INTERPRETED:
         x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], tl.bfloat16, is_pure=False, pack=2)
     return x

@@ -1,8 +1,8 @@
 """A stand-in for a CUDA card, under which the code for one runs unchanged on the CPU.
 
-Tensors say that they are on the card. CUDA kernels run in the emulator, and Triton's in its interpreter. A graph
-records its launches, runs none until it is replayed, and refuses a read by the host. The card's clock moves by
-one microsecond for each launch, so a time is a count.
+Tensors say that they are on the card. CUDA kernels run in the emulator, and Triton's in its interpreter.
+A graph records its launches, runs none until it is replayed, and refuses a read by the host. The card's clock
+moves by one microsecond for each launch, so a time is a count.
 """
 
 import os

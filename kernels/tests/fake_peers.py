@@ -1,6 +1,6 @@
-"""FlashInfer and FlashMLA on the fake card. All of theirs runs but the kernels, whose place the reference takes.
+"""FlashInfer and FlashMLA on the fake card. The reference takes the place of their kernels.
 
-Of FlashInfer that includes its C++, which checks each tensor and plans the launch. FlashMLA's checks are in the
+FlashInfer's own C++ checks each tensor and plans the launch. FlashMLA's checks are in the
 same binary as its kernels, so only its Python and its operator's schema run.
 """
 
@@ -34,9 +34,10 @@ namespace flashinfer::sparse_mla_sm120 {
 #define LAUNCH(name) name(const execution::AttentionParams&, const execution::ExecutionPlan&, cudaStream_t)
 cudaError_t LAUNCH(dispatch_decode) { return cudaSuccess; }
 cudaError_t LAUNCH(dispatch_dsv32) { return cudaErrorInvalidValue; }
-PrefillLaunchResult LAUNCH(dispatch_prefill) { return {}; }
-void SparseMlaSm120PagedAttention(TensorView, TensorView, TensorView, TensorView, TensorView, double, int64_t, int64_t,
-    Optional<TensorView>, Optional<TensorView>, Optional<TensorView>, Optional<TensorView>, Optional<TensorView>, bool) {}
+PrefillLaunchResult LAUNCH(dispatch_prefill) { return true; }
+void SparseMlaSm120PagedAttention(TensorView, TensorView, TensorView, TensorView, TensorView, double,
+    int64_t, int64_t, Optional<TensorView>, Optional<TensorView>, Optional<TensorView>, Optional<TensorView>,
+    Optional<TensorView>, bool) {}
 }
 """
 

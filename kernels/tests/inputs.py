@@ -94,7 +94,7 @@ def graph_padding(keywords):
 
 
 def drafts(keywords):
-    """Each row's window is the last one's, moved on by a token, and most of its other rows are the last one's."""
+    """Gives each row the window of the row before, moved on by a token, and most of its other entries."""
     window, extra = keywords["indices"], keywords["extra_indices_in_kvcache"]
     window[0, 0, 5:7] = window[0, 0, 4]
     for row in range(1, len(window)):

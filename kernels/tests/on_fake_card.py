@@ -1,6 +1,6 @@
-"""Runs `python -m sglrig_kernels` on the fake card, with few shapes. The variant in $FAULTY faults at its launch.
+"""Runs `python -m sglrig_kernels` on the fake card, with few shapes.
 
-Each process that it spawns runs this file too, and so has the card.
+The variant in $FAULTY faults at its launch. Each process that it spawns runs this file too, and has the card.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""The benchmark's calls of others' kernels, on the fake card. Each is checked against the reference, and timed."""
+"""The benchmark's calls of others' kernels, on the fake card. Each is checked, and then timed."""
 
 from importlib.util import find_spec
 

@@ -1,6 +1,7 @@
-"""A model, and no timing: the cycles that each of an SM's pipes needs for one cache row, beside those of memory.
+"""Models the cycles that each of an SM's pipes needs for one cache row, beside those of memory.
 
-It counts the main loop of the compiled code. It knows nothing of latency, launches, merges or the pairing of rows.
+This is no timing. It counts the main loop of the compiled code, and knows nothing of latency, launches,
+merges or the pairing of rows.
 """
 
 import os
@@ -118,8 +119,8 @@ def markdown(costs: Sequence[Cost]) -> str:
         "pipes allow GB/s",
     )
     lines = [
-        "A model from the compiled code, and no timing. For one cache row, it gives the warp instructions, and then",
-        "the cycles that one SM needs of memory and of each pipe.",
+        "A model from the compiled code, and no timing. For one cache row, it gives the warp instructions,",
+        "and then the cycles that one SM needs of memory and of each pipe.",
         "",
         f"| {' | '.join(names)} |",
         "|---" * len(names) + "|",

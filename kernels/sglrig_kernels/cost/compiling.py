@@ -30,7 +30,8 @@ _FLASHINFER_SOURCE = """
 #include <flashinfer/attention/sparse_mla_sm120/execution/decode_launch.cuh>
 using namespace flashinfer::sparse_mla_sm120;
 using Tiles = DecodeTileCfg<ModelType::DSV4>;
-static_assert(Tiles::BI == 64 && Tiles::N_WARPS == 8 && Tiles::IO_WARPS == 1 && HPB == 16, "its tiles have changed");
+static_assert(Tiles::BI == 64 && Tiles::N_WARPS == 8 && Tiles::IO_WARPS == 1 && HPB == 16,
+              "its tiles have changed");
 void* kernel = reinterpret_cast<void*>(sparse_mla_decode_dsv4_kernel<ModelType::DSV4, %d>);
 """
 
@@ -106,7 +107,7 @@ def compile_triton(
     """Returns the function, and its bytes of shared memory. `types` overrides those in TRITON_TYPES."""
     types = {one: kind for kind, names in TRITON_TYPES.items() for one in names.split()} | types
     signature = {one: "constexpr" if one in constants else types.get(one, "i32") for one in kernel.arg_names}
-    # As a launch finds them at V4's shapes: each pointer and integer that may be specialised is a multiple of 16.
+    # At V4's shapes, each pointer and integer that a launch may specialise is a multiple of 16.
     aligned = {
         (param.num,): [["tt.divisibility", 16]]
         for param in kernel.params

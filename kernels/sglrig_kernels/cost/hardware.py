@@ -1,4 +1,4 @@
-"""A card for each target, and the time that an instruction takes of one SM's pipes. All are published rates."""
+"""The published rates of a card for each target, and of the pipes of one SM."""
 
 import re
 from dataclasses import dataclass
@@ -27,13 +27,13 @@ CARDS = {
 _PIPES = {
     "tensor": "HMMA QMMA",
     "fma": "FFMA FMUL FADD IMAD HFMA2 HMUL2 HADD2",
-    "alu": "LOP3 PLOP3 SHF PRMT SEL FSEL MOV IADD IADD3 VIADD LEA IABS ISETP FSETP FSET HSETP2 FMNMX FMNMX3 IMNMX "
-    "VIMNMX VIMNMX3 VIADDMNMX F2FP I2FP P2R R2P CS2R VOTE SGXT BMSK FCHK",
+    "alu": "LOP3 PLOP3 SHF PRMT SEL FSEL MOV IADD IADD3 VIADD LEA IABS ISETP FSETP FSET HSETP2 FMNMX "
+    "FMNMX3 IMNMX VIMNMX VIMNMX3 VIADDMNMX F2FP I2FP P2R R2P CS2R VOTE SGXT BMSK FCHK",
     "xu": "MUFU I2F F2I F2F FRND POPC FLO BREV",
     "lsu": "LDS STS LDSM STSM LDG STG LDGSTS LDL STL SHFL ATOMS",
     # The uniform datapath, branches and barriers: none is a limit before the schedulers are.
-    "other": "BRA BSSY BSYNC WARPSYNC EXIT BAR NOP DEPBAR LDGDEPBAR LDC LDCU S2R S2UR R2UR VOTEU SYNCS MEMBAR "
-    "ELECT YIELD CALL ENDCOLLECTIVE",
+    "other": "BRA BSSY BSYNC WARPSYNC EXIT BAR NOP DEPBAR LDGDEPBAR LDC LDCU S2R S2UR R2UR VOTEU SYNCS "
+    "MEMBAR ELECT YIELD CALL ENDCOLLECTIVE",
 }
 _PIPE_OF = {name: pipe for pipe, names in _PIPES.items() for name in names.split()}
 

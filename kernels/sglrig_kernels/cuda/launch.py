@@ -40,7 +40,7 @@ class _Arguments(ctypes.Structure):
 
 
 class Arrivals:
-    """The counters by which a block learns that it is the last of its row's splits. Each launch leaves them zero.
+    """The counters that tell a block that it is the last of its row's splits. A launch leaves them zero.
 
     Launches on one stream never overlap, so each stream has its own. All are allocated at the first call,
     because memory that is zeroed while a graph is captured is zero only once that graph has been replayed.
