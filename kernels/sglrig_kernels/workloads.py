@@ -71,9 +71,10 @@ class Workloads:
         return places.gather(1, torch.rand(places.shape, device=self.device).argsort(1))
 
     def _slots(self, page_size: int, request: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
-        page_table = self._random(
-            len(self._cache(page_size)), len(request), int(places.max()) // page_size + 1
-        )
+        """Gives each request pages of its own, for as long as the cache has some left."""
+        pages = torch.randperm(len(self._cache(page_size)), device=self.device)
+        wanted = self._range(len(request) * (int(places.max()) // page_size + 1))
+        page_table = pages[wanted % len(pages)].view(len(request), -1)
         return page_table[request, places // page_size] * page_size + places % page_size
 
     def _random(self, below: int, *shape: int) -> torch.Tensor:
