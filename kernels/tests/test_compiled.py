@@ -34,7 +34,8 @@ for kernel, constants, options, types in (
     (triton_indexer.index_kernel, {"FP8": sm >= 89}, triton_indexer.OPTIONS, {"q": "*u8"}),
 ):
     function, shared = compile_triton(kernel, constants, options, sm, folder, **types)
-    print(function.spilled_bytes, shared, any(one.opcode.split(".")[0].endswith("MMA") for one in function.code))
+    names = [one.opcode.split(".")[0] for one in function.code]
+    print(function.spilled_bytes, shared, any(name.endswith("MMA") for name in names))
 """
 
 
