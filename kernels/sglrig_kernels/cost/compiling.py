@@ -85,6 +85,7 @@ def flashinfer(sm: int, heads: int, folder: Path) -> Iterator[Compiled]:
     )
     source.write_text(_FLASHINFER_SOURCE % (heads if heads in (8, 16, 32, 64, 128) else 0))
     argv = [str(build.find_nvcc()), "-std=c++17", "-O3", "-use_fast_math", "-DNDEBUG", "-w", "-cubin"]
+    argv.append("--expt-relaxed-constexpr")
     argv += [f"-gencode=arch=compute_{sm}a,code=sm_{sm}a", "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"]
     argv += [f"-I{data / one}" for one in ("include", "cccl/libcudacxx/include", "cccl/cub", "cccl/thrust")]
     result = subprocess.run([*argv, "-o", str(cubin), str(source)], capture_output=True, text=True)
