@@ -42,13 +42,7 @@ class Result(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        document = _read(path)
-        try:
-            if document.get("kind") == cls._kind():
-                return cls.model_validate(document)
-        except ValueError:
-            pass
-        raise Refused(f"{path} is not {cls.noun}", f"name a .json file that `{cls.command}` saved")
+        return cls._parsed(_read(path), path)
 
     @classmethod
     def is_in(cls, path: Path) -> bool:
@@ -60,7 +54,8 @@ class Result(BaseModel):
         found: dict[Path, Self] = {}
         for path in folder.glob("*.json"):
             try:
-                found |= {path: cls.load(path)} if cls.is_in(path) else {}
+                if (document := _read(path)).get("kind") == cls._kind():
+                    found[path] = cls._parsed(document, path)
             except Refused as error:
                 note(f"warning: {error.problems[0].message}")
         return dict(sorted(found.items(), key=lambda item: item[1].started, reverse=True))
@@ -69,6 +64,15 @@ class Result(BaseModel):
     def last(cls, folder: Path, target: str, model: str) -> Self | None:
         runs = cls.saved(folder).values()
         return next((run for run in runs if (run.target, run.model) == (target, model)), None)
+
+    @classmethod
+    def _parsed(cls, document: dict[str, Any], path: Path) -> Self:
+        try:
+            if document.get("kind") == cls._kind():
+                return cls.model_validate(document)
+        except ValueError:
+            pass
+        raise Refused(f"{path} is not {cls.noun}", f"name a .json file that `{cls.command}` saved")
 
     @classmethod
     def _kind(cls) -> str | None:
