@@ -2,67 +2,83 @@
 BIN := .venv/bin
 VENV := .venv/.installed
 # The recipes read these from the environment, so that the shell does not parse their values.
-export host ssh tree series service sglang workload budget
+export host ssh tree series service sglang workload budget since grep request yes
+# With this variable, a hint names a target, and not the command.
+SGLRIG = SGLRIG_CALLER=make exec $(BIN)/sglrig
 TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
+YES = $(if $(filter 1 yes true,$(yes)),--yes)
 
-.PHONY: help demo plan resolve preflight deploy rollback status logs verify gpu-test bench eval optimize tune remove patch upgrade test drills quick lint lock goals
+.PHONY: help demo plan resolve preflight deploy rollback status stop start restart logs prune verify gpu-test bench eval optimize tune remove patch upgrade test drills quick lint lock goals
 
 help: ## list the targets
-	@sed -n 's/^\([a-z ]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z -]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
 
 $(VENV): pyproject.toml requirements-dev.txt
 	@scripts/make-venv && touch $@
 
 demo: $(VENV) ## run patched SGLang and the router on this CPU, check them, and stop
-	@exec $(BIN)/sglrig run demo --once
+	@$(SGLRIG) demo
 
 plan: $(VENV) ## host=H: show what would run
-	@exec $(BIN)/sglrig plan $(TARGET)
+	@$(SGLRIG) plan $(TARGET)
 
 resolve: $(VENV) ## host=H: show what SGLang will decide on its cards, and what will fit
-	@exec $(BIN)/sglrig plan $(TARGET) --resolve
+	@$(SGLRIG) resolve $(TARGET)
 
 preflight: $(VENV) ## host=H [ssh=T]: check the host, and change nothing
-	@exec $(BIN)/sglrig preflight $(TARGET)
+	@$(SGLRIG) preflight $(TARGET)
 
 deploy: $(VENV) ## host=H [ssh=T]: build the release, start it and verify it
-	@exec $(BIN)/sglrig deploy $(TARGET)
+	@$(SGLRIG) deploy $(TARGET)
 
 rollback: $(VENV) ## host=H: return to the release before this one
-	@exec $(BIN)/sglrig rollback $(TARGET)
+	@$(SGLRIG) rollback $(TARGET)
 
 status: $(VENV) ## host=H: show the release, each service and the last canary
-	@exec $(BIN)/sglrig status $(TARGET)
+	@$(SGLRIG) status $(TARGET)
 
-logs: $(VENV) ## host=H [service=S]: show the journal
-	@exec $(BIN)/sglrig logs $(TARGET) $${service:+"$$service"}
+stop: $(VENV) ## host=H: finish the answers in flight and free the cards, until the next start
+	@$(SGLRIG) stop $(TARGET)
+
+start: $(VENV) ## host=H: start the release that it has, and verify it
+	@$(SGLRIG) start $(TARGET)
+
+restart: $(VENV) ## host=H [service=S]: restart, one worker of a role at a time
+	@$(SGLRIG) restart $(TARGET) $${service:+"$$service"}
+
+logs: $(VENV) ## host=H [service=S] [since=10m] [grep=REGEX] [request=ID]: show the journal
+	@$(SGLRIG) logs $(TARGET) $${service:+"$$service"} $${since:+"--since=$$since"} \
+		$${grep:+"--grep=$$grep"} $${request:+"--request=$$request"}
+
+prune: $(VENV) ## host=H [yes=1]: list what takes up its disk, and with yes=1 delete what nothing needs
+	@$(SGLRIG) prune $(TARGET) $(YES)
 
 verify: $(VENV) ## host=H or host=URL: check reasoning and tool calling, and name the cause of a failure
-	@exec $(BIN)/sglrig verify $(TARGET)
+	@$(SGLRIG) verify $(TARGET)
 
 gpu-test: $(VENV) ## host=H: the kernels' tests on its card, with the workers stopped, then each check
-	@exec $(BIN)/pytest -v --tb=short tests/gpu --host=$(TARGET)
+	@$(SGLRIG) gpu-test $(TARGET)
 
 bench: $(VENV) ## host=H or host=URL [workload=agent]: measure latency and throughput
-	@exec $(BIN)/sglrig bench $(TARGET) $${workload:+"--workload=$$workload"}
+	@$(SGLRIG) bench $(TARGET) $${workload:+"--workload=$$workload"}
 
 eval: $(VENV) ## host=H or host=URL: score reasoning, tool calls and recall
-	@exec $(BIN)/sglrig eval $(TARGET)
+	@$(SGLRIG) eval $(TARGET)
 
 optimize: $(VENV) ## host=H [budget=2h]: take the host out of service, and search for a faster configuration
-	@exec $(BIN)/sglrig optimize $(TARGET) $${budget:+"--budget=$$budget"}
+	@$(SGLRIG) optimize $(TARGET) $${budget:+"--budget=$$budget"}
 
 tune: $(VENV) ## host=H: check and time the kernels on its card, with the workers stopped
-	@exec $(BIN)/sglrig tune $(TARGET)
+	@$(SGLRIG) tune $(TARGET)
 
 remove: $(VENV) ## host=H: take sglrig off the host, and give back the units that it replaced
-	@exec $(BIN)/sglrig remove $(TARGET)
+	@$(SGLRIG) remove $(TARGET) $(YES)
 
 patch: $(VENV) ## tree=DIR [series=V]: patch an SGLang that you installed yourself
-	@exec $(BIN)/sglrig patch apply "$${tree:?name a folder, as in tree=/opt/venv}" $${series:+"--series=$$series"}
+	@$(SGLRIG) patch apply "$${tree:?name a folder, as in tree=/opt/venv}" $${series:+"--series=$$series"}
 
 upgrade: $(VENV) ## sglang=V [host=H]: carry the patches to that release, test them, and say what changes for the host
-	@exec $(BIN)/sglrig upgrade $${host:+"--host=$$host"} -- "$${sglang:?name a release, as in sglang=1.0.1}"
+	@$(SGLRIG) upgrade $${host:+"--host=$$host"} -- "$${sglang:?name a release, as in sglang=1.0.1}"
 
 test: lint ## lint, types and the tests that need no GPU
 	$(BIN)/pytest -m 'not drill'

@@ -53,3 +53,9 @@ def last_capacity(plan: Plan) -> Capacity | None:
     except ValidationError:
         return None
     return capacity if capacity.source == plan.model.source else None
+
+
+def as_last_seen(plan: Plan) -> Plan:
+    """Returns one model's plan, with what SGLang detected when it was last checked from here."""
+    capacity = last_capacity(plan)
+    return plan.with_detected(capacity.detected if capacity else None)

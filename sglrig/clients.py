@@ -1,22 +1,28 @@
 """`sglrig client`: a configuration for each coding agent, on stdout, and where it goes, on stderr."""
 
 import json
+import re
 import shlex
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from sglrig import records
-from sglrig.capacity import Capacity, last_capacity
+from sglrig.agent.system import read
+from sglrig.capacity import Capacity, as_last_seen, last_capacity
 from sglrig.console import note, say
+from sglrig.errors import Refused
 from sglrig.plan import Plan
-from sglrig.plan.model import LOCAL, LOOPBACK, SANDBOX
-from sglrig.verify.key import VARIABLE
+from sglrig.plan.model import LOOPBACK
+from sglrig.plan.values import suggestion
 from sglrig.verify.target import Expected, base_url
 
 # The KV cache often holds less than the model's window, and only the running server knows how much.
 CAUTIOUS_CONTEXT = 131_072
 # Claude Code keeps at most this much free for an answer, though each request asks for its whole limit.
 _CLAUDES_RESERVE = 20_000
+SHARED_NAME = "sglrig"  # what earlier releases called every host
+_TUNNEL_PORTS = range(10000, 20000)  # below the default base_port
 
 
 @dataclass(frozen=True)
@@ -27,120 +33,146 @@ class Endpoint:
     calls_tools: bool
     context: int
     needs_key: bool = False
+    provider: str = SHARED_NAME
 
     @property
     def output(self) -> int:
         return min(Expected.output_tokens, self.context // 4)
 
+    @property
+    def key_variable(self) -> str:
+        return f"{self.provider.upper().replace('-', '_')}_API_KEY"
 
-def configure(plan: Plan, program: str, url: str | None, context: int | None) -> None:
-    capacity = last_capacity(plan)
+
+def configure(
+    plan: Plan,
+    program: str,
+    url: str | None,
+    context: int | None,
+    model: str | None = None,
+    name: str | None = None,
+) -> None:
+    parts = {part.model.name: part for part in plan.by_model()}
+    if model is not None and model not in parts:
+        raise Refused(f"{plan.file} has no model {model!r}", suggestion(model, parts))
+    if name is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,79}", name):
+        raise Refused(f"--name is {name!r}", "use letters, digits and dashes, as in sglrig-office")
+    part, provider = parts[model or plan.model.name], name or provider_of(plan)
     write, where, _ = _PROGRAMS[program]
-    endpoint = _endpoint(plan, program, url, context, capacity)
-    say(write(endpoint))
-    note(where)
-    if not (context or capacity):
+    endpoints = _endpoints(part, provider, url, context)
+    say(write(*endpoints))
+    note(where.format(name=provider))
+    if not (context or last_capacity(part)):
         note("The context is a guess, until a deploy or a verify reads the real one.")
     if plan.exposed:
-        note(f"It reads the key from {VARIABLE}.")
+        note(f"It reads the key from {endpoints[0].key_variable}.")
     elif url is None and _needs_a_tunnel(plan):
-        note(f"Keep a tunnel open: {_tunnel(plan, _port(plan, program))}")
+        note(f"Keep a tunnel open: {_tunnel(plan, provider)}")
+
+
+def provider_of(plan: Plan) -> str:
+    """Returns the name from which a host's provider, key variable and tunnel port follow."""
+    plain = re.sub(r"[^a-z0-9]+", "-", plan.host.lower()).strip("-")[:60]
+    suffix = "" if plain == plan.host else f"{zlib.crc32(plan.host.encode()):08x}"[:4]
+    return "-".join(filter(None, [SHARED_NAME, plain, suffix]))
 
 
 def remember(plan: Plan, capacity: Capacity) -> None:
-    """Keeps what the workers got for `client`, and writes each client's settings from it."""
+    """Keeps what one model's workers got for `client`, and writes each client's settings from it."""
     capacity.save(plan)
-    for program, (write, _, name) in _PROGRAMS.items():
-        records.write(plan, f"clients/{name}", write(_endpoint(plan, program, None, None, capacity)))
+    provider = _saved_provider(plan)
+    for part in map(plan.serving, plan.models) if plan.models else [plan]:
+        for write, _, name in _PROGRAMS.values():
+            records.write(part, f"clients/{name}", write(*_endpoints(part, provider, None, None)))
 
 
-def _endpoint(
-    plan: Plan, program: str, url: str | None, context: int | None, capacity: Capacity | None
-) -> Endpoint:
-    model = plan.with_detected(capacity.detected if capacity else None).model
-    held = capacity.context if capacity else min(model.context or CAUTIOUS_CONTEXT, CAUTIOUS_CONTEXT)
-    return Endpoint(
-        _url(plan, _port(plan, program)) if url is None else base_url(url),
-        model.name,
-        model.thinks,
-        model.calls_tools,
-        context or held,
-        plan.exposed,
-    )
+def _saved_provider(plan: Plan) -> str:
+    """Saved settings that have the shared name keep it, since a tunnel and a variable rely on them."""
+    first = plan.serving(plan.models[0]) if plan.models else plan
+    saved = read(records.folder(first) / "clients/codex.toml")
+    return SHARED_NAME if f"[model_providers.{SHARED_NAME}]" in saved else provider_of(plan)
 
 
-def _port(plan: Plan, program: str) -> int:
-    """Returns the port for that client. In a stored release, Codex may have one of its own."""
-    return plan.router.proxy.port if plan.router.proxy and program == "codex" else plan.router.port
+def _endpoints(plan: Plan, provider: str, url: str | None, context: int | None) -> list[Endpoint]:
+    """Returns that of this plan's model, and then those of the host's other models."""
+    near = f"http://{LOOPBACK}:{_near_port(plan, provider)}" if _needs_a_tunnel(plan) else plan.client_url
+    found = []
+    for part in (plan, *(plan.serving(one) for one in plan.models if one.model.name != plan.model.name)):
+        model, capacity = as_last_seen(part).model, last_capacity(part)
+        held = capacity.context if capacity else min(model.context or CAUTIOUS_CONTEXT, CAUTIOUS_CONTEXT)
+        limit = context if context and part is plan else held
+        where = near if url is None else base_url(url)
+        found.append(
+            Endpoint(where, model.name, model.thinks, model.calls_tools, limit, plan.exposed, provider)
+        )
+    return found
 
 
 def directions(plan: Plan) -> str:
-    """Returns the lines that end a deploy: the URL, the model and where the clients' settings are."""
-    port, far = plan.router.port, _needs_a_tunnel(plan)
-    lines = [f"URL    {_url(plan, port)}/v1{f' on {plan.ssh}' * far}", f"model  {plan.model.name}"]
-    if (folder := records.folder(plan) / "clients").exists():
-        lines.append(f"Settings for opencode, Codex and Claude Code are in {folder}")
-    return "\n".join(lines + [f"From another machine: {_tunnel(plan, port)}"] * far)
-
-
-def _url(plan: Plan, port: int) -> str:
-    addresses = plan.router.proxy.addresses if plan.router.proxy else []
-    host = next((address for address in addresses if address != LOOPBACK), LOOPBACK)
-    if host == "0.0.0.0":  # a guess, which --url overrules
-        named = urlsplit(f"//{plan.ssh.removeprefix('ssh://')}").hostname
-        host = named if named and not _is_here(plan) and plan.address == LOOPBACK else plan.address
-    has_tls = plan.exposed and plan.router.proxy and plan.router.proxy.tls
-    return f"http{'s' if has_tls else ''}://{host}:{port}"
-
-
-def _is_here(plan: Plan) -> bool:
-    return plan.ssh.partition(":")[0] in (LOCAL, SANDBOX)
+    """Returns the lines that end a deploy: the URL, the models and where the clients' settings are."""
+    far, lines = _needs_a_tunnel(plan), []
+    for part in plan.by_model():
+        lines.append(f"model  {part.model.name}")
+        if (folder := records.folder(part) / "clients").exists():
+            lines.append(f"Settings for opencode, Codex and Claude Code are in {folder}")
+    tunnel = [f"From another machine: {_tunnel(plan, _saved_provider(plan))}"] * far
+    return "\n".join([f"URL    {plan.client_url}/v1{f' on {plan.ssh}' * far}", *lines, *tunnel])
 
 
 def _needs_a_tunnel(plan: Plan) -> bool:
-    return not (plan.exposed or _is_here(plan))
+    return not (plan.exposed or plan.is_here)
 
 
-def _tunnel(plan: Plan, port: int) -> str:
-    return f"ssh -N -L {port}:{LOOPBACK}:{port} {shlex.quote(plan.ssh)}"
+def _near_port(plan: Plan, provider: str) -> int:
+    """Returns the tunnel's port on the client's machine. Two hosts' routers often have the same one."""
+    own = _TUNNEL_PORTS[zlib.crc32(provider.encode()) % len(_TUNNEL_PORTS)]
+    return plan.router.port if provider == SHARED_NAME else own
 
 
-def _opencode(endpoint: Endpoint) -> str:
-    model = {
-        "reasoning": endpoint.thinks,
-        "tool_call": endpoint.calls_tools,
-        "limit": {"context": endpoint.context, "output": endpoint.output},
-        "interleaved": {"field": "reasoning_content"},  # sends each thought back with its call
+def _tunnel(plan: Plan, provider: str) -> str:
+    return f"ssh -N -L {_near_port(plan, provider)}:{LOOPBACK}:{plan.router.port} {shlex.quote(plan.ssh)}"
+
+
+def _opencode(endpoint: Endpoint, *others: Endpoint) -> str:
+    models = {
+        one.model: {
+            "reasoning": one.thinks,
+            "tool_call": one.calls_tools,
+            "limit": {"context": one.context, "output": one.output},
+            "interleaved": {"field": "reasoning_content"},  # sends each thought back with its call
+        }
+        for one in (endpoint, *others)
     }
-    key = {"apiKey": f"{{env:{VARIABLE}}}"} if endpoint.needs_key else {}
+    key = {"apiKey": f"{{env:{endpoint.key_variable}}}"} if endpoint.needs_key else {}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{endpoint.url}/v1"} | key,
-        "models": {endpoint.model: model},
+        "models": models,
     }
-    return json.dumps({"model": f"sglrig/{endpoint.model}", "provider": {"sglrig": provider}}, indent=2)
+    name = endpoint.provider
+    return json.dumps({"model": f"{name}/{endpoint.model}", "provider": {name: provider}}, indent=2)
 
 
-def _codex(endpoint: Endpoint) -> str:
+def _codex(endpoint: Endpoint, *_: Endpoint) -> str:
     lines = [
         f"model = {_quoted(endpoint.model)}",
-        'model_provider = "sglrig"',
+        f'model_provider = "{endpoint.provider}"',
         f"model_context_window = {endpoint.context}",
         f"model_auto_compact_token_limit = {endpoint.context - endpoint.output}  # leaves room to answer",
         *['model_reasoning_effort = "high"'] * endpoint.thinks,
         'web_search = "disabled"  # a tool that only OpenAI\'s servers have',
         "",
-        "[model_providers.sglrig]",
-        'name = "sglrig"',
+        f"[model_providers.{endpoint.provider}]",
+        f'name = "{endpoint.provider}"',
         f"base_url = {_quoted(f'{endpoint.url}/v1')}",
         'wire_api = "responses"',
         "request_max_retries = 0  # a retry hides a hang, and multiplies it",
         "stream_max_retries = 0",
     ]
-    return "\n".join(lines + [f'env_key = "{VARIABLE}"'] * endpoint.needs_key)
+    return "\n".join(lines + [f'env_key = "{endpoint.key_variable}"'] * endpoint.needs_key)
 
 
-def _claude(endpoint: Endpoint) -> str:
+def _claude(endpoint: Endpoint, *_: Endpoint) -> str:
     tiers = ("MODEL", "DEFAULT_OPUS_MODEL", "DEFAULT_SONNET_MODEL", "DEFAULT_HAIKU_MODEL")
     # Told the whole context, it would compact so late that its request for a summary is refused.
     context = endpoint.context - max(0, endpoint.output - _CLAUDES_RESERVE)
@@ -155,12 +187,12 @@ def _claude(endpoint: Endpoint) -> str:
     }
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     # With ANTHROPIC_API_KEY, Claude Code would first ask whether to use it.
-    token = f'"${VARIABLE}"' if endpoint.needs_key else "none"
+    token = f'"${endpoint.key_variable}"' if endpoint.needs_key else "none"
     return "\n".join([*lines, f"export ANTHROPIC_AUTH_TOKEN={token}", "unset ANTHROPIC_API_KEY"])
 
 
-def _openai(endpoint: Endpoint) -> str:
-    key = f'os.environ["{VARIABLE}"]' if endpoint.needs_key else '"none"'
+def _openai(endpoint: Endpoint, *_: Endpoint) -> str:
+    key = f'os.environ["{endpoint.key_variable}"]' if endpoint.needs_key else '"none"'
     return (
         "import os\n\n" * endpoint.needs_key + "from openai import OpenAI\n\n"
         f"client = OpenAI(base_url={_quoted(f'{endpoint.url}/v1')}, api_key={key}, max_retries=0)\n"
@@ -176,13 +208,19 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-_PROGRAMS = {
+# Each program's writer, where its settings go without replacing the user's own, and their saved name.
+_PROGRAMS: dict[str, tuple[Callable[..., str], str, str]] = {
     "opencode": (
         _opencode,
-        "Save it as opencode.json, in a project or in ~/.config/opencode/.",
+        "Save it as a file of its own, such as ~/.config/opencode/{name}.json, and name that file in "
+        "OPENCODE_CONFIG. opencode adds it to your own settings.",
         "opencode.json",
     ),
-    "codex": (_codex, "Save it as ~/.codex/config.toml.", "codex.toml"),
+    "codex": (
+        _codex,
+        "Save it as the profile ~/.codex/{name}.config.toml, and run `codex --profile {name}`.",
+        "codex.toml",
+    ),
     "claude": (_claude, "Source it in the shell that starts `claude`.", "claude.sh"),
     "openai": (_openai, "Run it with Python and the package openai.", "chat.py"),
 }

@@ -77,9 +77,7 @@ def paths_in_use(plan: Plan, worker: Service) -> list[str]:
     """Returns the paths whose file systems must be mounted before a worker starts."""
     named = [worker.env.get(name, "") for name in (*CACHE_VARIABLES, "CUDA_HOME")]
     paths = [*inputs(plan, worker), *(source for source, _ in mounts(plan, worker)), *named]
-    return sorted(
-        {normpath(path) for path in (*paths, f"{layout.HOME}/.cache/huggingface/hub") if path.startswith("/")}
-    )
+    return sorted({normpath(path) for path in (*paths, str(layout.HUB_CACHE)) if path.startswith("/")})
 
 
 def unit_environment(service: Service, runtime: Path) -> dict[str, str]:

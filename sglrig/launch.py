@@ -36,6 +36,9 @@ def command(service: Service, runtime: Path, bundle: Path) -> list[str]:
         tls=[proxy.tls.cert, proxy.tls.key] if proxy.tls else [],
         envelope=proxy.envelope,
         drain_seconds=DRAIN_SECONDS,
+        models=proxy.models,
+        workers=proxy.workers,
+        registers=proxy.registers,
     )
     return [str(runtime / "bin/python"), str(bundle.with_name(router_bundle().name)), encode(settings), *own]
 
@@ -65,8 +68,12 @@ def compile_cache(service: Service, runtime: Path, home: Path) -> dict[str, str]
     FlashInfer's compile commands hold the runtime's path, so in a shared cache each new runtime, and each
     rollback, would rebuild everything. The other compilers' caches are keyed by content, and stay shared.
     """
-    caches = service.env.get("SGLANG_CACHE_DIR") or home / ".cache/sglang"
-    return {"FLASHINFER_WORKSPACE_BASE": f"{caches}/runtimes/{runtime.name}"} if service.gpus else {}
+    own = f"{runtimes_caches(service.env, home)}/{runtime.name}"
+    return {"FLASHINFER_WORKSPACE_BASE": own} if service.gpus else {}
+
+
+def runtimes_caches(env: Mapping[str, str], home: Path) -> str:
+    return f"{env.get('SGLANG_CACHE_DIR') or home / '.cache/sglang'}/runtimes"
 
 
 def with_paths(argv: Sequence[str], paths: Mapping[str, str]) -> list[str]:

@@ -1,7 +1,6 @@
 """Where sglrig's own files are, and where it keeps things on this machine."""
 
 import os
-import shlex
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
@@ -25,12 +24,6 @@ def data_dir() -> Path:
 def own_series_dir() -> Path:
     """Holds the series that this machine has carried, other than those in a checkout."""
     return data_dir() / "patches"
-
-
-def upgrade_command(version: str, host: str = "") -> str:
-    """Returns the command for a hint. An installed sglrig has no Makefile."""
-    words = ["sglrig", "upgrade", version] if IS_INSTALLED else ["make", "upgrade", f"sglang={version}"]
-    return shlex.join([*words, f"{'--' * IS_INSTALLED}host={host}"] if host else words)
 
 
 def cache_dir() -> Path:

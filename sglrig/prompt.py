@@ -31,7 +31,7 @@ class Prompt:
 
 def run(host: str, ssh: str | None, files: list[Path], api: str | None, as_json: bool) -> None:
     requests = list(map(_read, files))
-    with open_target(host, ssh) as target:
+    with open_target(host, ssh, str(requests[0].get("model"))) as target:
         prompts = [prompt_of(target, api or api_of(one), one) for one in requests]
     if len(prompts) == 2:
         first, second = prompts

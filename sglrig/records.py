@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,15 @@ FORMAT = 1
 
 def folder(plan: Plan) -> Path:
     digest = hashlib.sha256(bytes(Path(plan.file).resolve())).hexdigest()[:8]
-    return data_dir() / "hosts" / f"{plan.host[:80]}-{digest}"
+    return data_dir() / "hosts" / f"{plan.host[:80]}-{digest}" / _models_folder(plan)
+
+
+def _models_folder(plan: Plan) -> str:
+    """Returns where, in the host's folder, the records of this model go. The first model's are at its top."""
+    if not plan.models or plan.model.name == plan.models[0].model.name:
+        return ""
+    digest = hashlib.sha256(plan.model.name.encode()).hexdigest()[:8]
+    return f"models/{re.sub(r'[^A-Za-z0-9]+', '-', plan.model.name)[:80]}-{digest}"
 
 
 def save(plan: Plan, name: str, document: dict[str, Any]) -> None:

@@ -8,24 +8,28 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sglrig import launch
+from sglrig.agent import registration
 from sglrig.agent.hooks.compile_jobs import jobs_that_fit
 from sglrig.agent.hooks.stages import Start
+from sglrig.agent.messages import Register
 from sglrig.agent.probe.machine import answering
 from sglrig.apt import install_packages
 from sglrig.capacity import measured
 from sglrig.console import note, say, step
 from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.deploy.secrets import key_problems
+from sglrig.deploy.units import as_the_router_lists
 from sglrig.errors import Failed, Refused, refuse_any
 from sglrig.paths import cache_dir
 from sglrig.plan import Plan, Service
-from sglrig.plan.model import LOCAL, NO_PROFILE
+from sglrig.plan.model import LOCAL, MAIN, NO_PROFILE
 from sglrig.preflight.machine import run_problems
 from sglrig.preflight.survey import survey
 from sglrig.processes import Child, Children, Interrupted
 from sglrig.remote.connection import Connection
 from sglrig.remote.fleet import Fleet
 from sglrig.resolve.local import resolve
+from sglrig.resolve.model import with_detections
 from sglrig.runtime import bundles
 from sglrig.runtime.local import local_runtime
 from sglrig.startup.causes import causes_in
@@ -38,25 +42,32 @@ def run(plan: Plan, once: bool) -> None:
     if len(plan.machines) > 1:
         raise Refused(f"{plan.file} has workers on other machines", "`run` starts only this one's: deploy it")
     here = Fleet(plan.model_copy(update={"ssh": LOCAL}), as_root=False)
-    if plan.profile == NO_PROFILE:
+    if any(part.profile == NO_PROFILE for part in plan.by_model()):
         resolution = resolve(here.plan)
         refuse_any(resolution.problems(plan.sglang, f"correct it in {plan.file}"))
-        plan = plan.with_detected(resolution.detected)
-    with started(plan) as stack, plans_target(plan, here) as target:
+        plan = with_detections(plan, resolution.workers)
+    with started(plan) as stack:
         try:
-            settings = smoke_test(target).settings
+            for part in plan.by_model():
+                _test_model(part, here)
         except Failed:
             _stop_if_any_died(stack, plan)
             raise
-        if capacity := measured(plan, settings.context, settings.slots):
-            capacity.save(plan)
-        if plan.kernels != "stock":
-            reports = reports_on(here, plan, lambda worker: _reports(plan, worker))
-            note(f"Kernels: {prove_live(plan, reports)}")
         if not once:
-            say(f"Serving {plan.model.name} at {plan.url}/v1. Ctrl-C stops it.")
+            names = ", ".join(part.model.name for part in plan.by_model())
+            say(f"Serving {names} at {plan.url}/v1. Ctrl-C stops it.")
             _watch(stack, plan)
         note("Stopping")
+
+
+def _test_model(plan: Plan, here: Fleet) -> None:
+    with plans_target(plan, here) as target:
+        settings = smoke_test(target).settings
+    if capacity := measured(plan, settings.context, settings.slots):
+        capacity.save(plan)
+    if plan.kernels != "stock":
+        reports = reports_on(here, plan, lambda worker: _reports(plan, worker))
+        note(f"Kernels: {prove_live(plan, reports)}")
 
 
 @contextmanager
@@ -91,6 +102,9 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
         note(f"Started {', '.join(stack)}. Their logs are in {logs}")
         for service in plan.services:
             _wait_until_ready(service, stack, plan)
+        if plan.models:  # the router is ready as soon as it has any one of them
+            workers = list(map(as_the_router_lists, plan.workers))
+            registration.register(Register(MAIN, plan.router.url, workers))
         yield stack
 
 

@@ -12,11 +12,11 @@ from sglrig.capacity import measured
 from sglrig.clients import remember
 from sglrig.console import say, step
 from sglrig.errors import Refused
-from sglrig.targets import open_target
+from sglrig.targets import open_targets
 from sglrig.verify.key import api_key
 from sglrig.verify.report import as_json, as_junit, as_table
-from sglrig.verify.suite import Limits, verify
-from sglrig.verify.target import Address, base_url
+from sglrig.verify.suite import Limits, Report, verify
+from sglrig.verify.target import Address, Target, base_url
 
 
 def run(
@@ -34,23 +34,33 @@ def run(
     """
     api_key()  # refuses one that cannot be sent
     addresses = [Address(base_url(url)) for url in workers]
+    check_junit(junit)
+    given, reports = {key: to for key, to in overrides.items() if to is not None}, []
+    with open_targets(name, ssh, overrides.get("model")) as targets:
+        for target in targets:
+            expected = replace(target.expected, **given)
+            reports.append(
+                _verified(replace(target, expected=expected, workers=addresses or target.workers), limits)
+            )
+    say(as_json(*reports) if json else "\n\n".join(map(as_table, reports)))
+    if junit:
+        junit.write_text(as_junit(*reports), "utf-8")
+    return all(report.ok for report in reports)
+
+
+def check_junit(junit: Path | None) -> None:
     if junit and (junit.is_dir() or not junit.parent.is_dir()):
         raise Refused(f"cannot write {junit}", "--junit takes a file, in a folder that exists")
-    with open_target(name, ssh) as target, step(f"Verify {target.address.url}") as progress:
-        expected = replace(target.expected, **{key: to for key, to in overrides.items() if to is not None})
-        report = verify(
-            replace(target, expected=expected, workers=addresses or target.workers),
-            limits,
-            progress=lambda detail: setattr(progress, "detail", detail),
-        )
-    say(as_json(report) if json else as_table(report))
+
+
+def _verified(target: Target, limits: Limits) -> Report:
+    with step(f"Verify {target.address.url}{target.which_model}") as progress:
+        report = verify(target, limits, progress=lambda detail: setattr(progress, "detail", detail))
     if plan := target.plan:
         records.save(plan, "verify", loads(as_json(report)) | {"time": datetime.now(UTC).isoformat()})
         if capacity := measured(plan, report.settings.context, report.settings.slots):
             remember(plan, capacity)
-    if junit:
-        junit.write_text(as_junit(report), "utf-8")
-    return report.ok
+    return report
 
 
 def tiers(typed: str | None) -> list[str] | None:

@@ -3,7 +3,7 @@ groups:
   - name: sglrig
     rules:
       - alert: SglrigServiceDown
-        expr: up{job=~"sglrig-.+"} == 0
+        expr: up{job=~"sglrig-.+"} == 0 unless on (rig) sglrig_stopped == 1
         for: 3m  # longer than a restart with warm caches
         labels: {severity: critical}
         annotations:

@@ -26,6 +26,7 @@ class Desired:
     take: list[str] = field(default_factory=list)  # others' units, to stop and disable
     give: dict[str, Replaced] = field(default_factory=dict)  # others' units, to restore
     state: Optional[str] = None  # the text of state.json; None leaves it
+    enabled: bool = True  # False: stopped on purpose. Only the monitors run, after a reboot too
 
 
 @dataclass

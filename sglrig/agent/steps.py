@@ -33,12 +33,19 @@ from sglrig.agent.messages import (
 )
 from sglrig.agent.unit_text import UnitText, restart_reason
 
+_ENTRANCE = (layout.ROUTER_SOCKET, layout.ROUTER_UNIT, layout.CANARY_TIMER, layout.CANARY_UNIT)
+
 
 @dataclass(frozen=True)
 class _WorkerUnit:
     machine: str
     text: UnitText
     worker: Worker
+
+    @property
+    def pool(self) -> tuple[str, str]:
+        """Returns what it has in common with the workers that can serve in its place."""
+        return self.text.model_name, self.worker.role
 
 
 def steps(have: dict[str, Machine], goal: Goal) -> list[Step]:
@@ -70,14 +77,20 @@ def _stops(have: Machine, want: Desired, goal: Goal) -> dict[str, str]:
     for name, unit in sorted(have.installed.items()):
         if name not in want.units:
             reasons[name] = "it leaves"
-        elif not want.start:
-            reasons[name] = "it was stopped before" if unit.meant_to_run or unit.queued else ""
+        elif name not in _running(want):
+            reasons[name] = "it is to stay stopped" if unit.meant_to_run or unit.queued else ""
         elif name in goal.restart:
-            reasons[name] = "its runtime was deleted" if unit.orphaned else "a job needs its cards"
+            why = "a job needs its cards" if name in goal.jobs else "you asked for it"
+            reasons[name] = "its runtime was deleted" if unit.orphaned else why
         elif name != layout.TARGET:  # stopping it would stop every service
             reasons[name] = restart_reason(unit.started_from or unit.text, want.units[name])
     reasons.update({name: "it is replaced" for name in want.take if have.units[name].meant_to_run})
     return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _running(want: Desired) -> list[str]:
+    """Returns the units that are to run. A stopped host's monitors say that it was stopped on purpose."""
+    return [name for name in want.units if want.start or (name in layout.MONITOR_UNITS and not want.enabled)]
 
 
 def rolling_order(have: dict[str, Machine], goal: Goal) -> list[str]:
@@ -103,7 +116,7 @@ def rolling_order(have: dict[str, Machine], goal: Goal) -> list[str]:
         own = new[name]
         others = [old[one] for one in old if one != name]
         takes_cards = any(one.machine == own.machine and one.text.cards & own.text.cards for one in others)
-        return sum(new[one].worker.role == own.worker.role for one in staying) > 1 and not takes_cards
+        return sum(new[one].pool == own.pool for one in staying) > 1 and not takes_cards
 
     replaced = [name for name in staying if name in stops and can_roll(name)]
     # Those that are down go first, changed or not: otherwise the next could be the last that serves.
@@ -113,8 +126,7 @@ def rolling_order(have: dict[str, Machine], goal: Goal) -> list[str]:
 
 def _can_mix(old: _WorkerUnit, new: _WorkerUnit) -> bool:
     """Whether a worker in its new form can serve beside the others in their old one."""
-    same_name = old.text.flag("served-model-name") == new.text.flag("served-model-name")
-    return same_name and (new.worker.role == "both" or old.text.kv_format == new.text.kv_format)
+    return old.pool == new.pool and (new.worker.role == "both" or old.text.kv_format == new.text.kv_format)
 
 
 def _rolling_update(
@@ -149,8 +161,14 @@ def _all_at_once(
     later = {name: why for name, why in left[MAIN].items() if is_held and name == layout.ROUTER_UNIT}
     if later and goal.rolling and have[MAIN].units[layout.ROUTER_UNIT].running:
         yield from _deregistrations(have, goal, essential)
+    # The workers stay until the router has drained, since a request in it may not have reached them yet.
+    first = {
+        name: why for name, why in left[MAIN].items() if name in _ENTRANCE and not goal.machines[MAIN].enabled
+    }
+    if first:
+        yield Stop(MAIN, first, outage=bool(essential & set(first)))
     for machine, own in left.items():
-        if now := {name: why for name, why in own.items() if name not in later}:
+        if now := {name: why for name, why in own.items() if name not in {*later, *first}}:
             yield Stop(machine, now, outage=bool(essential & set(now)))
     for machine, want in goal.machines.items():
         install = _install(machine, have[machine], want, rolled)
@@ -160,8 +178,9 @@ def _all_at_once(
         yield Stop(MAIN, later)
     for machine, want in goal.machines.items():
         units = have[machine].units
-        alive = {name for name, unit in units.items() if unit.alive} - set(left[machine])
-        wanted = [name for name in want.units if want.start and name != layout.CANARY_UNIT]
+        stopped = want.units if layout.TARGET in left[machine] else left[machine]  # it takes all with it
+        alive = {name for name, unit in units.items() if unit.alive} - set(stopped)
+        wanted = [name for name in _running(want) if name != layout.CANARY_UNIT]
         wanted += [name for name, was in want.give.items() if was.active and units[name].load == "loaded"]
         yield from _start(machine, [name for name in wanted if name not in {*alive, *rolled}], goal)
 
@@ -177,9 +196,9 @@ def _deregistrations(have: dict[str, Machine], goal: Goal, essential: set[str]) 
 def _essential(have: dict[str, Machine], goal: Goal, stopping: set[str]) -> set[str]:
     """Returns the running units whose stop makes requests fail."""
     running = {name for one in have.values() for name, unit in one.units.items() if unit.running}
-    roles = {name: one.worker.role for name, one in _old_workers(have).items() if name in running}
-    remaining = {role for name, role in roles.items() if name not in stopping}
-    last = {name for name, role in roles.items() if role not in remaining}
+    pools = {name: one.pool for name, one in _old_workers(have).items() if name in running}
+    remaining = {pool for name, pool in pools.items() if name not in stopping}
+    last = {name for name, pool in pools.items() if pool not in remaining}
     return running & {layout.ROUTER_UNIT, *goal.machines[MAIN].take, *last}
 
 
@@ -190,7 +209,11 @@ def _install(machine: str, have: Machine, want: Desired, rolled: list[str]) -> I
     """
     texts = {name: unit.text for name, unit in have.installed.items()}
     leaving = sorted(set(texts) - set(want.units))
-    links = {str(layout.BOOT_LINK): str(layout.UNITS / layout.TARGET)} if want.units else {}
+    at_boot = [layout.TARGET] * bool(want.units) if want.enabled else _running(want)
+    links = {str(layout.AT_BOOT / name): str(layout.UNITS / name) for name in at_boot}
+    disabled = [
+        name for name in (layout.TARGET, *layout.MONITOR_UNITS) if name in texts and name not in at_boot
+    ]
     for name, was in want.give.items():
         links.update(was.links if have.units[name].load == "loaded" else {})
     linked = {path for unit in have.units.values() for path in unit.links}
@@ -202,7 +225,11 @@ def _install(machine: str, have: Machine, want: Desired, rolled: list[str]) -> I
             if text != texts.get(name) and name not in rolled
         },
         delete=[
-            *(path for name in (*leaving, *want.take) for path in have.units[name].links),
+            *(
+                path
+                for name in dict.fromkeys([*leaving, *want.take, *disabled])
+                for path in have.units[name].links
+            ),
             *(str(layout.UNITS / name) for name in leaving),
         ],
         link={path: to for path, to in links.items() if path not in linked},

@@ -11,6 +11,8 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any, Dict
 
+from sglrig.agent.router import PROBE, REQUEST_ID
+
 NO_ANSWER = (OSError, HTTPException, ValueError)
 
 Json = Dict[str, Any]
@@ -21,7 +23,8 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 def fetch(
     url: str, body: Json | None = None, seconds: float = 3, method: str | None = None, key: str = ""
 ) -> Any:
-    headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
+    headers = {"Content-Type": "application/json", REQUEST_ID: PROBE}
+    headers.update({"Authorization": f"Bearer {key}"} if key else {})
     data = None if body is None else json.dumps(body).encode()
     with _DIRECT.open(urllib.request.Request(url, data, headers, method=method), timeout=seconds) as answer:
         text = answer.read().decode()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Callable, Optional
 
 from sglrig.agent import layout, registration
+from sglrig.agent.jobs.download import COMPLETE
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import (
     ArmRollback,
@@ -131,8 +132,12 @@ def commit(step: Commit) -> None:
 def delete(step: Delete) -> None:
     for path in map(Path, step.paths):
         if path.is_dir() and not path.is_symlink():
-            # The marks go first: half a runtime must never pass for a whole one.
-            for mark in (*path.glob(layout.COMPLETE), *path.glob(f"*/{layout.COMPLETE}")):
+            # The marks go first: half a runtime, or half a model, must never pass for a whole one.
+            for mark in (
+                *path.glob(layout.COMPLETE),
+                *path.glob(f"*/{layout.COMPLETE}"),
+                *path.glob(f"{COMPLETE}-*"),
+            ):
                 mark.unlink()
             shutil.rmtree(path)
         else:

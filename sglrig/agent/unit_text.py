@@ -72,6 +72,10 @@ class UnitText:
         return f"http://{self.flag('host')[0]}:{self.flag('port')[0]}"
 
     @property
+    def model_name(self) -> str:
+        return " ".join(self.flag("served-model-name") or self.flag("model-path"))
+
+    @property
     def sends_envelopes(self) -> bool:
         return any('"envelope": true' in word for word in self.command)
 

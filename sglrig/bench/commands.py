@@ -53,7 +53,7 @@ def bench(
     name: str, ssh: str | None, model: str | None, grid: Grid, out: Path | None, against: Path | None
 ) -> None:
     earlier, folder = load(against) if against else None, out or data_dir() / "bench"
-    with open_target(name, ssh) as target:
+    with open_target(name, ssh, model) as target:
         subject = survey(target, model)
         lengths, run = _that_fit(grid, subject.context), subject.new(Run)
         earlier, path = earlier or last_run(folder, run.target, run.model), run.path_in(folder)

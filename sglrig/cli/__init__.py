@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `plan` starts quickly."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -42,7 +43,7 @@ from sglrig.cli.patching import (
     upgrade,
 )
 from sglrig.cli.sandbox import sandbox_app, sandbox_down, sandbox_ssh, sandbox_up
-from sglrig.console import note
+from sglrig.console import note, say
 from sglrig.errors import SglrigError
 from sglrig.processes import interrupt_on_signals
 
@@ -107,6 +108,26 @@ for group in (deploying, operating, checking, measuring, patching):
 app.add_typer(keys_app, name="keys")
 app.add_typer(patch_app, name="patch")
 app.add_typer(sandbox_app, name="sandbox")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from sglrig.version import version
+
+        say(f"sglrig {version()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", metavar="", is_eager=True, callback=_print_version, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Takes the options that stand before a command."""
 
 
 def main() -> None:

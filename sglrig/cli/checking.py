@@ -8,8 +8,10 @@ import typer
 from sglrig.cli.options import (
     AsJson,
     HostOrUrl,
+    Junit,
     ModelName,
     Ssh,
+    switch,
 )
 
 app = typer.Typer()
@@ -20,10 +22,10 @@ def verify(
     target: HostOrUrl,
     ssh: Ssh = None,
     as_json: AsJson = False,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    junit: Junit = None,
     model: ModelName = None,
-    thinking: Annotated[bool | None, typer.Option(help="Whether the model should think.")] = None,
-    tools: Annotated[bool | None, typer.Option(help="Whether it should call tools.")] = None,
+    thinking: Annotated[bool | None, switch(help="Whether the model should think.")] = None,
+    tools: Annotated[bool | None, switch(help="Whether it should call tools.")] = None,
     efforts: Annotated[str | None, typer.Option(metavar="A,B", help="Tiers whose prompts differ.")] = None,
     concurrency: Annotated[int | None, typer.Option(min=1, max=64, help="Requests at once: 4.")] = None,
     prompt_tokens: Annotated[
@@ -54,6 +56,21 @@ def verify(
     raise typer.Exit(
         0 if verification.run(target, ssh, expected, worker or [], limits, as_json, junit) else 1
     )
+
+
+@app.command("gpu-test")
+def gpu_test(
+    target: HostOrUrl,
+    ssh: Ssh = None,
+    junit: Junit = None,
+    rehearse: Annotated[
+        bool, switch("--rehearse", help="Run kernel tests on a host without a card.")
+    ] = False,
+) -> None:
+    """Test the kernels on the host's card, with its workers stopped. Then run each check of `verify`."""
+    import sglrig.gpu_test
+
+    raise typer.Exit(0 if sglrig.gpu_test.run(target, ssh, rehearse, junit) else 1)
 
 
 @app.command()

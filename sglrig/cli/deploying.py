@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from sglrig.cli.options import AsJson, Host, Ssh, plan_for
+from sglrig.cli.options import AsJson, Host, Ssh, plan_and_warn, plan_for, switch
 from sglrig.console import say
+from sglrig.errors import Refused
 
 app = typer.Typer()
 
@@ -16,21 +17,34 @@ def plan(
     ssh: Ssh = None,
     as_json: AsJson = False,
     resolve: Annotated[
-        bool, typer.Option("--resolve", help="Ask SGLang's own code what it will decide, and what will fit.")
+        bool, switch("--resolve", help="Ask SGLang's own code what it will decide, and what will fit.")
     ] = False,
+    units: Annotated[bool, switch("--units", help="Print the systemd units.")] = False,
 ) -> None:
     """Show what would run. Without --resolve, contacts nothing."""
     import json
 
     from sglrig.plan.show import describe
 
-    planned = plan_for(host, ssh)
-    if resolve:
+    if units and (resolve or as_json):
+        raise Refused("--units prints the units alone", "leave out --resolve and --json")
+    planned = plan_and_warn(host, ssh)
+    if units:
+        from sglrig.deploy.units import units_as_text
+
+        say(units_as_text(planned))
+    elif resolve:
         from sglrig.resolve.local import show_resolved
 
         show_resolved(planned, as_json)
     else:
         say(json.dumps(planned.model_dump(), indent=2) if as_json else describe(planned))
+
+
+@app.command("resolve")
+def resolve_plan(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
+    """Show what SGLang will decide on the host's cards, and what will fit. The same as `plan --resolve`."""
+    plan(host, ssh, as_json, resolve=True)
 
 
 @app.command("import")
@@ -51,13 +65,17 @@ def import_host(
 
 
 @app.command()
-def run(
-    host: Host, once: Annotated[bool, typer.Option("--once", help="Stop after the checks.")] = False
-) -> None:
+def run(host: Host, once: Annotated[bool, switch("--once", help="Stop after the checks.")] = False) -> None:
     """Run the services on this machine, in the foreground, until Ctrl-C."""
     import sglrig.run
 
-    sglrig.run.run(plan_for(host, None), once)
+    sglrig.run.run(plan_and_warn(host, None), once)
+
+
+@app.command()
+def demo() -> None:
+    """Run patched SGLang and the router on this CPU, check them, and stop."""
+    run("demo", once=True)
 
 
 @app.command()
@@ -65,26 +83,26 @@ def preflight(host: Host, ssh: Ssh = None) -> None:
     """Check that the host can take a deploy. Changes nothing."""
     from sglrig.deploy import commands
 
-    commands.preflight(plan_for(host, ssh))
+    commands.preflight(plan_and_warn(host, ssh))
 
 
 @app.command()
 def deploy(
     host: Host,
     ssh: Ssh = None,
-    check: Annotated[bool, typer.Option("--check", help="Print the steps, and change nothing.")] = False,
+    check: Annotated[bool, switch("--check", help="Print the steps, and change nothing.")] = False,
     no_resolve: Annotated[
-        bool, typer.Option("--no-resolve", help="Neither rehearse the workers nor compile ahead.")
+        bool, switch("--no-resolve", help="Neither rehearse the workers nor compile ahead.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Replace the API key without asking.")] = False,
+    yes: Annotated[bool, switch("--yes", "-y", help="Replace the API key without asking.")] = False,
 ) -> None:
     """Check the host, build the release, start it and verify it. Rolls back if that fails."""
     from sglrig.deploy import commands
 
     if check:
-        commands.check(plan_for(host, ssh), resolve=not no_resolve)
+        commands.check(plan_and_warn(host, ssh), resolve=not no_resolve)
     else:
-        commands.deploy(plan_for(host, ssh), resolve=not no_resolve, yes=yes)
+        commands.deploy(plan_and_warn(host, ssh), resolve=not no_resolve, yes=yes)
 
 
 @app.command()
@@ -104,8 +122,10 @@ def tune(host: Host, ssh: Ssh = None) -> None:
 
 
 @app.command()
-def remove(host: Host, ssh: Ssh = None) -> None:
+def remove(
+    host: Host, ssh: Ssh = None, yes: Annotated[bool, switch("--yes", "-y", help="Do not ask.")] = False
+) -> None:
     """Take sglrig off the host, and give back the units that it replaced. Weights stay."""
     from sglrig.deploy import commands
 
-    commands.remove(plan_for(host, ssh))
+    commands.remove(plan_for(host, ssh), yes)

@@ -8,12 +8,17 @@ import typer
 from sglrig.cli.options import (
     AsJson,
     Host,
+    ModelName,
     Ssh,
     plan_for,
+    switch,
 )
 
 app = typer.Typer()
 keys_app = typer.Typer(help="Named API keys, for a team.", no_args_is_help=True)
+Service = Annotated[
+    str | None, typer.Argument(help="A service, a role or a model, such as decode-0, decode or router.")
+]
 
 
 @app.command()
@@ -22,6 +27,43 @@ def status(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
     from sglrig.deploy.status import status
 
     status(plan_for(host, ssh), as_json)
+
+
+@app.command()
+def stop(host: Host, ssh: Ssh = None) -> None:
+    """Finish the answers in flight, and free the cards. The host stays stopped after a reboot."""
+    from sglrig.deploy import lifecycle
+
+    lifecycle.stop(plan_for(host, ssh))
+
+
+@app.command()
+def start(host: Host, ssh: Ssh = None) -> None:
+    """Start the release that the host has, and run the smoke test."""
+    from sglrig.deploy import lifecycle
+
+    lifecycle.start(plan_for(host, ssh))
+
+
+@app.command()
+def restart(host: Host, service: Service = None, ssh: Ssh = None) -> None:
+    """Restart all the services, or some. Where a role has two workers, no request is lost."""
+    from sglrig.deploy import lifecycle
+
+    lifecycle.restart(plan_for(host, ssh), service)
+
+
+@app.command()
+def prune(
+    host: Host,
+    ssh: Ssh = None,
+    yes: Annotated[bool, switch("--yes", "-y", help="Delete what nothing needs.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the runtimes, caches and weights on the host, with their sizes and what uses them."""
+    from sglrig.deploy.prune import prune
+
+    prune(plan_for(host, ssh), yes, as_json)
 
 
 @app.command()
@@ -35,15 +77,24 @@ def monitoring(host: Host, folder: Annotated[Path, typer.Argument(metavar="DIR")
 @app.command()
 def logs(
     host: Host,
-    service: Annotated[str | None, typer.Argument(help="Such as decode-0, decode, router or canary.")] = None,
+    service: Service = None,
     ssh: Ssh = None,
-    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many to show.")] = 100,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
+    lines: Annotated[
+        int | None, typer.Option("--lines", "-n", min=0, help="How many: 100, or all with --since.")
+    ] = None,
+    follow: Annotated[bool, switch("--follow", "-f", help="Keep printing.")] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Such as 10m, 2h or '2026-12-30 14:00'.")
+    ] = None,
+    grep: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Only lines that match, in any case.")
+    ] = None,
+    request: Annotated[str | None, typer.Option(metavar="ID", help="Only that request's lines.")] = None,
 ) -> None:
     """Show the journal of all the services, or of one."""
     from sglrig.deploy.logs import logs
 
-    logs(plan_for(host, ssh), service, lines, follow)
+    logs(plan_for(host, ssh), service, lines, follow, since, grep, request)
 
 
 @app.command()
@@ -64,11 +115,13 @@ def client(
     context: Annotated[
         int | None, typer.Option(min=4096, help="Tokens that it may fill, as `verify` reports them.")
     ] = None,
+    model: ModelName = None,
+    name: Annotated[str | None, typer.Option(help="The provider's name, if not sglrig-HOST.")] = None,
 ) -> None:
     """Print a client's configuration for a host. Contacts nothing."""
     from sglrig.clients import configure
 
-    configure(plan_for(host, None), program, url, context)
+    configure(plan_for(host, None), program, url, context, model, name)
 
 
 @keys_app.command("add")

@@ -1,12 +1,20 @@
 """The arguments and options that several commands take."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sglrig.console import note
+
 if TYPE_CHECKING:
     from sglrig.plan import Plan
+
+
+def switch(*names: str, help: str) -> Any:
+    """Returns an option that takes no value. Without the empty metavar, its help shows <bool>."""
+    return typer.Option(*names, metavar="", help=help)
+
 
 Host = Annotated[str, typer.Argument(help="A shipped host's name, or the path of a host file.")]
 Ssh = Annotated[str | None, typer.Option(metavar="TARGET", help="Overrides the host file's ssh.")]
@@ -22,7 +30,8 @@ SeriesName = Annotated[
 HostOrUrl = Annotated[
     str, typer.Argument(metavar="HOST|URL", help="A host, or the URL of any OpenAI-compatible server.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, switch("--json", help="Print JSON.")]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")]
 ModelName = Annotated[str | None, typer.Option(help="The model's name, if not the first that is listed.")]
 UpgradedHost = Annotated[
     str | None, typer.Option("--host", help="Also carry its own patches, and check its flags and hooks.")
@@ -31,7 +40,16 @@ WorkTree = Annotated[Path, typer.Argument(metavar="DIR", help="The series' git w
 
 
 def plan_for(host: str, ssh: str | None) -> "Plan":
-
     from sglrig.plan import make_plan
 
     return make_plan(host, ssh)
+
+
+def plan_and_warn(host: str, ssh: str | None) -> "Plan":
+    """Plans a host for a command that would start what the file says."""
+    from sglrig.plan.warnings import plan_warnings
+
+    plan = plan_for(host, ssh)
+    for warning in plan_warnings(plan):
+        note(f"warning: {warning}")
+    return plan

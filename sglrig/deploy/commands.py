@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sglrig import hints
 from sglrig.agent import layout
 from sglrig.agent.executor import execute
 from sglrig.agent.layout import MAIN
@@ -24,6 +25,7 @@ from sglrig.deploy.transaction import change, look
 from sglrig.errors import Failed, Refused
 from sglrig.plan import Plan
 from sglrig.remote.fleet import Fleet
+from sglrig.resolve.model import with_detections
 from sglrig.upgrade.prepare import recipes_of
 from sglrig.verify.key import VARIABLE, api_key
 
@@ -92,9 +94,10 @@ def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
         release, resolutions = ahead.release, rehearse_changes(fleet, ahead.release, facts, resolve)
         for machine, resolution in resolutions.items():
             precompile(fleet[machine], plan, resolution, facts[machine])
-        if detected := next((one.detected for one in resolutions.values() if one.detected), None):
-            note(f"SGLang detects: {detected}")
-            release = Release.of(plan.with_detected(detected))
+        found = [worker for resolution in resolutions.values() for worker in resolution.workers]
+        if detections := dict.fromkeys(worker.detected for worker in found if worker.detected):
+            note("\n".join(f"SGLang detects: {detected}" for detected in detections))
+            release = Release.of(ahead.now.state.completing(with_detections(plan, found)))
         taken = [*ahead.preparation, *put_in_service(fleet, release, _new_key(plan))]
     changed = any(step.changes for step in taken)
     say(
@@ -116,19 +119,32 @@ def rollback(plan: Plan) -> None:
         previous = read_state(fleet.main).previous
         if previous is None:
             raise Refused(f"{plan.ssh} has no earlier release", "it keeps one from its second deploy on")
-        for machine, found in checked(fleet, previous, warn=False, sets_key=False).items():
-            if unbuilt(previous.plan.on(machine), found):
-                gone = f"the runtime of release {previous.id} is gone from {fleet[machine].target}"
-                raise Refused(gone, "deploy its host file again")
+        refuse_unless_it_can_start(fleet, previous)
         put_in_service(fleet, previous)
         _warn_of_the_dead(fleet)
     say(f"Rolled back to release {previous.id}. Another rollback undoes this one.")
+
+
+def refuse_unless_it_can_start(fleet: Fleet, stored: Release) -> None:
+    for machine, found in checked(fleet, stored, warn=False, sets_key=False).items():
+        if unbuilt(stored.plan.on(machine), found):
+            gone = f"the runtime of release {stored.id} is gone from {fleet[machine].target}"
+            raise Refused(gone, "deploy its host file again")
+
+
+def refuse_if_stopped(now: Situation, plan: Plan) -> None:
+    if now.stopped:
+        raise Refused(
+            f"{plan.ssh} was stopped on purpose", f"start it first: {hints.command('start', plan.file)}"
+        )
 
 
 def put_in_service(fleet: Fleet, release: Release, key: str = "") -> list[Step]:
     """Starts a release whose runtimes the host has, and returns the steps that this took."""
     host = RemoteHost(fleet, release.plan)
     now = look(host, release.plan.replaces)
+    if now.stopped:
+        note(f"{fleet.plan.ssh} was stopped on purpose, and this starts it.")
     return change(host, now, release_goal(now, release, key), host.verifying)
 
 
@@ -136,12 +152,12 @@ def tune(plan: Plan) -> None:
     """Tunes the kernels for the release that the host has, which may be older than the host file."""
     with Fleet(plan, lock=True) as fleet:
         live = deployed(fleet.main, plan).plan
-        if live.kernels != "auto":
+        if not (jobs := tuning_jobs(live, again=True)):
             raise Refused(
                 f"the release on {plan.ssh} has kernels: {live.kernels}, and reads no table",
                 "only `kernels: auto` does, for DeepSeek-V4 on sm_120",
             )
-        for outcome in run_on_free_cards(fleet, live, tuning_jobs(live, again=True)):
+        for outcome in run_on_free_cards(fleet, live, jobs):
             if not outcome.succeeded:
                 raise Failed("the tuning did not finish", f"on the host: journalctl -u {outcome.unit}")
 
@@ -150,11 +166,15 @@ def run_on_free_cards(fleet: Fleet, live: Plan, jobs: dict[str, Job]) -> list[Ou
     """Stops those workers, runs the first of their jobs on each machine, and starts them again."""
     host = RemoteHost(fleet, live, quiet=True)
     now = look(host)
+    refuse_if_stopped(now, fleet.plan)
     change(host, now, job_goal(now, jobs), host.verifying)
     return host.outcomes
 
 
-def remove(plan: Plan) -> None:
+def remove(plan: Plan, yes: bool = False) -> None:
+    question = f"Stop the services on {plan.ssh}, and delete its runtimes, its releases and its API keys?"
+    if not (yes or confirmed(question)):
+        raise Refused(f"sglrig stays on {plan.ssh}", f"to free the cards: {hints.command('stop', plan.file)}")
     with Fleet(plan, lock=True) as fleet:
         host = RemoteHost(fleet, plan, needs_all=False)
         now = look(host)
@@ -168,8 +188,8 @@ def remove(plan: Plan) -> None:
 
 def _warn_of_the_dead(fleet: Fleet) -> None:
     for machine, error in fleet.unreachable.items():
-        target = "" if machine in fleet.plan.machines else f" --ssh {machine}"
+        target = "" if machine in fleet.plan.machines else machine
         note(
             f"warning: {error.problems[0].message}, so {machine} keeps its services. "
-            f"If it comes back, run: sglrig remove {fleet.plan.file}{target}"
+            f"If it comes back, run: {hints.command('remove', fleet.plan.file, ssh=target)}"
         )

@@ -9,6 +9,7 @@ from sglrig.deploy.jobs import job_on, run_job
 from sglrig.deploy.secrets import hub_token
 from sglrig.deploy.units import agent_command
 from sglrig.plan import Plan
+from sglrig.plan.warnings import taken_for_a_hub_id
 from sglrig.preflight import weights
 from sglrig.remote.connection import Connection
 
@@ -22,7 +23,13 @@ def download(connection: Connection, plan: Plan, model: str) -> None:
         properties = [*properties, "EnvironmentFile=-/etc/environment"]  # proxies
         job = job_on(plan, plan.workers[0], "download", words, A_DAY, properties, HF_HUB_OFFLINE="0")
         hint = "no service was touched, and the next deploy resumes. For a gated model, export HF_TOKEN"
-        run_job(connection, job, f"Download {model}", f"cannot download {model}", hint)
+        run_job(
+            connection,
+            job,
+            f"Download {model}",
+            f"cannot download {model}",
+            f"{hint}.\n{taken_for_a_hub_id(model)}",
+        )
 
 
 def link(connection: Connection, plan: Plan, model: str, cached: Cached) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from sglrig.agent.layout import MAIN
+from sglrig.agent.layout import MAIN, TARGET
 from sglrig.agent.messages import Desired, Goal, Job, Machine, Replaced
 from sglrig.deploy.kernels import tuning_jobs
 from sglrig.deploy.state import Release, State, parse_state
@@ -44,11 +44,25 @@ class Situation:
             return main.pending.start
         return any(unit.meant_to_run for name, unit in main.installed.items() if name in units)
 
+    @property
+    def stopped(self) -> bool:
+        """Whether it was stopped on purpose, so that a reboot would not start it."""
+        main = self.machines[MAIN]
+        if main.pending:
+            return not main.pending.enabled
+        return TARGET in main.installed and not (main.installed[TARGET].links or self.runs)
+
+    @property
+    def as_it_is(self) -> dict[str, Desired]:
+        """Returns the recorded release, running if it runs."""
+        main = Desired({}, self.runs, state=self.state_text, enabled=not self.stopped)
+        return self.wanting(self.state.release, main)
+
     def wanting(self, release: Release | None, main: Desired) -> dict[str, Desired]:
         """Gives each machine its part of a release. `main` says all else that the main machine gets."""
         return {
             name: replace(
-                main if name == MAIN else Desired({}, main.start),
+                main if name == MAIN else Desired({}, main.start, enabled=main.enabled),
                 units=release.units_on(name) if release else {},
             )
             for name in self.machines
@@ -64,7 +78,11 @@ def release_goal(now: Situation, release: Release, key_digest: str = "") -> Goal
     give = taken if before.release else taken | before.replaced
     # Whoever stopped the old release may have started the replaced units on its cards.
     back = Desired(
-        {}, now.runs or not taken, give=give, state=now.state_text if before.release else State().text
+        {},
+        now.runs or not (taken or now.stopped),
+        give=give,
+        state=now.state_text if before.release else State().text,
+        enabled=not now.stopped,
     )
     return Goal(
         now.wanting(release, Desired({}, take=release.plan.replaces, state=state)),
@@ -84,6 +102,15 @@ def job_goal(now: Situation, jobs: dict[str, Job]) -> Goal:
     return Goal(same, same, verify=True, restart=list(jobs), jobs=jobs)
 
 
+def restart_goal(now: Situation, units: list[str]) -> Goal:
+    return replace(job_goal(now, {}), restart=units, rolling=True)
+
+
+def stop_goal(now: Situation) -> Goal:
+    stopped = Desired({}, start=False, state=now.state_text, enabled=False)
+    return Goal(now.wanting(now.state.release, stopped), now.as_it_is)
+
+
 def trial_goal(now: Situation, release: Release) -> Goal:
     """Returns the goal of a step of `optimize`: a release that runs, and is never recorded."""
     wanted, jobs = now.wanting(release, Desired({})), tuning_jobs(release.plan)
@@ -92,12 +119,11 @@ def trial_goal(now: Situation, release: Release) -> Goal:
 
 def recorded_goal(now: Situation) -> Goal:
     """Returns the goal that ends the trials: the recorded release, running if it ran before them."""
-    back = now.wanting(now.state.release, Desired({}, now.runs, state=now.state_text))
-    return Goal(back, back, verify=True)
+    return Goal(now.as_it_is, now.as_it_is, verify=True)
 
 
 def removal_goal(now: Situation) -> Goal:
     state = now.state
     give = now.taken([]) | state.replaced
-    back = Desired({}, now.runs, take=list(give) * now.runs, state=now.state_text)
+    back = Desired({}, now.runs, take=list(give) * now.runs, state=now.state_text, enabled=not now.stopped)
     return Goal(now.wanting(None, Desired({}, give=give)), now.wanting(state.release, back), purge=True)

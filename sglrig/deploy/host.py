@@ -64,18 +64,22 @@ class RemoteHost:
                 self.outcomes += filter(None, [apply_on(self.fleet[todo.machine], todo)])
 
     def _smoke_test(self) -> None:
-        fleet, plan = self.fleet, self.plan
-        with hosts_key(plan, fleet), plans_target(plan, fleet) as target:
+        with hosts_key(self.plan, self.fleet):
+            for part in self.plan.by_model():
+                self._test_model(part)
+        readiness.check_monitors(self.fleet, self.plan)
+
+    def _test_model(self, plan: Plan) -> None:
+        fleet = self.fleet
+        with plans_target(plan, fleet) as target:
             settings = smoke_test(target, self.quiet).settings
-        readiness.check_monitors(fleet, plan)
         if plan.kernels != "stock":
             note(f"Kernels: {prove_live(plan, reports_on(fleet, plan))}")
         if not self.quiet and (held := capacity.measured(plan, settings.context, settings.slots)):
             say(f"The workers hold {held}.")
             for shortfall in dict.fromkeys(held.shortfalls(plan)):
                 note(f"warning: {shortfall}")
-            # A rollback's plan may have come from another file, or from this one by another path.
-            remember(plan.model_copy(update={"host": fleet.plan.host, "file": fleet.plan.file}), held)
+            remember(plan.known_as(fleet.plan), held)
 
 
 def apply_on(connection: Connection, todo: Step) -> Outcome | None:

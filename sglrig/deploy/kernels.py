@@ -20,6 +20,10 @@ _HINT = "`kernels: stock` in the host file serves without them"
 
 def tuning_jobs(plan: Plan, again: bool = False) -> dict[str, Job]:
     """Returns, for each worker's unit, the job that tunes the kernels on its first card."""
+    return {unit: job for part in plan.by_model() for unit, job in _tuning_jobs(part, again).items()}
+
+
+def _tuning_jobs(plan: Plan, again: bool) -> dict[str, Job]:
     if plan.kernels != "auto":
         return {}
     words = ["-m", "sglrig_kernels", "tune", *([] if again else ["--if-missing"]), "--heads"]

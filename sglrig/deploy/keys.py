@@ -6,6 +6,7 @@ import re
 import secrets
 from typing import Any
 
+from sglrig import hints
 from sglrig.agent import keys as on_host
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.router.keys import ANONYMOUS, OWNER
@@ -44,7 +45,7 @@ def add(plan: Plan, name: str, limit: int | None = None) -> None:
     with Fleet(plan) as fleet:
         live = deployed(fleet.main, plan).plan
         if not _usage_port(live):
-            raise Refused(f"the release on {plan.ssh} has no named keys", f"make deploy host={plan.file}")
+            raise Refused(f"the release on {plan.ssh} has no named keys", hints.command("deploy", plan.file))
         if not Agent(fleet.main).call(on_host.add_key, name, stored):
             raise Refused(f"{plan.ssh} has a key named {name}", "to replace it, revoke it first")
     say(key)

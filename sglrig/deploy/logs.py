@@ -1,62 +1,106 @@
 """`logs`: the journal of a host's services."""
 
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from sglrig.console import note, say
-from sglrig.deploy.readiness import MONITORS
+from sglrig.deploy.selection import units_named
 from sglrig.errors import Failed, Refused
 from sglrig.plan import Plan
-from sglrig.plan.values import suggestion
+from sglrig.remote.connection import Connection
 from sglrig.remote.fleet import Fleet
 
-_OTHER_SERVICES = (
-    "canary",
-    "rollback",
-    "guard",
-    *MONITORS,
-)  # older releases call the rollback's unit the guard
+LINES = 100
+# journalctl's own --grep is not in every build, and its order differs between versions.
+_FILTERED = """
+pattern=$1 last=$2 lines=$3
+shift 3
+{ "$@" || kill $$; } | grep --text --line-buffered -iE -e "$pattern" | $last $lines
+"""
 
 
-def logs(plan: Plan, service: str | None, lines: int, follow: bool) -> None:
-    argv = ["journalctl", "--all", "--no-pager", "--no-hostname", f"--lines={lines}", *["--follow"] * follow]
-    wanted = _units(plan, service)
+def logs(
+    plan: Plan,
+    service: str | None,
+    lines: int | None,
+    follow: bool,
+    since: str | None = None,
+    grep: str | None = None,
+    request: str | None = None,
+) -> None:
+    """Prints the last `lines` that match. By default those are 100, or all that `since` takes in."""
+    wanted = units_named(plan, service)
+    if request is not None and grep is not None:
+        raise Refused("--request is a search, and so is --grep", "give one of them")
+    pattern = grep if request is None else _whole_id(request)
+    period = [] if since is None else [f"--since={_as_journalctl_takes(since)}"]
+    lines = LINES if lines is None and not period else lines
     with (
         Fleet(plan) as fleet,
         ThreadPoolExecutor(len(wanted) if follow else 1) as printers,
         ExitStack() as stack,
     ):
+        _refuse_what_cannot_be_read(fleet.main, period, pattern)
         readers = []
         for machine, units in wanted.items():
             if len(wanted) > 1 and machine and not fleet.reaches(machine):
                 note(f"warning: {fleet.unreachable[machine].problems[0].message}")
                 continue
-            command = fleet[machine].argv([*argv, *(f"--unit={unit}" for unit in units)])
+            argv = fleet[machine].argv(command(units, period, lines, follow, pattern))
             readers.append(
-                subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, errors="replace")
+                subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, errors="replace")
             )
             stack.callback(readers[-1].terminate)
         if any(list(printers.map(_print, readers))):
             raise Failed(f"journalctl failed on {plan.ssh}")
 
 
+def command(
+    units: list[str], period: list[str], lines: int | None, follow: bool, pattern: str | None
+) -> list[str]:
+    argv = ["journalctl", "--all", "--no-pager", "--no-hostname", *period, *["--follow"] * follow]
+    argv += [f"--unit={unit}" for unit in units]
+    count = "all" if lines is None else str(lines)
+    if pattern is None:
+        return [*argv, f"--lines={count}"]
+    last = ["cat", ""] if follow or lines is None else ["tail", f"--lines={lines}"]
+    return [
+        "sh",
+        "-c",
+        _FILTERED,
+        "-",
+        pattern,
+        *last,
+        *argv,
+        "--quiet",
+        f"--lines={count if follow else 'all'}",
+    ]
+
+
+def _as_journalctl_takes(since: str) -> str:
+    """It wants a sign before a time span, and older versions take no T in a date."""
+    typed = re.sub(r"(?<=\d)T(?=\d)", " ", since.strip())
+    return f"-{typed}" if re.fullmatch(r"(\d+(\.\d+)? ?(?!ago)[a-z]+ ?)+", typed) else typed
+
+
+def _whole_id(request: str) -> str:
+    if not re.fullmatch(r"[\w.:-]{1,128}", request := request.strip(), re.ASCII):
+        raise Refused(f"{request!r} is not a request's id", "an answer has it in its header x-request-id")
+    return '(request |request_id=")' + request.replace(".", r"\.") + '(: |")'
+
+
+def _refuse_what_cannot_be_read(connection: Connection, period: list[str], pattern: str | None) -> None:
+    if period and (tried := connection.run(["journalctl", "--lines=0", *period])).returncode:
+        hint = "write it as in 10m, 2h, yesterday or '2026-12-30 14:00', in the host's time"
+        raise Refused("--since is not a time", hint, tried.stderr.strip())
+    if pattern and (tried := connection.run(["grep", "-E", "-e", pattern, "/dev/null"])).returncode == 2:
+        hint = "put a backslash before a bracket that stands for itself"
+        raise Refused("--grep is not a regular expression", hint, tried.stderr.strip())
+
+
 def _print(reader: subprocess.Popen[str]) -> int:
     for line in reader.stdout or ():
         say(line.rstrip("\n"))
     return reader.wait()
-
-
-def _units(plan: Plan, wanted: str | None) -> dict[str, list[str]]:
-    """Returns the units to show, by machine."""
-    names = {one.name: [one.machine] for one in plan.services} | {
-        name: list(plan.machines) for name in _OTHER_SERVICES
-    }
-    found: dict[str, list[str]] = {}
-    for name, machines in names.items():
-        if wanted in (None, name, name.partition("-")[0]) or {wanted, name} == {"rollback", "guard"}:
-            for machine in machines:
-                found.setdefault(machine, []).append(f"sglrig-{name}.service")
-    if not found:
-        raise Refused(f"{plan.file} has no service {wanted!r}", suggestion(str(wanted), names))
-    return found

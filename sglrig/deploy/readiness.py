@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from sglrig import hints
 from sglrig.agent import layout
 from sglrig.agent.hooks.stages import Start
 from sglrig.agent.probe import machine as probe
@@ -20,7 +21,6 @@ from sglrig.verify.smoke_test import START_SECONDS
 
 POLL_SECONDS = 1
 _DIAGNOSED_LINES = 5000  # each of eight ranks may print its own traceback
-MONITORS = ("exporter", "prometheus", "grafana")
 
 
 def look(fleet: Fleet, services: Sequence[Service]) -> Facts:
@@ -86,7 +86,7 @@ def stop_if_any_died(fleet: Fleet, services: Sequence[Service], before: Facts, n
 def _failure(fleet: Fleet, service: Service, invocation: str, message: str) -> Failed:
     return Failed(
         message,
-        f"for more of its journal: make logs host={fleet.plan.file} service={service.name}",
+        f"for more of its journal: {hints.command('logs', fleet.plan.file, service.name)}",
         journal_tail(fleet[service.machine], service.unit, invocation),
         causes_in_journal(fleet, service, invocation),
     )
@@ -115,7 +115,7 @@ def check_monitors(fleet: Fleet, plan: Plan) -> None:
     """Raises if a monitor is down. They start in a second or two, long before the smoke test ends."""
     for machine in plan.machines:
         for name, unit in Agent(fleet[machine]).call(probe.units, []).items():
-            if name.split(".")[0].removeprefix("sglrig-") in MONITORS and not unit.alive:
+            if name in layout.MONITOR_UNITS and not unit.alive:
                 raise Failed(f"{name} does not run", evidence=journal_tail(fleet[machine], name))
         # A run now also keeps `status` from showing one from before the services were ready.
         if plan.watch and fleet[machine].run(["systemctl", "restart", layout.CANARY_UNIT]).returncode:

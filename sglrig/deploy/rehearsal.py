@@ -60,14 +60,17 @@ def rehearse_changes(
 
 def to_judge(release: Release, facts: dict[str, Facts]) -> list[str]:
     """Names the services that change. If one's KV format may change, its peers are judged with it."""
-    names, new_format = [], False
+    names, new_format = [], set()
     for service in release.plan.services:
         was, text = facts[service.machine].installed.get(service.unit), release.text_of(service)
         if not was or restart_reason(was.text, text):
             names.append(service.name)
             same = was and UnitText(was.text).kv_format == UnitText(text).kv_format
-            new_format |= service.role in ("prefill", "decode") and not same
-    return names + [one.name for one in release.plan.workers if new_format and one.name not in names]
+            if service.role in ("prefill", "decode") and not same:
+                new_format.add(service.model_name)
+    return names + [
+        one.name for one in release.plan.workers if one.model_name in new_format and one.name not in names
+    ]
 
 
 def _refuse(plan: Plan, resolution: Resolution) -> None:
@@ -86,7 +89,10 @@ def rehearse_on(connection: Connection, plan: Plan, workers: Sequence[Service], 
 
     with step(f"Rehearse {', '.join(worker.name for worker in workers)} with SGLang {plan.sglang}"):
         found = rehearse.rehearse(plan, workers, run)
-        resolution = Resolution(checkpoint=f"{plan.model.source}, on the host", workers=found)
+        resolution = Resolution(
+            checkpoint=f"{', '.join(part.model.source for part in plan.by_model())}, on the host",
+            workers=found,
+        )
         records.save(plan, "resolve", resolution.model_dump())
         _refuse(plan, resolution)
     for one in found:
@@ -123,4 +129,4 @@ def precompile(connection: Connection, plan: Plan, resolution: Resolution, facts
 def _request(plan: Plan, worker: Service, facts: Facts) -> str:
     sizes = [card.memory_mib for card in facts.gpus.cards if card.index in worker.gpus and card.memory_mib]
     argv = launch.with_paths(worker.argv, hardening.mounted_inputs(plan, worker))
-    return rehearse.request(plan, argv, min(sizes, default=None))
+    return rehearse.request(plan.of(worker), argv, min(sizes, default=None))

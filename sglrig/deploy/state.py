@@ -3,9 +3,9 @@
 import hashlib
 import json
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from sglrig import monitoring
+from sglrig import hints, monitoring
 from sglrig.agent import layout
 from sglrig.agent.messages import Replaced
 from sglrig.agent.probe import machine as probe
@@ -16,6 +16,7 @@ from sglrig.plan.model import MAIN
 from sglrig.remote.agent import Agent
 from sglrig.remote.connection import Connection
 from sglrig.runtime.bundles import router_bundle
+from sglrig.version import version
 
 FORMAT = 1
 
@@ -28,13 +29,18 @@ class Release(BaseModel):
     units: dict[str, str]  # of the main machine
     elsewhere: dict[str, dict[str, str]] = {}
     files: list[str] = []  # what it uses in layout.FILES
+    sglrig: str | None = Field(
+        default=None, exclude_if=lambda value: value is None
+    )  # the one that deployed it
 
     @classmethod
     def of(cls, plan: Plan) -> "Release":
         units = {machine: render_units(plan, machine) for machine in plan.machines}
         digest = hashlib.sha256(json.dumps(units, sort_keys=True).encode()).hexdigest()
         files = [plan.onhost, router_bundle().name, monitoring.host_folder(plan).name]
-        return cls(id=digest[:12], plan=plan, units=units.pop(MAIN), elsewhere=units, files=files)
+        return cls(
+            id=digest[:12], plan=plan, units=units.pop(MAIN), elsewhere=units, files=files, sglrig=version()
+        )
 
     def units_on(self, machine: str) -> dict[str, str]:
         return self.units if machine == MAIN else self.elsewhere.get(machine, {})
@@ -60,8 +66,13 @@ class State(BaseModel):
 
     def completing(self, plan: Plan) -> Plan:
         """Returns the plan, with what its last deploy detected in the same checkpoint."""
-        was = self.release and self.release.plan
-        return plan.with_detected(was.model.detected) if was and was.detects_like(plan) else plan
+        were = self.release.plan.by_model() if self.release else []
+
+        def completed(part: Plan) -> Plan:
+            earlier = next((was.model.detected for was in were if was.detects_like(part)), None)
+            return part if part.model.detected else part.with_detected(earlier)
+
+        return plan.for_each_model(completed)
 
     def replacing(self, replaced: dict[str, Replaced]) -> "State":
         return self.model_copy(update={"replaced": replaced})
@@ -85,7 +96,7 @@ def deployed(connection: Connection, plan: Plan) -> Release:
     """Returns the release that the host has, which may be older than the host file."""
     release = read_state(connection).release
     if release is None:
-        raise Refused(f"no deploy has finished on {plan.ssh}", f"make deploy host={plan.file}")
+        raise Refused(f"no deploy has finished on {plan.ssh}", hints.command("deploy", plan.file))
     return release
 
 

@@ -3,12 +3,15 @@
 import json
 from typing import Any
 
+from sglrig import hints
 from sglrig.agent import layout
 from sglrig.agent.canary.report import Report
+from sglrig.agent.messages import Machine
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts, Unit
 from sglrig.console import say
 from sglrig.deploy import keys
+from sglrig.deploy.goals import Situation
 from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.deploy.readiness import look
 from sglrig.deploy.state import Release, State, read_state
@@ -17,6 +20,7 @@ from sglrig.plan import Plan, Service
 from sglrig.remote.agent import Agent, question
 from sglrig.remote.fleet import Fleet
 from sglrig.simulated import STAND_IN
+from sglrig.version import version
 
 _STALE_SECONDS = 300
 Json = dict[str, Any]
@@ -27,7 +31,7 @@ def status(plan: Plan, as_json: bool = False) -> None:
         state = read_state(fleet.main)
         if state.release is None:
             report: Json = {"release": None}
-            problems = [Problem(f"no deploy has finished on {plan.ssh}", f"make deploy host={plan.file}")]
+            problems = [Problem(f"no deploy has finished on {plan.ssh}", hints.command("deploy", plan.file))]
         else:
             report, problems = _gather(fleet, state, state.release)
     if as_json:
@@ -59,25 +63,37 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
             Problem("the host's units are not this release's", "a deploy is under way, or was cut short")
         )
     seen = look(fleet, [one for one in live.services if one.machine in machines])
-    services = [_service(service, seen) for service in live.services]
-    if late := [service["name"] for service in services if service["state"] != "ready"]:
-        problems.append(Problem(f"not ready: {', '.join(late)}", f"make logs host={file} service={late[0]}"))
+    services = [_service(live, service, seen) for service in live.services]
+    late = [service["name"] for service in services if service["state"] != "ready"]
+    units = machines[layout.MAIN].units
+    stopped = Situation({layout.MAIN: Machine(units, state.text)}).stopped
+    if stopped:
+        problems.append(
+            Problem(
+                f"{fleet.plan.ssh} was stopped on purpose", f"to start it: {hints.command('start', file)}"
+            )
+        )
+    elif late:
+        problems.append(Problem(f"not ready: {', '.join(late)}", hints.command("logs", file, late[0])))
+    if not stopped and layout.TARGET in units and not units[layout.TARGET].links:
+        problems.append(Problem("the services would not start at boot", hints.command("start", file)))
     edited = sorted({name for facts in machines.values() for name in facts.unpatched})
     if edited:
         hint = f"delete {layout.RUNTIMES / live.runtime} on the host, and deploy again"
         problems.append(Problem("the runtime's patched files were changed", hint, "\n".join(edited)))
     kernels = None
     try:
-        kernels = None if late else prove_live(live, reports_on(fleet, live))
+        proofs = (prove_live(part, reports_on(fleet, part)) for part in live.by_model())
+        kernels = None if late else "; ".join(dict.fromkeys(proofs))
     except Failed as error:
         problems += error.problems
     try:
-        usage = keys.usage(fleet, live)
+        usage = [] if stopped else keys.usage(fleet, live)
     except Failed as error:
         usage, problems = [], [*problems, *error.problems]
-    canary = _canary([facts.canary for facts in machines.values() if facts.canary])
+    canary = _canary([facts.canary for facts in machines.values() if facts.canary and not stopped])
     problems += (
-        [Problem(f"the canary says: {line}", f"make verify host={file}") for line in canary["problems"]]
+        [Problem(f"the canary says: {line}", hints.command("verify", file)) for line in canary["problems"]]
         if canary
         else []
     )
@@ -85,6 +101,9 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
         "release": release.id,
         "previous": state.previous and state.previous.id,
         "planned": Release.of(state.completing(fleet.plan)).id,
+        "sglrig": release.sglrig,
+        "stopped": stopped,
+        "models": [{"name": part.model.name, "profile": part.profile} for part in live.by_model()],
         "model": live.model.name,
         "profile": live.profile,
         "runtime": live.runtime,
@@ -92,6 +111,7 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
         "stand_in": live.stand_in,
         "kernels": kernels,
         "url": f"{live.url}/v1",
+        "client_url": f"{live.known_as(fleet.plan).client_url}/v1",
         "replaces": list(state.replaced),
         "services": services,
         "canary": canary,
@@ -99,13 +119,17 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
     }, problems
 
 
-def _service(service: Service, facts: Facts) -> Json:
+def _service(live: Plan, service: Service, facts: Facts) -> Json:
     unit = facts.units.get(service.unit, Unit(active="unreachable"))
     state = "restarting" if unit.sub == "auto-restart" else "starting" if unit.alive else unit.active
     if unit.running:
         state = "ready" if service.ready_url in facts.answering else "not ready"
     fields = service.model_dump(include={"name", "role", "port", "gpus", "machine"})
-    return fields | {"state": state, "restarts": unit.restarts}
+    return fields | {
+        "state": state,
+        "restarts": unit.restarts,
+        "model": None if service.role == "router" else live.of(service).model.name,
+    }
 
 
 def _canary(reports: list[Report]) -> Json | None:
@@ -129,13 +153,17 @@ def _table(report: Json) -> str:
     passed = canary and (", ".join(canary["passed"]) or "nothing")
     rows = {
         "release": report["release"] + (f", after {report['previous']}" if report["previous"] else ""),
-        "model": f"{report['model']}, profile {report['profile']}",
+        "sglrig": f"deployed by {report['sglrig'] or 'an earlier one'}; this is {version()}",
+        "state": report["stopped"] and "stopped on purpose",
+        "model": "; ".join(f"{one['name']}, profile {one['profile']}" for one in report["models"]),
         "runtime": f"{report['runtime']}, patches {report['patches']}",
         "workers": report["stand_in"] and STAND_IN,
         "kernels": report["kernels"],
-        "url": report["url"],
+        "url": report["client_url"],
         "replaces": " ".join(report["replaces"]),
-        "canary": f"{verdict}, {canary['age_seconds']} s ago; passed: {passed}" if canary else "has not run",
+        "canary": f"{verdict}, {canary['age_seconds']} s ago; passed: {passed}"
+        if canary
+        else not report["stopped"] and "has not run",
         "warning": canary
         and canary["open_ports"]
         and f"nftables cannot close the ports of {', '.join(canary['open_ports'])}",
@@ -144,5 +172,6 @@ def _table(report: Json) -> str:
     lines.append(f"\n{'SERVICE':<12}{'STATE':<12}{'PORT':<7}{'RESTARTS':<10}GPUS")
     for one in report["services"]:
         where = (",".join(map(str, one["gpus"])) or "-") + (f" on {one['machine']}" if one["machine"] else "")
+        where += f", for {one['model']}" if one["model"] and report["models"][1:] else ""
         lines.append(f"{one['name']:<12}{one['state']:<12}{one['port']:<7}{one['restarts']:<10}{where}")
     return "\n\n".join(filter(None, ["\n".join(lines), keys.table(report["keys"])]))

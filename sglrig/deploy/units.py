@@ -46,7 +46,7 @@ def agent_command(plan: Plan, module: str, *arguments: str, runtime: str = "") -
 
 def render_units(plan: Plan, machine: str = MAIN) -> dict[str, str]:
     """Returns the text of each of a machine's units, by name. A service's names only its part of the plan."""
-    units = {service.unit: _service(plan, service) for service in plan.on(machine).services}
+    units = {service.unit: _service(plan.of(service), service) for service in plan.on(machine).services}
     units |= {f"sglrig-{name}.service": text for name, text in _monitors(plan, machine).items()}
     units[layout.CANARY_TIMER] = _render("timer.j2")
     if machine == MAIN and (proxy := plan.router.proxy):
@@ -57,6 +57,15 @@ def render_units(plan: Plan, machine: str = MAIN) -> dict[str, str]:
         ),
         layout.TARGET: _render("target.j2", units=sorted(units)),
     }
+
+
+def units_as_text(plan: Plan) -> str:
+    """Returns every machine's units, each under its path, as `systemctl cat` shows them."""
+    return "\n".join(
+        f"# {f'{machine}:' * bool(machine)}{layout.UNITS / name}\n{text}"
+        for machine in plan.machines
+        for name, text in render_units(plan, machine).items()
+    ).rstrip("\n")
 
 
 def _render(template: str, **values: object) -> str:
@@ -149,19 +158,26 @@ def _firewall(plan: Plan, name: str, ports: str) -> list[Command]:
     ]
 
 
+def as_the_router_lists(worker: Service) -> Worker:
+    return Worker(worker.name, worker.role, worker.url, Block(worker.port).bootstrap)
+
+
 def _canary(plan: Plan, machine: str) -> str:
     assert plan.watch
     workers = [
         Watched(
-            Worker(one.name, one.role, one.url, Block(one.port).bootstrap),
+            as_the_router_lists(one),
             one.unit if one.machine == machine else None,
             _rule(plan, _block(one)),
+            plan.of(one).model.name,
         )
         for one in plan.workers
     ]
-    model = plan.model
-    route = Route(plan.url, plan.router.url, plan.exposed, model.name, model.thinks, model.calls_tools)
-    return encode(Settings(plan.watch.restart, workers, route if machine == MAIN else None))
+    route, *others = (
+        Route(plan.url, plan.router.url, plan.exposed, model.name, model.thinks, model.calls_tools)
+        for model in (part.model for part in plan.by_model())
+    )
+    return encode(Settings(plan.watch.restart, workers, route if machine == MAIN else None, others))
 
 
 def _monitors(plan: Plan, machine: str) -> dict[str, str]:

@@ -41,7 +41,7 @@ def evaluate(
         raise Refused("the task `file` has no questions", "add --questions FILE, or leave it out of --tasks")
     if file and "tasks" in asked:
         asked["tasks"] = list(dict.fromkeys([*asked["tasks"], "file"]))
-    with open_target(name, ssh) as target:
+    with open_target(name, ssh, model) as target:
         subject = survey(target, model)
         settings = settings_for(
             asked, subject.on_cpu, subject.context, target.expected.calls_tools, bool(own)

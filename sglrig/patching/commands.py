@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sglrig.console import say
 from sglrig.errors import Refused
+from sglrig.hints import upgrade_command
 from sglrig.patching.series import Series, find_series, load_series, versions
 from sglrig.patching.tree import State, Tree, find_tree
-from sglrig.paths import upgrade_command
 
 
 def apply(folder: Path, named: str | None) -> None:

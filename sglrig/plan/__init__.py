@@ -2,8 +2,9 @@
 
 from sglrig.errors import refuse_any
 from sglrig.plan.files import Sources, read_sources, shipped_profiles
+from sglrig.plan.grouping import by_model
 from sglrig.plan.guards import setting_problems
-from sglrig.plan.model import MAIN, Model, Plan, Service, Watch
+from sglrig.plan.model import MAIN, SOURCES, Model, Plan, Served, Service, Watch
 from sglrig.plan.ports import router_block
 from sglrig.plan.rules import host_problems
 from sglrig.plan.schema import MAX_PROBLEMS
@@ -32,32 +33,45 @@ def make_plan(host: str, ssh: str | None = None) -> Plan:
 
 
 def plan_of(sources: Sources) -> Plan:
-    refuse_any([*host_problems(sources), *setting_problems(sources)][:MAX_PROBLEMS])
-    services = plan_services(sources)
-    shared_flag(sources, "disaggregation-transfer-backend")
+    groups = by_model(sources)
+    problems = [*host_problems(*groups), *(one for group in groups for one in setting_problems(group))]
+    refuse_any(list(dict.fromkeys(problems))[:MAX_PROBLEMS])
+    services = plan_services(*groups)
+    models = [_served(group, services) for group in groups]
+    own = {name: value for name, value in models[0] if name != "workers"}
+    own |= {key: sorted({name for one in models for name in getattr(one, key)}) for key in SOURCES}
     return Plan(
+        **own,
+        models=models if len(models) > 1 else [],
         host=sources.host_path.stem,
         file=str(sources.host_path),
         ssh=sources.host.ssh,
         card=sources.card,
-        profile=sources.profile_name,
-        evidence=sources.profile.evidence.strip(),
-        model=_model(sources),
         sglang=sources.sglang,
         runtime=runtime_id(sources.sglang, sources.card.device, sources.custom),
         services=services,
-        weights=[source for source in _weights(sources) if source.startswith("/")],
         replaces=sources.host.replaces,
-        kernels=kernels(sources),
         onhost=bundle_name(),
-        weights_gb=sources.profile.weights_gb,
-        downloads=[source for source in _weights(sources) if HUB_ID.fullmatch(source)],
         address=sources.address(MAIN),
         watch=_watch(sources),
         hub_caches=list(dict.fromkeys([sources.host.hub_cache or ROOTS_HUB_CACHE, ROOTS_HUB_CACHE])),
+        custom=sources.custom,
+    )
+
+
+def _served(sources: Sources, services: list[Service]) -> Served:
+    shared_flag(sources, "disaggregation-transfer-backend")
+    return Served(
+        workers=[services[index].name for index in sources.workers],
+        profile=sources.profile_name,
+        evidence=sources.profile.evidence.strip(),
+        model=_model(sources),
+        weights=[source for source in _weights(sources) if source.startswith("/")],
+        kernels=kernels(sources),
+        weights_gb=sources.profile.weights_gb,
+        downloads=[source for source in _weights(sources) if HUB_ID.fullmatch(source)],
         checkpoint=sources.profile.checkpoint if model_source(sources) == sources.profile.model else "",
         assumptions=list(sources.assumptions),
-        custom=sources.custom,
     )
 
 
@@ -77,7 +91,7 @@ def _model(sources: Sources) -> Model:
 def _context(sources: Sources) -> int | None:
     limits = [
         flag_value(worker_flags(sources, worker), flag)
-        for worker in sources.host.workers
+        for worker in sources.workers.values()
         for flag in ("context-length", "max-total-tokens")
     ]
     numbers = [str(limit) for limit in (sources.profile.context, *limits)]
@@ -94,7 +108,9 @@ def shipped_efforts(model: str) -> list[str]:
 
 def _weights(sources: Sources) -> list[str]:
     named = [
-        worker_flags(sources, worker).get(flag) for worker in sources.host.workers for flag in _WEIGHT_FLAGS
+        worker_flags(sources, worker).get(flag)
+        for worker in sources.workers.values()
+        for flag in _WEIGHT_FLAGS
     ]
     return sorted({source for source in (model_source(sources), *named) if isinstance(source, str)})
 

@@ -31,6 +31,11 @@ class Configuration:
     @classmethod
     def read(cls, host: str, ssh: str | None) -> "Configuration":
         sources = read_sources(host, ssh)
+        if any(worker.names_a_model for worker in sources.host.workers):
+            raise Refused(
+                f"{sources.host_path}: a search is for one model, and workers here name their own",
+                "search with a host file that has one model's workers, and its profile at the top",
+            )
         return cls(sources.host_path.read_bytes(), sources)
 
     @property

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sglrig.errors import Refused
+from sglrig.patching.series import find_series
 from sglrig.paths import HOSTS, PROFILES
 from sglrig.plan import values
 from sglrig.plan.cards import CARDS
@@ -26,6 +27,12 @@ class Sources:
     profile: Profile
     profile_path: Path  # the host file's, if that names no profile
     assumptions: tuple[str, ...] = ()
+    indices: tuple[int, ...] = ()  # of the workers that serve this profile and model, if not all do
+
+    @property
+    def workers(self) -> dict[int, Worker]:
+        """Returns this model's workers, by their place in the file."""
+        return {index: self.host.workers[index] for index in self.indices or range(len(self.host.workers))}
 
     @property
     def profile_name(self) -> str:
@@ -40,6 +47,12 @@ class Sources:
     def sglang(self) -> str:
         """Returns the release's number, or the name of the commit or the wheel."""
         return self.custom.source.name if self.custom and self.custom.source else str(self.host.sglang)
+
+    @cached_property
+    def has_middleware(self) -> bool:
+        """Whether the workers can open an envelope, and log each request by its id."""
+        series = find_series(self.sglang)  # a commit gets its own when it is deployed
+        return series is None or any(one.name == "whole-requests.patch" for one in series.patches)
 
     @property
     def card(self) -> Card:
@@ -79,6 +92,14 @@ def read_sources(host: str, ssh: str | None) -> Sources:
 def sources_of(document: dict[str, Any], host_path: Path) -> Sources:
     """Validates a host file's keys, and reads its profile or else assumes one."""
     host_file = validate(HostFile, document, host_path)
+    if not (host_file.profile or host_file.model) and all(one.names_a_model for one in host_file.workers):
+        return with_model(host_file, host_path, host_file.workers[0], "workers[0].")
+    return with_model(host_file, host_path, host_file)
+
+
+def with_model(host_file: HostFile, host_path: Path, naming: HostFile | Worker, key: str = "") -> Sources:
+    """Returns the sources for the profile and the model that the file, or one of its workers, names."""
+    host_file = host_file.model_copy(update={"profile": naming.profile, "model": naming.model})
     if host_file.profile is None:
         if host_file.model is None:
             raise Refused(
@@ -88,7 +109,7 @@ def sources_of(document: dict[str, Any], host_path: Path) -> Sources:
         profile, assumptions = assumed_profile(host_file.model, host_path)
         return Sources(host_file, host_path, profile, host_path, assumptions)
     profile_path = _locate(
-        host_file.profile, PROFILES, host_path.parent, f"{host_path}: profile: there is no profile"
+        host_file.profile, PROFILES, host_path.parent, f"{host_path}: {key}profile: there is no profile"
     )
     return Sources(
         host_file, host_path, validate(Profile, _extended(profile_path), profile_path), profile_path

@@ -77,7 +77,7 @@ def names(typed: str, flag: str) -> bool:
 def setting_problems(sources: Sources) -> list[Problem]:
     host, file = sources.host, f"{sources.host_path}: "
     sections: dict[str, Section] = {f"{sources.profile_path}: ": sources.profile, file: host}
-    sections |= {f"{file}workers[{index}].": worker for index, worker in enumerate(host.workers)}
+    sections |= {f"{file}workers[{index}].": worker for index, worker in sources.workers.items()}
     found = [
         (where + key, reason)
         for where, section in sections.items()

@@ -1,6 +1,8 @@
 """The Plan: all that was decided about a host. Nothing after planning reads a host file or a profile."""
 
+from collections.abc import Callable
 from typing import Literal
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -15,6 +17,7 @@ NO_PROFILE = "none"
 GIB = 2**30
 SANDBOX = "sandbox"  # the `ssh` that means the throw-away host; sandbox:NAME is another one
 MAIN = layout.MAIN
+SOURCES = ("weights", "downloads")  # the fields of a plan that list what its workers load
 
 
 class Frozen(BaseModel):
@@ -75,6 +78,11 @@ class Proxy(Frozen):
     tls: Tls | None = None
     envelope: bool = False  # whether the workers can open one
     model: str = ""
+    # On a host with several models: all their names, and the URLs of their workers.
+    models: list[str] = Field(default=[], exclude_if=lambda value: not value)
+    workers: list[str] = Field(default=[], exclude_if=lambda value: not value)
+    # Beside prefill and decode, smg's flags cannot name a worker of the role both.
+    registers: list[str] = Field(default=[], exclude_if=lambda value: not value)
 
     @property
     def listens_on(self) -> list[str]:
@@ -107,6 +115,10 @@ class Service(Frozen):
         return value
 
     @property
+    def model_name(self) -> str | None:
+        return self.flag("served-model-name") or self.flag("model-path")
+
+    @property
     def proxy(self) -> Proxy | None:
         return self.door
 
@@ -137,6 +149,21 @@ class Watch(Frozen):
         return list(filter(None, [self.exporter_port, self.prometheus_port, self.grafana_port]))
 
 
+class Served(Frozen):
+    """One of a host's several models: its workers' names, and its own value for these fields of the plan."""
+
+    workers: list[str]
+    profile: str
+    evidence: str
+    model: Model
+    weights: list[str]
+    kernels: Kernels
+    weights_gb: float
+    downloads: list[str]
+    checkpoint: str
+    assumptions: list[str]
+
+
 class Plan(Frozen):
     host: str
     file: str
@@ -160,6 +187,8 @@ class Plan(Frozen):
     checkpoint: str = ""  # the description in deploy/checkpoints/ that stands for config files out of reach
     assumptions: list[str] = []  # of a plan that has no profile
     custom: Custom | None = Field(default=None, exclude_if=lambda value: value is None)
+    # With several, `weights` and `downloads` cover them all, and the other fields describe the first.
+    models: list[Served] = Field(default=[], exclude_if=lambda value: not value)
 
     @property
     def workers(self) -> list[Service]:
@@ -172,6 +201,54 @@ class Plan(Frozen):
     @property
     def url(self) -> str:
         return f"http://{LOOPBACK}:{self.router.port}"
+
+    @property
+    def client_url(self) -> str:
+        """Returns the URL for clients. For a router on every address, its host is a guess from `ssh`."""
+        proxy = self.router.proxy
+        host = next((one for one in proxy.addresses if one != LOOPBACK), LOOPBACK) if proxy else LOOPBACK
+        if host == "0.0.0.0":
+            named = urlsplit(f"//{self.ssh.removeprefix('ssh://')}").hostname
+            host = named if named and not self.is_here and self.address == LOOPBACK else self.address
+        return f"http{'s' if self.exposed and proxy and proxy.tls else ''}://{host}:{self.router.port}"
+
+    @property
+    def is_here(self) -> bool:
+        return self.ssh.partition(":")[0] in (LOCAL, SANDBOX)
+
+    def known_as(self, other: "Plan") -> "Plan":
+        """Returns a stored plan under today's host file, which may be another, or have another path."""
+        return self.model_copy(update={"host": other.host, "file": other.file, "ssh": other.ssh})
+
+    def serving(self, served: Served) -> "Plan":
+        """Returns one model's part: its workers, and the router."""
+        services = [one for one in self.services if one.role == "router" or one.name in served.workers]
+        own = {name: value for name, value in served if name != "workers"}
+        return self.model_copy(update=own | {"services": services})
+
+    def by_model(self) -> list["Plan"]:
+        """Returns a part for each model that has a worker in this plan."""
+        return [part for part in map(self.serving, self.models) if part.workers] or [self]
+
+    def of(self, service: Service) -> "Plan":
+        """Returns the part of that service's model."""
+        return next(part for part in self.by_model() if service.name in [one.name for one in part.services])
+
+    def for_each_model(self, change: Callable[["Plan"], "Plan"]) -> "Plan":
+        """Returns the same plan, with what `change` makes of each part's model and workers."""
+        parts = [change(part) for part in self.by_model()]
+        services = {service.name: service for part in parts for service in part.services}
+        models = {part.model.name: part.model for part in parts}
+        return self.model_copy(
+            update={
+                "services": [services[one.name] for one in self.services],
+                "model": models.get(self.model.name, self.model),
+                "models": [
+                    one.model_copy(update={"model": models.get(one.model.name, one.model)})
+                    for one in self.models
+                ],
+            }
+        )
 
     def runtime_of(self, service: Service) -> str:
         return service.runtime or self.runtime
@@ -230,6 +307,6 @@ class Plan(Frozen):
                 update={"prometheus_port": None, "grafana_port": None}
             )
             part |= {"ssh": machine, "replaces": [], "watch": watch}
-        if all(service.role == "router" for service in services):
-            part |= {"weights": [], "downloads": []}
+        here = [one for one in self.by_model() if any(worker.machine == machine for worker in one.workers)]
+        part |= {key: sorted({name for one in here for name in getattr(one, key)}) for key in SOURCES}
         return self.model_copy(update=part)

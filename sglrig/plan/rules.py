@@ -6,24 +6,25 @@ from packaging.version import Version
 
 from sglrig import simulated
 from sglrig.errors import Problem
+from sglrig.hints import upgrade_command
 from sglrig.patching.series import known_versions
-from sglrig.paths import upgrade_command
 from sglrig.plan.files import Sources
 from sglrig.plan.memory import memory_problems
 from sglrig.plan.model import LOOPBACK, MAIN
-from sglrig.plan.services import kernels_can_serve
+from sglrig.plan.services import kernels_can_serve, served_name
 from sglrig.runtime.custom import is_release
 
 
-def host_problems(sources: Sources) -> list[Problem]:
+def host_problems(sources: Sources, *others: Sources) -> list[Problem]:
+    """Judges a host, given the sources of each of its models."""
+    models = [sources, *others]
     found = [
-        *_release(sources),
-        *_kernels(sources),
-        *simulated.host_problems(sources),
-        *_roles(sources),
+        *(problem for one in models for problem in _release(one)),
+        *([] if any(map(kernels_can_serve, models)) else _kernels(sources)),
+        *(problem for one in models for problem in (*simulated.host_problems(one), *_roles(one))),
         *_machines(sources),
         *_monitoring(sources),
-        *(list(_card(sources)) or _gpus(sources)),
+        *([problem for one in models for problem in _card(one)] or _gpus(models)),
     ]
     return [Problem(f"{sources.host_path}: {message}", help) for message, help in found]
 
@@ -45,7 +46,7 @@ def _release(sources: Sources) -> Iterator[tuple[str, str]]:
 
 def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:
     """Refuses kernels that SGLang would never call. The CPU may ask for them, as a rehearsal of the hooks."""
-    if sources.host.kernels in ("cuda", "triton") and sources.card.sm and not kernels_can_serve(sources):
+    if sources.host.kernels in ("cuda", "triton") and sources.card.sm:
         yield (
             f"kernels is {sources.host.kernels}, but SGLang would never call them for this model and card",
             "remove it: they serve DeepSeek-V4 on sm_120",
@@ -53,12 +54,19 @@ def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:
 
 
 def _roles(sources: Sources) -> Iterator[tuple[str, str]]:
-    roles = {worker.role for worker in sources.host.workers}
+    roles = {worker.role for worker in sources.workers.values()}
+    whose = f" for {served_name(sources)}" * (len(sources.workers) < len(sources.host.workers))
     if "both" in roles and len(roles) > 1:
-        yield "workers mixes the role both with prefill or decode", "the router serves one kind: choose one"
+        yield (
+            f"workers mixes the role both with prefill or decode{whose}",
+            "a model takes one kind: choose one",
+        )
     elif roles in ({"prefill"}, {"decode"}):
         (absent,) = {"prefill", "decode"} - roles
-        yield f"workers has {roles.pop()} without {absent}", f"add a {absent} worker, or use role: both"
+        yield (
+            f"workers has {roles.pop()} without {absent}{whose}",
+            f"add a {absent} worker, or use role: both",
+        )
 
 
 def _machines(sources: Sources) -> Iterator[tuple[str, str]]:
@@ -95,9 +103,9 @@ def _card(sources: Sources) -> Iterator[tuple[str, str]]:
         )
 
 
-def _gpus(sources: Sources) -> Iterator[tuple[str, str]]:
+def _gpus(models: list[Sources]) -> Iterator[tuple[str, str]]:
     by_machine: dict[str, dict[int, str]] = {}
-    for index, worker in enumerate(sources.host.workers):
+    for index, worker, sources in ((*each, one) for one in models for each in one.workers.items()):
         key, owners = f"workers[{index}]", by_machine.setdefault(sources.machine(worker), {})
         if not sources.card.sm:
             if worker.gpus:

@@ -48,6 +48,12 @@ class Worker(Section):
     gpus: Annotated[list[int], BeforeValidator(values.gpus)] = []
     ssh: SshTarget | None = None
     address: Address | None = None
+    profile: Text | None = None
+    model: Annotated[str, BeforeValidator(values.model_source)] | None = None
+
+    @property
+    def names_a_model(self) -> bool:
+        return bool(self.profile or self.model)
 
 
 class Tls(Keys):

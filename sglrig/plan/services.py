@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 
 from sglrig.errors import Refused
-from sglrig.patching.series import find_series
 from sglrig.plan.files import Sources
 from sglrig.plan.model import LOOPBACK, Kernels, Proxy, Service, Tls
 from sglrig.plan.ports import Block, router_block, worker_block
@@ -14,7 +13,6 @@ from sglrig.runtime.recipe import router_recipe
 
 Flags = dict[str, FlagValue]
 DRAIN_SECONDS = 300  # for the answers in flight, when a service stops
-_OPENS_ENVELOPES = "whole-requests.patch"
 
 _WORKER_FLAGS: Flags = {
     "enable-metrics": True,
@@ -29,6 +27,8 @@ _WORKER_ENV = {
     # A health check that generates a token would wait behind a long prefill, and fail.
     "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
 }
+_PROBED = ["/health", "/metrics", "/v1/loads", "/loads", "/v1/models"]
+_LOGGED_BY_ID = ["/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"]
 _CPU_FLAGS: Flags = {
     "attention-backend": "torch_native",
     "disable-overlap-schedule": True,
@@ -58,6 +58,7 @@ _ROUTER_FLAGS: Flags = {
     "disable-tokenizer-autoload": True,
     "log-level": "warn",
 }
+_ROUTER_ENV = {"RUST_LOG": "warn,[http_request]=info"}  # the warnings, and each request with its id
 
 
 def model_source(sources: Sources) -> str:
@@ -74,13 +75,15 @@ def kernels_can_serve(sources: Sources) -> bool:
 
 def kernels(sources: Sources) -> Kernels:
     asked = sources.host.kernels
-    return "stock" if asked == "auto" and not kernels_can_serve(sources) else asked
+    only_hooks = asked != "auto" and not sources.card.sm  # a rehearsal of them, on the CPU
+    return asked if only_hooks or kernels_can_serve(sources) else "stock"
 
 
 def worker_flags(sources: Sources, worker: Worker) -> Flags:
     """Returns the flags that the user may change. Later layers win."""
     on_cpu = not sources.card.sm
     defaults = {"served-model-name": model_source(sources), **_WORKER_FLAGS, **(_CPU_FLAGS if on_cpu else {})}
+    defaults["uvicorn-access-log-exclude-prefixes"] = _PROBED + _LOGGED_BY_ID * sources.has_middleware
     if worker.role != "both":
         # SGLang's default is mooncake over RDMA, which a workstation does not have.
         defaults["disaggregation-transfer-backend"] = "mooncake_tcp"
@@ -90,6 +93,8 @@ def worker_flags(sources: Sources, worker: Worker) -> Flags:
     for layer in (defaults, sources.profile.args, sources.host.args, worker.args):
         # A winner also moves to the end, where it outranks another spelling of the same flag.
         flags = {name: value for name, value in flags.items() if name not in layer} | layer
+    if flags.get("speculative-algorithm") is False:
+        flags |= {name: False for name in flags if name.startswith("speculative-")}
     return flags
 
 
@@ -101,12 +106,14 @@ def flag_value(flags: Flags, name: str) -> FlagValue:
 
 def shared_flag(sources: Sources, name: str) -> FlagValue:
     """Returns the value of a flag on which all the workers must agree."""
-    first, *rest = (worker_flags(sources, worker).get(name, False) for worker in sources.host.workers)
-    for index, value in enumerate(rest, start=1):
+    values = {index: worker_flags(sources, one).get(name, False) for index, one in sources.workers.items()}
+    (at, first), *rest = values.items()
+    for index, value in rest:
         if value != first:
             raise Refused(
-                f"{sources.host_path}: workers[{index}].args.{name} differs from that of workers[0]",
-                "set it once, under args at the top of the file",
+                f"{sources.host_path}: workers[{index}].args.{name} differs from that of workers[{at}]",
+                "set it once, under args at the top of the file. A worker with a model of its own names its "
+                "`profile` or `model`",
             )
     return first
 
@@ -118,13 +125,16 @@ def served_name(sources: Sources) -> str:
     return name
 
 
-def plan_services(sources: Sources) -> list[Service]:
+def plan_services(sources: Sources, *others: Sources) -> list[Service]:
+    """Returns the workers in the file's order, and the router, given the sources of each model."""
+    models = [sources, *others]
     numbers: Counter[str] = Counter()
     workers = []
-    for worker in sources.host.workers:
-        workers.append(_worker(sources, worker, numbers[worker.role]))
+    for index, worker in enumerate(sources.host.workers):
+        own = next(one for one in models if index in one.workers)
+        workers.append(_worker(own, worker, numbers[worker.role]))
         numbers[worker.role] += 1
-    return [*workers, _router(sources, workers)]
+    return [*workers, _router(sources, workers, [served_name(one) for one in models])]
 
 
 def _worker(sources: Sources, worker: Worker, number: int) -> Service:
@@ -177,10 +187,10 @@ def _worker(sources: Sources, worker: Worker, number: int) -> Service:
     )
 
 
-def _router(sources: Sources, workers: list[Service]) -> Service:
+def _router(sources: Sources, workers: list[Service], models: list[str]) -> Service:
     router, block = sources.host.router, router_block(sources)
     own_port = block.proxy if router.expose else block.smg
-    series = find_series(sources.sglang)  # a commit gets its own when it is deployed
+    listed = [one for one in workers if one.role != "both"] or workers
     proxy = Proxy(
         addresses=[router.expose]
         if router.expose == "0.0.0.0"
@@ -191,13 +201,17 @@ def _router(sources: Sources, workers: list[Service]) -> Service:
         second_port=None if router.expose else block.proxy,
         usage_port=block.usage,
         tls=Tls(cert=router.tls.cert, key=router.tls.key) if router.tls else None,
-        envelope=series is None or any(one.name == _OPENS_ENVELOPES for one in series.patches),
-        model=served_name(sources),
+        envelope=sources.has_middleware,
+        model=models[0],
+        models=models if models[1:] else [],
+        workers=[one.url for one in workers if models[1:]],
+        registers=[one.url for one in workers if one not in listed],
     )
     argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(own_port)]
     argv += ["--prometheus-host", LOOPBACK, "--prometheus-port", str(block.metrics)]
-    argv.append("--worker-urls" if workers[0].role == "both" else "--pd-disaggregation")
-    for worker in sorted(workers, key=lambda worker: worker.port):
+    argv += ["--enable-igw"] * bool(proxy.registers)  # it then picks the kind of routing for each model
+    argv.append("--worker-urls" if listed[0].role == "both" else "--pd-disaggregation")
+    for worker in sorted(listed, key=lambda worker: worker.port):
         url = worker.url
         argv += {
             "both": [url],
@@ -208,7 +222,7 @@ def _router(sources: Sources, workers: list[Service]) -> Service:
         name="router",
         role="router",
         argv=argv + _words(_ROUTER_FLAGS | router.args),
-        env=router.env,
+        env=({} if "log-level" in router.args else _ROUTER_ENV) | router.env,
         gpus=[],
         port=router.port,
         other_ports=list(dict.fromkeys([block.metrics, block.proxy, own_port, block.usage])),

@@ -10,15 +10,11 @@ from sglrig.runtime.recipe import lock_file
 def describe(plan: Plan) -> str:
     lines = [
         f"host      {plan.host} (ssh: {plan.ssh}, card: {plan.card.name})",
-        f"model     {plan.model.name}, from {plan.model.source}",
-        f"profile   {plan.profile}",
-        f"evidence  {plan.evidence}",
+        *(line for part in plan.by_model() for line in _model(part)),
         f"runtime   SGLang {plan.sglang}, patched ({plan.runtime})",
         *_runtime(plan),
-        f"kernels   {plan.kernels}",
-        f"url       {plan.url}/v1",
+        f"url       {plan.client_url}/v1",
     ]
-    lines += [f"assumed   {assumption}" for assumption in plan.assumptions]
     if not simulated.runs_sglang(plan):
         lines.append(f"workers   {simulated.STAND_IN}")
     if proxy := plan.router.proxy:
@@ -29,6 +25,17 @@ def describe(plan: Plan) -> str:
     if plan.replaces:
         lines.append(f"replaces  {' '.join(plan.replaces)}")
     return "\n\n".join(["\n".join(lines), *map(_service, plan.services)])
+
+
+def _model(plan: Plan) -> list[str]:
+    workers = f", on {', '.join(one.name for one in plan.workers)}" * bool(plan.models)
+    return [
+        f"model     {plan.model.name}, from {plan.model.source}{workers}",
+        f"profile   {plan.profile}",
+        f"evidence  {plan.evidence}",
+        *(f"assumed   {assumption}" for assumption in plan.assumptions),
+        f"kernels   {plan.kernels}",
+    ]
 
 
 def _runtime(plan: Plan) -> list[str]:

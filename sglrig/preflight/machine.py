@@ -86,7 +86,7 @@ def _held(plan: Plan, facts: Facts, deploying: bool) -> Iterator[Problem]:
         if all(thing.startswith("port") for thing in things):
             fix += f"; or move router.port or base_port in {plan.file}"
         yield Problem(
-            f"{', '.join(things)} {'is' if len(things) == 1 else 'are'} held by {_name(holder)}", fix
+            f"{', '.join(things)} {'is' if len(things) == 1 else 'are'} held by {holder_name(holder)}", fix
         )
 
 
@@ -95,7 +95,7 @@ def own_unit(holder: Holder) -> str | None:
     return holder.units[-1] if holder.units and not _NOT_ITS_OWN.fullmatch(holder.units[-1]) else None
 
 
-def _name(holder: Holder) -> str:
+def holder_name(holder: Holder) -> str:
     if holder.pid is None:
         return "a process that cannot be seen from here (another user's, or outside this container)"
     return f"{holder.command} (pid {holder.pid}{''.join(f', unit {unit}' for unit in holder.units[-1:])})"

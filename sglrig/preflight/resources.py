@@ -53,9 +53,11 @@ def problems(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
 
 def _disk(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
     wanted = {str(layout.RUNTIMES): RUNTIME_BYTES * builds}
-    if plan.model.source in weights.absent(facts):
-        fetched = facts.downloaded[plan.model.source].bytes
-        wanted[weights.hub_cache(plan)] = max(0, int(plan.weights_gb * 1e9) - fetched)
+    sizes = {part.model.source: int(part.weights_gb * 1e9) for part in plan.by_model()}
+    if absent := [source for source in weights.absent(facts) if source in sizes]:
+        wanted[weights.hub_cache(plan)] = sum(
+            max(0, sizes[one] - facts.downloaded[one].bytes) for one in absent
+        )
     disks, by_device = facts.capacity.disks, Counter[int]()
     for path, size in wanted.items():
         by_device[disks[path].device] += size

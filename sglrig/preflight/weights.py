@@ -20,10 +20,8 @@ def hub_cache(plan: Plan) -> str:
 
 
 def revision(plan: Plan, model: str) -> str:
-    argv = plan.workers[0].argv
-    return (
-        argv[argv.index("--revision") + 1] if model == plan.model.source and "--revision" in argv else "main"
-    )
+    argv = next((part.workers[0].argv for part in plan.by_model() if part.model.source == model), [])
+    return argv[argv.index("--revision") + 1] if "--revision" in argv else "main"
 
 
 def questions(plan: Plan) -> Questions:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from sglrig import hints
 from sglrig.errors import Failed, Refused, tail
 from sglrig.plan.model import LOCAL, LOOPBACK
 
@@ -148,7 +149,7 @@ def _unreachable(plan: Destination, stderr: str) -> Refused:
     hint = (
         "tell ssh where it is, in ~/.ssh/config:\n"
         f"  Host {name}\n    HostName ADDRESS\n    User root\n"
-        f"or name the target: make deploy host={plan.file} ssh=root@ADDRESS"
+        f"or name the target: {hints.command('deploy', plan.file, ssh='root@ADDRESS')}"
     )
     if "Host key verification failed" in stderr:
         hint = f"run `ssh {plan.ssh}` once, and check its host key"

@@ -14,6 +14,7 @@ from sglrig.paths import CHECKPOINTS
 from sglrig.plan import Plan
 from sglrig.plan.model import LOCAL
 from sglrig.plan.values import suggestion
+from sglrig.plan.warnings import taken_for_a_hub_id
 from sglrig.preflight import weights
 from sglrig.remote.agent import Agent
 from sglrig.remote.fleet import reach
@@ -41,7 +42,7 @@ def config_folder(plan: Plan, source: str, scratch: Path, helper: Helper) -> tup
     if source != plan.model.source or not plan.checkpoint:
         raise Refused(
             f"cannot get the config files of {source}",
-            "check the id. For a gated model export HF_TOKEN, or name a folder under model",
+            f"check the id, and for a gated model export HF_TOKEN.\n{taken_for_a_hub_id(source)}",
             tail(result.stderr, 1),
         )
     folder = write_described(plan.checkpoint, scratch)

@@ -33,13 +33,16 @@ def judge(plan: Plan, workers: Sequence[Service], found: Sequence[Resolved]) -> 
 
 def judge_pairing(workers: Sequence[Service], found: Sequence[Resolved]) -> None:
     """Refuses prefill and decode workers whose KV caches differ. A second call adds only what is new."""
-    paired = [one for one, worker in zip(found, workers, strict=True) if one.budget and worker.role != "both"]
-    for one in paired[1:]:
+    firsts: dict[str | None, Resolved] = {}
+    for one, worker in zip(found, workers, strict=True):
+        if not one.budget or worker.role == "both":
+            continue
+        first = firsts.setdefault(worker.model_name, one)
         mismatches = [
-            f"its {name} is {one.settings[name]}, and {paired[0].name} has {paired[0].settings[name]}: "
+            f"its {name} is {one.settings[name]}, and {first.name} has {first.settings[name]}: "
             "prefill and decode must agree"
             for name in _OF_A_KV_CACHE
-            if one.settings[name] != paired[0].settings[name]
+            if one.settings[name] != first.settings[name]
         ]
         one.refusals = list(dict.fromkeys([*one.refusals, *mismatches]))
 

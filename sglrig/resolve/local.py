@@ -16,7 +16,7 @@ from sglrig.plan import Plan, Service
 from sglrig.plan.show import describe
 from sglrig.resolve import rehearse
 from sglrig.resolve.checkpoints import config_folder
-from sglrig.resolve.model import Resolution
+from sglrig.resolve.model import Resolution, with_detections
 from sglrig.resolve.show import describe_resolution
 from sglrig.runtime import bundles
 from sglrig.runtime.local import local_runtime
@@ -46,9 +46,10 @@ def resolve(plan: Plan) -> Resolution:
             except subprocess.TimeoutExpired:
                 return subprocess.CompletedProcess(argv, 1, "", f"no result within {rehearse.SECONDS} s")
 
+        parts = {source: part for part in plan.by_model() for source in (*part.weights, *part.downloads)}
         found = {
-            source: config_folder(plan, source, Path(scratch, str(number), Path(source).name), helper)
-            for number, source in enumerate([*plan.weights, *plan.downloads])
+            source: config_folder(part, source, Path(scratch, str(number), Path(source).name), helper)
+            for number, (source, part) in enumerate(parts.items())
         }
         folders = {source: folder for source, (folder, _) in found.items()}
 
@@ -57,7 +58,9 @@ def resolve(plan: Plan) -> Resolution:
             own = {name: value for name, value in worker.env.items() if name not in CACHE_VARIABLES}
             env = launch.local_environment(worker.model_copy(update={"env": own}), runtime)
             env |= {"HF_HUB_OFFLINE": "1", "SGLANG_CACHE_DIR": scratch, "FLASHINFER_WORKSPACE_BASE": scratch}
-            return helper(["rehearsal", rehearse.request(plan, launch.with_paths(worker.argv, folders))], env)
+            return helper(
+                ["rehearsal", rehearse.request(plan.of(worker), launch.with_paths(worker.argv, folders))], env
+            )
 
         workers = rehearse.rehearse(plan, plan.workers, run)
     origins = "; ".join(origin for _, origin in found.values())
@@ -66,7 +69,7 @@ def resolve(plan: Plan) -> Resolution:
 
 def show_resolved(plan: Plan, as_json: bool) -> None:
     resolution = resolve(plan)
-    plan = plan.with_detected(resolution.detected)
+    plan = with_detections(plan, resolution.workers)
     if as_json:
         say(json.dumps(plan.model_dump() | {"resolved": resolution.model_dump()}, indent=2))
     else:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from sglrig.errors import Problem
-from sglrig.plan.model import Detected
+from sglrig.plan.model import Detected, Plan
 
 
 class Budget(BaseModel):
@@ -48,3 +48,15 @@ class Resolution(BaseModel):
             for worker in self.workers
             for refusal in worker.refusals
         ]
+
+
+def with_detections(plan: Plan, rehearsed: list[Resolved]) -> Plan:
+    """Returns the plan, with what SGLang detected for each model in the rehearsals of its workers."""
+
+    def completed(part: Plan) -> Plan:
+        own = [worker.name for worker in part.workers]
+        return part.with_detected(
+            next((one.detected for one in rehearsed if one.name in own and one.detected), None)
+        )
+
+    return plan.for_each_model(completed)

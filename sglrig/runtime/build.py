@@ -8,8 +8,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import tomllib
 import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sglrig.agent.layout import COMPLETE
@@ -22,6 +26,7 @@ LAYOUT_VERSION = 1  # part of each runtime's id: raise it when the same inputs w
 PYTHONS = ">=3.11,<3.14"  # the locks hold for each of these
 SCRIPTED_WEIGHTS = "scripted-weights"
 HERE = "file://${PROJECT_ROOT}/"  # in a lock, the folder that holds wheels/
+_REPORT_SECONDS = 5
 
 
 def kept_wheels(lock: str) -> list[str]:
@@ -50,12 +55,40 @@ def build(inputs: Path, uv: str, folder: Path) -> None:
     )
     # The services cannot write here, and without bytecode each start takes three times as long.
     print("Installing the locked packages, and compiling their bytecode", flush=True)
-    _run(uv, "pip", "sync", "--require-hashes", "--compile-bytecode", "--python", python, lock, home=inputs)
+    with _reporting(folder):
+        _run(
+            uv, "pip", "sync", "--require-hashes", "--compile-bytecode", "--python", python, lock, home=inputs
+        )
     shutil.copy(lock, folder)
     if (inputs / "patches").exists():  # the router's runtime has no SGLang
         _patch(inputs, folder)
     os.sync()  # a power cut must not leave the mark without the files
     (folder / COMPLETE).touch()
+
+
+@contextmanager
+def _reporting(folder: Path) -> Iterator[None]:
+    """Prints how far the install is. Without a terminal, uv is silent from its last download to its end."""
+    done = threading.Event()
+
+    def report() -> None:
+        while not done.wait(_REPORT_SECONDS):
+            if line := progress_in(folder):
+                print(line, flush=True)
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def progress_in(folder: Path) -> str:
+    """Returns nothing while uv still downloads, and reports that itself."""
+    kinds = Counter(name.rpartition(".")[2] for _, _, names in os.walk(folder) for name in names)
+    if kinds["pyc"]:
+        return f"Compiled {kinds['pyc']:,} of {kinds['py']:,} modules"
+    return f"Installed {kinds.total():,} files" * bool(kinds["RECORD"])
 
 
 def _patch(inputs: Path, folder: Path) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from sglrig.console import note, step
 from sglrig.errors import Failed, Refused
+from sglrig.hints import upgrade_command
 from sglrig.patching import own
 from sglrig.patching.series import Series, find_series
-from sglrig.paths import OVERRIDES, data_dir, upgrade_command
+from sglrig.paths import OVERRIDES, data_dir
 from sglrig.plan import Plan
 from sglrig.runtime.build import kept_wheels
 from sglrig.runtime.custom import Custom

@@ -38,7 +38,7 @@ async def make_contact(server: Server, target: Target) -> Contact:
         return Contact(failed, Trial(server, expected, Settings()))
 
     efforts = shipped_efforts(str(model)) if expected.efforts is None else expected.efforts
-    addresses = target.workers or await listed_workers(server)
+    addresses = target.workers or await listed_workers(server, model)
     workers = [Server(address, server.http, server.clock) for address in addresses or ()]
     own, *theirs = await asyncio.gather(*map(read_settings, [server, *workers]))
     reached = [(worker, its) for worker, its in zip(workers, theirs, strict=True) if its.engine]

@@ -27,25 +27,42 @@ def explained(finding: Finding) -> str:
     return _keyless("\n".join(lines))
 
 
-def as_json(report: Report) -> str:
+def as_json(report: Report, *others: Report) -> str:
+    """With several models, `models` has each one's result, and the top has that of the first that failed."""
+    documents = [_document(one) for one in (report, *others)]
+    top = next((one for one in documents if not one["ok"]), documents[0])
+    return _keyless(json.dumps(top | ({"models": documents} if others else {}), indent=2))
+
+
+def _document(report: Report) -> dict[str, object]:
     fields = ("name", "status", "detail", "passed", "samples", "seconds")
-    document = {
+    return {
         "ok": report.ok,
         "url": report.url,
         "model": report.model,
         "checks": [{name: getattr(result, name) for name in fields} for result in report.results],
         "diagnosis": [asdict(finding) for finding in report.findings],
     }
-    return _keyless(json.dumps(document, indent=2))
 
 
-def as_junit(report: Report) -> str:
+def as_junit(report: Report, *others: Report) -> str:
+    root = Element("testsuites")
+    for one in (report, *others):
+        _add_suite(root, one, f" {one.model}" * bool(others))
+    indent(root)
+    return tostring(root, encoding="unicode") + "\n"
+
+
+def _add_suite(root: Element, report: Report, model: str) -> None:
     count = Counter(result.status for result in report.results)
     totals = {"tests": len(report.results), "failures": count["fail"], "errors": 0, "skipped": count["skip"]}
-    root = Element("testsuites")
-    suite = SubElement(root, "testsuite", {key: str(n) for key, n in totals.items()}, name="sglrig verify")
+    suite = SubElement(
+        root, "testsuite", {key: str(n) for key, n in totals.items()}, name=f"sglrig verify{model}"
+    )
     for result in report.results:
-        case = SubElement(suite, "testcase", name=result.name, classname="verify", time=str(result.seconds))
+        case = SubElement(
+            suite, "testcase", name=result.name, classname=f"verify{model}", time=str(result.seconds)
+        )
         if result.status == "fail":
             causes = [explained(finding) for finding in report.findings if result.name in finding.checks]
             SubElement(case, "failure", message=result.detail).text = "\n".join(causes)
@@ -53,8 +70,6 @@ def as_junit(report: Report) -> str:
             SubElement(case, "skipped", message=result.detail)
         elif result.detail:
             SubElement(case, "system-out").text = result.detail
-    indent(root)
-    return tostring(root, encoding="unicode") + "\n"
 
 
 def _keyless(text: str) -> str:

@@ -57,13 +57,16 @@ async def read_settings(server: Server) -> Settings:
     return Settings()
 
 
-async def listed_workers(router: Server) -> list[Address] | None:
-    """Returns a router's workers, or None if it is no router. It may not send us to another machine."""
+async def listed_workers(router: Server, model: str | None = None) -> list[Address] | None:
+    """Returns a router's workers for a model, or None if it is no router. It may not name another machine."""
     exchange = await router.ask("/workers")
     if exchange.trouble or not isinstance(listed := exchange.document.get("workers"), list):
         return None
-    found = []
-    for entry in listed[:_MOST_WORKERS]:
+    own, found = (
+        [one for one in listed if model and isinstance(one, dict) and one.get("model_id") == model],
+        [],
+    )
+    for entry in (own or listed)[:_MOST_WORKERS]:
         try:
             url = base_url(entry["url"][:200])
         except (Refused, LookupError, TypeError, AttributeError):

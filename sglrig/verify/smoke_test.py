@@ -17,7 +17,7 @@ _IN_FULL = ("answer", "tool call")
 
 def smoke_test(target: Target, quiet: bool = False) -> Report:
     """Runs the checks, shows what the model wrote, and raises with the diagnosis if a check fails."""
-    with step("Ask through the router"):
+    with step(f"Ask through the router{target.which_model}"):
         report = verify(target, _LIMITS, SMOKE_TEST)
     if not quiet:
         whole = [_shown(result) for result in report.results if result.name in _IN_FULL]
@@ -31,7 +31,11 @@ def smoke_test(target: Target, quiet: bool = False) -> Report:
             Problem(finding.summary, f"{finding.fix}\n{finding.curl}", "\n".join(finding.evidence))
             for finding in report.findings
         ]
-        raise Failed("the services run, but fail the smoke test", evidence="\n".join(failed), more=causes)
+        raise Failed(
+            f"the services run, but fail the smoke test{target.which_model}",
+            evidence="\n".join(failed),
+            more=causes,
+        )
     return report
 
 

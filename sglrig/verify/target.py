@@ -45,6 +45,11 @@ class Target:
     plan: Plan | None = None
     connection: Connection | None = None
 
+    @property
+    def which_model(self) -> str:
+        """Returns the words that a message needs on a host with several models."""
+        return f" for {self.expected.model}" if self.plan and self.plan.models else ""
+
 
 def base_url(typed: str) -> str:
     """Returns the server's root, from a URL with or without /v1."""

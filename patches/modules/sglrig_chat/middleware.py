@@ -9,7 +9,7 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from . import admission, chat_api, engine, envelope, messages_api, responses_api
+from . import admission, chat_api, engine, envelope, messages_api, request_log, responses_api
 from .exchange import CURRENT, Exchange, Json
 from .reply import Reply, Rewrite, Send
 from .thinking import can_think
@@ -45,6 +45,19 @@ class Middleware:
         server = scope.get("method") == "POST" and getattr(scope["app"].state, handler, None)
         if not server:
             return await self._app(scope, receive, send)
+        request_id = dict(scope["headers"]).get(request_log.HEADER.encode(), b"").decode("latin-1")
+        with request_log.logged(request_id, scope["path"]) as outcome:
+
+            async def noted(message: Json) -> None:
+                outcome.status = message.get("status", outcome.status)
+                outcome.is_complete = message["type"] == "http.response.body" and not message.get("more_body")
+                await send(message)
+
+            return await self._serve(scope, receive, noted, server, adapt)
+
+    async def _serve(
+        self, scope: Json, receive: Receive, send: Send, server: Any, adapt: Adapt | None
+    ) -> None:
         if (body := await _read(receive)) is None:
             return None
         exchange, manager = Exchange(), server.tokenizer_manager

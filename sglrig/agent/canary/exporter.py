@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from sglrig.agent import layout
 from sglrig.agent.canary.report import last_report
 
 _READINGS: dict[str, Callable[[Any], float]] = {
@@ -21,9 +22,24 @@ _READINGS: dict[str, Callable[[Any], float]] = {
 }
 
 
+def is_stopped() -> bool:
+    """Whether sglrig's services neither run nor start at boot, which is what `sglrig stop` leaves."""
+    # A service has its folder in /run for as long as it runs.
+    patterns = ("sglrig-router", "sglrig-worker-*", "sglrig-prefill-*", "sglrig-decode-*")
+    runs = any(path.is_dir() for pattern in patterns for path in layout.RUN.glob(pattern))
+    return (layout.UNITS / layout.TARGET).exists() and not (runs or layout.BOOT_LINK.is_symlink())
+
+
+def _enabled_at() -> float:
+    """A report from before the last `sglrig start` would look like a canary that has fallen silent."""
+    return layout.BOOT_LINK.lstat().st_mtime if layout.BOOT_LINK.is_symlink() else 0
+
+
 class Canary(Collector):
     def collect(self) -> Iterator[Metric]:
-        if not (report := last_report()):
+        stopped = is_stopped()
+        yield GaugeMetricFamily("sglrig_stopped", "Whether the host was stopped on purpose.", stopped)
+        if stopped or not (report := last_report()) or report.time < _enabled_at():
             return
         yield GaugeMetricFamily("sglrig_canary_timestamp_seconds", "When the canary last ran.", report.time)
         if report.seconds is not None:

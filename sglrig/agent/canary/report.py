@@ -34,6 +34,7 @@ class Report:
     busy: bool = False
     asked: float = 0  # when it last asked for a thought and a tool call
     unanswered: int = 0  # how many of those requests in a row have timed out
+    models: dict[str, Report] = field(default_factory=dict)  # each one's own checks, if there are several
     age: float = 0  # the probe sets it
 
 

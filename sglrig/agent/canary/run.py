@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Optional
 
 from sglrig.agent import layout, lock, registration
@@ -29,6 +30,7 @@ class Watched:
     worker: Worker
     unit: Optional[str]  # None on another machine
     rule: firewall.Rule
+    model: str = ""
 
 
 @dataclass
@@ -46,6 +48,10 @@ class Settings:
     restart: bool
     workers: list[Watched]
     router: Optional[Route]  # on the main machine only
+    others: list[Route] = field(default_factory=list)  # for the models after the first
+
+    def serving(self, model: str) -> list[Watched]:
+        return [one for one in self.workers if one.model == model]
 
 
 def main(described: str) -> None:
@@ -53,13 +59,15 @@ def main(described: str) -> None:
     last, units = last_report() or Report(), {one.worker.name: one.unit for one in settings.workers}
     workers = [one.worker for one in settings.workers]
     now = {one.name: health.take(one.url, units[one.name], last.pulses.get(one.name)) for one in workers}
-    report = Report(
-        time.time(), problems=stuck(workers, now, last.pulses), pulses=now, restarts=last.restarts
-    )
+    report = Report(time.time(), pulses=now, restarts=last.restarts)
+    models = {one.worker.name: one.model for one in settings.workers}
+    for model in dict.fromkeys(models.values()):
+        own = [one.worker for one in settings.serving(model)]
+        report.problems += stuck(own, {one.name: now[one.name] for one in own}, last.pulses)
     report.open = [one.worker.name for one in settings.workers if now[one.worker.name].run and not _shut(one)]
     report.blamed = {name: at for name, at in last.blamed.items() if report.time - at < BLAME_SECONDS}
     for problem in report.problems if settings.restart else ():
-        for name in culprits(problem, report, settings.workers):
+        for name in culprits(problem, report, settings.serving(models[problem.service])):
             print(f"Restarting {name}, because of {problem.service}: {problem.detail}")
             systemctl("kill", "--signal=KILL", str(units[name]))  # it would never finish draining
             report.restarts[name] = report.restarts.get(name, 0) + 1
@@ -68,9 +76,12 @@ def main(described: str) -> None:
         if not lock.deploying() and _settled(layout.ROUTER_UNIT):
             with suppress(*NO_ANSWER):
                 registration.add_missing(route.smg, workers)
-        ask(route, report, last)
+        if settings.others:
+            ask_each([route, *settings.others], models, report, last)
+        else:
+            ask(route, report, last)
     for problem in report.problems:
-        if problem.kind not in [old.kind for old in last.problems]:
+        if (problem.kind, problem.service) not in [(old.kind, old.service) for old in last.problems]:
             print(f"{problem.service}: {problem.detail}")
     replace(layout.CANARY, encode(report))
 
@@ -135,6 +146,27 @@ def ask(route: Route, report: Report, last: Report) -> None:
             found = dict.fromkeys(wanted, why)
         report.checks.update(found)
     report.problems += [Finding(name, "router", why) for name, why in report.checks.items() if why]
+
+
+def ask_each(routes: list[Route], models: dict[str, str], report: Report, last: Report) -> None:
+    """Judges each model by its own workers, so that one that is busy cannot excuse one that hangs."""
+
+    def own_report(route: Route) -> Report:
+        pulses = {name: sample for name, sample in report.pulses.items() if models[name] == route.model}
+        own = Report(
+            report.time, pulses=pulses, problems=[one for one in report.problems if one.service in pulses]
+        )
+        ask(route, own, last.models.get(route.model, Report()))
+        return own
+
+    with ThreadPoolExecutor(len(routes)) as pool:
+        report.models = {route.model: own for route, own in zip(routes, pool.map(own_report, routes))}
+    for model, own in report.models.items():
+        report.busy |= own.busy
+        report.seconds = max(report.seconds or 0, own.seconds or 0)
+        for check, fault in own.checks.items():
+            report.checks[check] = report.checks.get(check) or fault
+            report.problems += [Finding(check, model, fault)] if fault else []
 
 
 def _shut(watched: Watched) -> bool:

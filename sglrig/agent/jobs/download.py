@@ -6,6 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 COMPLETE = ".sglrig-complete"  # probe/resources.py looks for it
+CREATED, FOUND = ".sglrig-created", ".sglrig-found"  # whether `prune` may delete a model's folder
+
+
+def mark_origin(folder: Path) -> None:
+    """Notes, before the first write to a model's folder, whether someone else had made it."""
+    if not any(folder.glob(".sglrig-*")):
+        mark = FOUND if any(folder.glob("*")) else CREATED
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / mark).touch()
 
 
 def main(model: str, revision: str) -> int:
@@ -16,6 +25,7 @@ def main(model: str, revision: str) -> int:
     credentials = os.environ.get("CREDENTIALS_DIRECTORY")
     token = Path(credentials, "hub-token").read_text().strip() if credentials else None
     folder, done = Path(HF_HUB_CACHE, f"models--{model.replace('/', '--')}"), threading.Event()
+    mark_origin(folder)
     for leftover in folder.glob("blobs/*.incomplete"):
         leftover.unlink()  # the library never goes on with one
     threading.Thread(target=_report, args=[folder / "blobs", done], daemon=True).start()

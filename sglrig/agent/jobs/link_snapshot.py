@@ -3,13 +3,14 @@
 import shutil
 from pathlib import Path
 
-from sglrig.agent.jobs.download import COMPLETE
+from sglrig.agent.jobs.download import COMPLETE, mark_origin
 
 
 def main(model_folder: str, revision: str, snapshot: str) -> int:
     """Links to one commit, so that a later download by the cache's owner does not change what is served."""
     folder, commit = Path(model_folder), Path(snapshot).name
     link, reference = folder / "snapshots" / commit, folder / "refs" / revision
+    mark_origin(folder)
     link.parent.mkdir(parents=True, exist_ok=True)
     if link.is_symlink():
         link.unlink()

@@ -4,7 +4,12 @@ This folder is a bundle of its own and imports nothing else of the agent, so onl
 restarts the router.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+
+REQUEST_ID = "x-request-id"
+PROBE = "sglrig-probe"  # the id of the agent's own requests, which no service logs
 
 
 @dataclass
@@ -20,3 +25,7 @@ class Settings:
     tls: list[str] = field(default_factory=list)  # the certificate's file, then the key's
     envelope: bool = False  # whether the workers can open one
     drain_seconds: float = 300
+    # On a host with several models: all their names, and the URLs of their workers.
+    models: list[str] = field(default_factory=list)
+    workers: list[str] = field(default_factory=list)
+    registers: list[str] = field(default_factory=list)  # those that smg's flags cannot name

@@ -98,10 +98,7 @@ class Listener:
 
     @web.middleware
     async def _watch(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        # The canary, and a command's SSH tunnel, come from this machine.
-        if self._certificate and not (
-            request.secure or ipaddress.ip_address(request.remote or 0).is_loopback
-        ):
+        if self._certificate and not (request.secure or is_from_here(request)):
             return errors.own(request.path, 400, "This server has TLS: use https:// in its URL.")
         self._requests += 1
         try:
@@ -113,6 +110,11 @@ class Listener:
         if self._is_draining:
             response.force_close()
             response.headers["Connection"] = "close"
+
+
+def is_from_here(request: web.Request) -> bool:
+    """The canary, and a command's SSH tunnel, come from this machine."""
+    return ipaddress.ip_address(request.remote or 0).is_loopback
 
 
 async def _first_byte(connection: socket.socket) -> bytes:

@@ -4,7 +4,7 @@ With a key it passes only the clients' routes, since smg opens its control route
 """
 
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 
 from aiohttp import (
@@ -18,7 +18,7 @@ from aiohttp import (
 )
 from yarl import URL
 
-from sglrig.agent.router import errors
+from sglrig.agent.router import REQUEST_ID, errors, request_log
 from sglrig.agent.router.events import Events
 from sglrig.agent.router.forwarding import Asked, passed, prepared
 from sglrig.agent.router.keys import Caller, Keys
@@ -45,12 +45,15 @@ class Proxy:
         usage: Usage | None = None,
         model: str = "",
         envelope: bool = False,
+        models: Sequence[str] = (),
     ) -> None:
         """Sets up the routes. `key` is asked at each request, so a new one needs no restart."""
-        self._upstream, self._model, self._envelope = upstream, model, envelope
+        self._upstream, self._envelope = upstream, envelope
+        self._models = list(models or filter(None, [model]))
         self._keys, self._passes_all = Keys(key, named_keys), key is None
         self._usage = usage or Usage()
         self.app = web.Application()
+        request_log.install(self.app)
         self.app.cleanup_ctx.append(self._connected)
         self.app.router.add_route("*", "/{path:.*}", self._handle)
 
@@ -74,6 +77,7 @@ class Proxy:
         return errors.own(request.path, 404, f"This server has only {', '.join(ROUTES)}.")
 
     async def _counted(self, request: web.Request, caller: Caller) -> web.StreamResponse:
+        request[request_log.ABOUT] = f", key {caller.name}"
         totals, running = self._usage.totals[caller.name], self._usage.running
         if caller.limit and running[caller.name] >= caller.limit:
             totals["limited"] += 1
@@ -112,11 +116,13 @@ class Proxy:
     async def _send(self, request: web.Request, is_api: bool) -> tuple[ClientResponse, Asked]:
         """Returns once the answer begins, so that no stream holds its request's body in memory."""
         body, asked, headers = await _body(request), Asked(), passed(request.headers)
+        headers.append((REQUEST_ID, request[request_log.ID]))
         if is_api:
             try:
                 body, asked = prepared(request.path, body, self._envelope)
             except (ValueError, RecursionError) as error:
                 raise _RefusedError(400, f"The request is not a JSON object: {error}") from None
+            request[request_log.ABOUT] += f", model {asked.model!r:.100}"
             headers = [one for one in headers if one[0].lower() != "content-type"]
             headers.append(("Content-Type", "application/json"))
         url = URL(self._upstream + request.rel_url.raw_path_qs, encoded=True)
@@ -129,8 +135,12 @@ class Proxy:
         self, request: web.Request, answer: ClientResponse, body: bytes, asked: Asked
     ) -> web.Response:
         # With prefill and decode, smg answers an unknown model as if the workers were down.
-        if self._model and asked.model != self._model and answer.status == 503:
-            return errors.own(request.path, 404, f"This server has the model {self._model}, and no other.")
+        if self._models and asked.model not in self._models and answer.status == 503:
+            has = f"the model{'s' * (len(self._models) > 1)} {', '.join(self._models)}"
+            return errors.own(request.path, 404, f"This server has {has}, and no other.")
+        # And it answers a model whose workers are still loading as if it were unknown.
+        if asked.model in self._models and answer.status == 404 and b"No worker available" in body:
+            return errors.own(request.path, 503, f"No worker of the model {asked.model} is ready.")
         document = errors.restated(request.path, answer.status, body)
         is_codex = request.headers.get("originator", "").startswith("codex")
         if is_codex and asked.streams and document["error"].get("code") == errors.TOO_LONG:

@@ -8,13 +8,14 @@ import os
 import signal
 import socket
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 import uvloop
 from aiohttp import ClientError, ClientSession, web
 
-from sglrig.agent.router import Settings
+from sglrig.agent.router import PROBE, REQUEST_ID, Settings, request_log
 from sglrig.agent.router.certificate import Certificate
 from sglrig.agent.router.listener import Listener, sockets
 from sglrig.agent.router.proxy import Proxy
@@ -24,6 +25,7 @@ _PR_SET_PDEATHSIG = 1
 _LOOPBACK = "127.0.0.1"
 _READY_SECONDS = 10  # for smg to find the workers that are up. Those that load may take an hour
 _SAVE_SECONDS = 10
+_AS_A_PROBE = {REQUEST_ID: PROBE}
 
 
 def main(described: str, *smg: str) -> int:
@@ -54,12 +56,13 @@ async def _serve(
         usage=usage,
         model=settings.model,
         envelope=settings.envelope,
+        models=settings.models,
     )
     listener, stop = Listener(proxy.app, certificate), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
 
     async def serve() -> None:
-        await _until_ready(settings.upstream, stop)
+        await _until_ready(settings, stop)
         await listener.start(listening)
         while not await _is_set_within(stop, _SAVE_SECONDS):
             usage.save()
@@ -71,9 +74,15 @@ async def _serve(
     if settings.usage_port:
         await web.TCPSite(counts, _LOOPBACK, settings.usage_port).start()
     libc = ctypes.CDLL(None)
+    reading, writing = os.pipe()
     router = await asyncio.create_subprocess_exec(
-        *smg, preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        *smg, stdout=writing, stderr=writing, preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     )
+    os.close(writing)
+    output = os.fdopen(reading, errors="replace")
+    relay = threading.Thread(target=request_log.relay, args=[output], daemon=True)
+    relay.start()
+    registering = asyncio.create_task(_register(settings))
     serving, ended = asyncio.create_task(serve()), asyncio.create_task(router.wait())
     await asyncio.wait([serving, ended], return_when=asyncio.FIRST_COMPLETED)
     if drained := serving.done():
@@ -81,20 +90,38 @@ async def _serve(
             router.kill()  # it has no request left, and would take 5 s to stop
         serving.result()
     serving.cancel()
+    registering.cancel()
     status = await ended
+    relay.join(1)  # its last lines say why it ended
     await listener.close()
     usage.save()
     return 0 if drained else status if status >= 0 else 128 - status
 
 
-async def _until_ready(upstream: str, stop: asyncio.Event) -> None:
+async def _register(settings: Settings) -> None:
+    """Names those workers to smg, once it listens. It then waits for each to come up."""
+    left = list(settings.registers)
+    async with ClientSession(raise_for_status=True, headers=_AS_A_PROBE) as session:
+        while left:
+            worker = {"url": left[-1], "worker_type": "regular"}
+            try:
+                async with session.post(f"{settings.upstream}/workers", json=worker):
+                    left.pop()
+            except ClientError:
+                await asyncio.sleep(0.2)
+
+
+async def _until_ready(settings: Settings, stop: asyncio.Event) -> None:
     """Leaves new connections waiting while smg starts, since it would fail their requests."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_READY_SECONDS), ClientSession(raise_for_status=True) as session:
             while not await _is_set_within(stop, 0.05):
                 with suppress(ClientError):
-                    async with session.get(f"{upstream}/readiness"):
-                        return
+                    async with session.get(f"{settings.upstream}/readiness") as answer:
+                        # smg is ready as soon as any one model is.
+                        wanted = len(settings.workers)
+                        if not wanted or (await answer.json())["healthy_workers"] >= wanted:
+                            return
 
 
 async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:

@@ -30,7 +30,7 @@ def bench(
 ) -> None:
     """Measures each load. `sizes` are the fields of the workload that were asked for."""
     earlier, folder = AgentRun.load(against) if against else None, out or data_dir() / "bench-agent"
-    with open_target(name, ssh) as target:
+    with open_target(name, ssh, model) as target:
         subject = survey(target, model)
         sizes = (earlier.workload.model_dump() if earlier else {}) | sizes
         workload = workload_for(sizes, subject.on_cpu, subject.context, loads[-1])

@@ -40,9 +40,7 @@ def _load(source: str) -> None:
 async def _serve(flags: argparse.Namespace) -> int:
     worker = Worker(flags)
     steps = asyncio.create_task(worker.scheduler.run())
-    runner = web.AppRunner(
-        worker.app, access_log_format='"%r" %s', handler_cancellation=True, shutdown_timeout=PATIENCE
-    )
+    runner = web.AppRunner(worker.app, access_log=None, handler_cancellation=True, shutdown_timeout=PATIENCE)
     await runner.setup()
     if worker.role:
         await worker.transfer.listen(flags.disaggregation_bootstrap_port)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from aiohttp import web
 from prometheus_client import generate_latest
 
-from sglrig_chat import envelope
+from sglrig_chat import envelope, request_log
 from sglrig_stand_in import apis, metrics
 from sglrig_stand_in.chat import Json, prompt_for, reply_to
 from sglrig_stand_in.scheduler import Scheduler
@@ -21,7 +21,7 @@ class Worker:
         self.flags, self.role = flags, flags.disaggregation_mode
         self.scheduler, self.transfer = Scheduler(flags.max_running_requests), Transfer(flags.host)
         self.app = web.Application()
-        self.app.add_routes(web.post(path, self._complete) for path in apis.PATHS)
+        self.app.add_routes(web.post(path, self._logged) for path in apis.PATHS)
         self.app.add_routes(
             [
                 *(web.get(path, self._info) for path in ("/health", "/server_info", "/model_info")),
@@ -55,6 +55,12 @@ class Worker:
             "disaggregation": queues if self.role else None,
         }
         return web.json_response({"timestamp": datetime.now(UTC).isoformat(), "loads": [load]})
+
+    async def _logged(self, asked: web.Request) -> web.StreamResponse:
+        with request_log.logged(asked.headers.get(request_log.HEADER, ""), asked.path) as outcome:
+            response = await self._complete(asked)
+            outcome.status, outcome.is_complete = response.status, True
+            return response
 
     async def _complete(self, asked: web.Request) -> web.StreamResponse:
         api, started = apis.PATHS[asked.path], time.monotonic()

@@ -1,0 +1,31 @@
+"""`sglrig gpu-test`: the kernels' tests on a host's card, and then each check of `verify`."""
+
+from pathlib import Path
+
+from sglrig import verification
+from sglrig.console import say
+from sglrig.deploy.kernel_tests import run_kernel_tests
+from sglrig.deploy.state import deployed
+from sglrig.plan import make_plan
+from sglrig.remote.fleet import Fleet
+from sglrig.targets import is_url
+from sglrig.verify.suite import Limits
+
+
+def run(name: str, ssh: str | None, rehearse: bool, junit: Path | None) -> bool:
+    """Returns whether all passed. The checks run even if a kernel's test has failed."""
+    verification.check_junit(junit)
+    kernels_pass = _kernels_pass(name, ssh, rehearse)
+    return verification.run(name, ssh, {}, [], Limits(), False, junit) and kernels_pass
+
+
+def _kernels_pass(name: str, ssh: str | None, rehearse: bool) -> bool:
+    plan = None if is_url(name) else make_plan(name, ssh)
+    if not (plan and (plan.card.sm or rehearse)):
+        say(f"SKIP  kernels: {'the host has no card' if plan else 'a URL gives no way to its cards'}\n")
+        return True
+    with Fleet(plan, lock=True) as fleet:
+        passed, said = run_kernel_tests(fleet, deployed(fleet.main, plan).plan)
+    where = plan.card.name if plan.card.sm else "the CPU, as a rehearsal"
+    say(f"{said}\n\n{'PASS' if passed else 'FAIL'}  kernels, on {where}\n")
+    return passed

@@ -1,0 +1,23 @@
+"""Commands for a hint, in the form that the user called: `make` or `sglrig`."""
+
+import os
+import shlex
+
+CALLER = "SGLRIG_CALLER"  # the Makefile sets it
+
+
+def command(name: str, host: str, service: str = "", ssh: str = "", yes: bool = False) -> str:
+    if _by_make():
+        given = {"host": host, "service": service, "ssh": ssh, "yes": "1" * yes}
+        return shlex.join(["make", name, *(f"{key}={value}" for key, value in given.items() if value)])
+    options = [*["--ssh", ssh] * bool(ssh), *["--yes"] * yes]
+    return shlex.join(["sglrig", name, host, *[service] * bool(service), *options])
+
+
+def upgrade_command(version: str, host: str = "") -> str:
+    words = ["make", "upgrade", f"sglang={version}"] if _by_make() else ["sglrig", "upgrade", version]
+    return shlex.join([*words, f"{'' if _by_make() else '--'}host={host}"] if host else words)
+
+
+def _by_make() -> bool:
+    return os.environ.get(CALLER) == "make"
