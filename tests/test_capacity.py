@@ -8,7 +8,7 @@ from sglrig.plan import make_plan
 
 def context_for_opencode(plan, capsys, context=None):
     configure(plan, "opencode", None, context)
-    (model,) = json.loads(capsys.readouterr().out)["provider"]["sglrig"]["models"].values()
+    (model,) = json.loads(capsys.readouterr().out)["provider"]["sglrig-host"]["models"].values()
     return model["limit"]["context"]
 
 

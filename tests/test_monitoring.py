@@ -22,6 +22,15 @@ CASES = [
         {f"up{{{WORKER}}}": "1x10 0x10"},
         {f"up{{{WORKER}}}": "1x18 0x1", 'up{job="other"}': "0x20"},
     ),
+    (
+        "ServiceDown",
+        {
+            f"up{{{WORKER}}}": "0x20",
+            'sglrig_stopped{rig="another"}': "1x20",
+            'sglrig_stopped{rig="box"}': "0x20",
+        },
+        {f"up{{{WORKER}}}": "0x20", 'sglrig_stopped{rig="box"}': "1x20"},
+    ),
     ("WorkerFrozen", {"sglrig_worker_frozen": "0x19 1"}, {"sglrig_worker_frozen": "0x20"}),
     (
         "CanaryFailing",

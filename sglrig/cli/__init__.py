@@ -101,6 +101,7 @@ app = typer.Typer(
     help="Patches and deploys SGLang. Exit 0: done. 1: something failed. 2: refused, with nothing touched.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # rich's help shows each switch as taking <bool>
     pretty_exceptions_enable=False,
 )
 for group in (deploying, operating, checking, measuring, patching):
@@ -122,9 +123,7 @@ def _print_version(asked: bool) -> None:
 def _options(
     _: Annotated[
         bool,
-        typer.Option(
-            "--version", metavar="", is_eager=True, callback=_print_version, help="Print the version."
-        ),
+        typer.Option("--version", is_eager=True, callback=_print_version, help="Print the version."),
     ] = False,
 ) -> None:
     """Takes the options that stand before a command."""

@@ -11,7 +11,6 @@ from sglrig.cli.options import (
     Junit,
     ModelName,
     Ssh,
-    switch,
 )
 
 app = typer.Typer()
@@ -24,8 +23,8 @@ def verify(
     as_json: AsJson = False,
     junit: Junit = None,
     model: ModelName = None,
-    thinking: Annotated[bool | None, switch(help="Whether the model should think.")] = None,
-    tools: Annotated[bool | None, switch(help="Whether it should call tools.")] = None,
+    thinking: Annotated[bool | None, typer.Option(help="Whether the model should think.")] = None,
+    tools: Annotated[bool | None, typer.Option(help="Whether it should call tools.")] = None,
     efforts: Annotated[str | None, typer.Option(metavar="A,B", help="Tiers whose prompts differ.")] = None,
     concurrency: Annotated[int | None, typer.Option(min=1, max=64, help="Requests at once: 4.")] = None,
     prompt_tokens: Annotated[
@@ -64,7 +63,7 @@ def gpu_test(
     ssh: Ssh = None,
     junit: Junit = None,
     rehearse: Annotated[
-        bool, switch("--rehearse", help="Run kernel tests on a host without a card.")
+        bool, typer.Option("--rehearse", help="Run kernel tests on a host without a card.")
     ] = False,
 ) -> None:
     """Test the kernels on the host's card, with its workers stopped. Then run each check of `verify`."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sglrig.cli.options import AsJson, Host, Ssh, plan_and_warn, plan_for, switch
+from sglrig.cli.options import AsJson, Host, Ssh, plan_and_warn, plan_for
 from sglrig.console import say
 from sglrig.errors import Refused
 
@@ -17,9 +17,9 @@ def plan(
     ssh: Ssh = None,
     as_json: AsJson = False,
     resolve: Annotated[
-        bool, switch("--resolve", help="Ask SGLang's own code what it will decide, and what will fit.")
+        bool, typer.Option("--resolve", help="Ask SGLang's own code what it will decide, and what will fit.")
     ] = False,
-    units: Annotated[bool, switch("--units", help="Print the systemd units.")] = False,
+    units: Annotated[bool, typer.Option("--units", help="Print the systemd units.")] = False,
 ) -> None:
     """Show what would run. Without --resolve, contacts nothing."""
     import json
@@ -65,7 +65,9 @@ def import_host(
 
 
 @app.command()
-def run(host: Host, once: Annotated[bool, switch("--once", help="Stop after the checks.")] = False) -> None:
+def run(
+    host: Host, once: Annotated[bool, typer.Option("--once", help="Stop after the checks.")] = False
+) -> None:
     """Run the services on this machine, in the foreground, until Ctrl-C."""
     import sglrig.run
 
@@ -90,11 +92,11 @@ def preflight(host: Host, ssh: Ssh = None) -> None:
 def deploy(
     host: Host,
     ssh: Ssh = None,
-    check: Annotated[bool, switch("--check", help="Print the steps, and change nothing.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Print the steps, and change nothing.")] = False,
     no_resolve: Annotated[
-        bool, switch("--no-resolve", help="Neither rehearse the workers nor compile ahead.")
+        bool, typer.Option("--no-resolve", help="Neither rehearse the workers nor compile ahead.")
     ] = False,
-    yes: Annotated[bool, switch("--yes", "-y", help="Replace the API key without asking.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Replace the API key without asking.")] = False,
 ) -> None:
     """Check the host, build the release, start it and verify it. Rolls back if that fails."""
     from sglrig.deploy import commands
@@ -123,7 +125,7 @@ def tune(host: Host, ssh: Ssh = None) -> None:
 
 @app.command()
 def remove(
-    host: Host, ssh: Ssh = None, yes: Annotated[bool, switch("--yes", "-y", help="Do not ask.")] = False
+    host: Host, ssh: Ssh = None, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False
 ) -> None:
     """Take sglrig off the host, and give back the units that it replaced. Weights stay."""
     from sglrig.deploy import commands

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from sglrig.cli.options import Host, HostOrUrl, ModelName, Ssh, switch
+from sglrig.cli.options import Host, HostOrUrl, ModelName, Ssh
 from sglrig.errors import Refused
 
 app = typer.Typer()
@@ -151,7 +151,7 @@ def optimize(
     budget: Annotated[
         str, typer.Option(metavar="TIME", help="How long the host may be out of service.")
     ] = "2h",
-    check: Annotated[bool, switch("--check", help="List the candidates, and contact nothing.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="List the candidates, and contact nothing.")] = False,
     only: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Try just this candidate. Repeat it for each.")
     ] = None,
@@ -161,8 +161,8 @@ def optimize(
     questions: Questions = None,
     samples: Samples = None,
     out: Out = None,
-    fresh: Annotated[bool, switch("--fresh", help="Do not go on from an unfinished search.")] = False,
-    yes: Annotated[bool, switch("--yes", "-y", help="Do not ask before the outage.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Do not go on from an unfinished search.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before the outage.")] = False,
     prompt_tokens: Annotated[str | None, typer.Option(metavar="N", help="The shared prompt: 16k.")] = None,
     output_tokens: OutputTokens = None,
     turns: Turns = None,

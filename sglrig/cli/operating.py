@@ -11,7 +11,6 @@ from sglrig.cli.options import (
     ModelName,
     Ssh,
     plan_for,
-    switch,
 )
 
 app = typer.Typer()
@@ -57,7 +56,7 @@ def restart(host: Host, service: Service = None, ssh: Ssh = None) -> None:
 def prune(
     host: Host,
     ssh: Ssh = None,
-    yes: Annotated[bool, switch("--yes", "-y", help="Delete what nothing needs.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Delete what nothing needs.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the runtimes, caches and weights on the host, with their sizes and what uses them."""
@@ -82,7 +81,7 @@ def logs(
     lines: Annotated[
         int | None, typer.Option("--lines", "-n", min=0, help="How many: 100, or all with --since.")
     ] = None,
-    follow: Annotated[bool, switch("--follow", "-f", help="Keep printing.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Such as 10m, 2h or '2026-12-30 14:00'.")
     ] = None,

@@ -1,7 +1,7 @@
 """The arguments and options that several commands take."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,11 +9,6 @@ from sglrig.console import note
 
 if TYPE_CHECKING:
     from sglrig.plan import Plan
-
-
-def switch(*names: str, help: str) -> Any:
-    """Returns an option that takes no value. Without the empty metavar, its help shows <bool>."""
-    return typer.Option(*names, metavar="", help=help)
 
 
 Host = Annotated[str, typer.Argument(help="A shipped host's name, or the path of a host file.")]
@@ -30,7 +25,7 @@ SeriesName = Annotated[
 HostOrUrl = Annotated[
     str, typer.Argument(metavar="HOST|URL", help="A host, or the URL of any OpenAI-compatible server.")
 ]
-AsJson = Annotated[bool, switch("--json", help="Print JSON.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")]
 ModelName = Annotated[str | None, typer.Option(help="The model's name, if not the first that is listed.")]
 UpgradedHost = Annotated[

@@ -132,13 +132,14 @@ def plan_services(sources: Sources, *others: Sources) -> list[Service]:
     workers = []
     for index, worker in enumerate(sources.host.workers):
         own = next(one for one in models if index in one.workers)
-        workers.append(_worker(own, worker, numbers[worker.role]))
+        # Those of the roles prefill and both take turns at the same blocks of ports.
+        place = numbers["decode"] if worker.role == "decode" else numbers["prefill"] + numbers["both"]
+        workers.append(_worker(own, worker, numbers[worker.role], worker_block(own, worker.role, place)))
         numbers[worker.role] += 1
     return [*workers, _router(sources, workers, [served_name(one) for one in models])]
 
 
-def _worker(sources: Sources, worker: Worker, number: int) -> Service:
-    block = worker_block(sources, worker.role, number)
+def _worker(sources: Sources, worker: Worker, number: int, block: Block) -> Service:
     machine = sources.machine(worker)
     address = sources.address(machine)
     fixed: Flags = {

@@ -186,7 +186,7 @@ def model_source(value: object) -> str:
     source = text(value)
     if not (source.startswith("/") or HUB_ID.fullmatch(source)):
         raise BadValue(
-            f"is {source!r}, which is neither a folder's full path nor a hub id",
+            f"is {source!r}, which is neither a folder nor a hub id",
             "give a full path on the host (/models/Qwen3.6-27B), or an id (Qwen/Qwen3.6-27B)",
         )
     return source

@@ -154,3 +154,17 @@ def test_broken_thinking_or_tool_calls_are_seen(fault, broken):
     with mock_server(fault) as server:
         faults = Router(server.url, "demo", "").behaviour_faults(thinks=True, calls_tools=True)
     assert (len(faults), [name for name, why in faults.items() if why]) == (2, broken)
+
+
+def test_a_busy_model_does_not_excuse_another_that_hangs(monkeypatch):
+    def hangs(_):
+        raise TimeoutError
+
+    monkeypatch.setattr(Router, "answer_fault", hangs)
+    routes = [Route("", "", False, name, False, False) for name in ("busy", "hung")]
+    idle = replace(BEFORE, silence=0)
+    last = Report(models={"busy": Report(pulses={"a": idle}), "hung": Report(pulses={"b": idle})})
+    report = Report(pulses={"a": replace(idle, progress=9), "b": idle})
+    canary.ask_each(routes, {"a": "busy", "b": "hung"}, report, last)
+    assert [(one.kind, one.service) for one in report.problems] == [("answer", "hung")]
+    assert (report.busy, bool(report.checks["answer"])) == (True, True)

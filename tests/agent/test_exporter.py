@@ -25,6 +25,8 @@ import pathlib, sys
 from sglrig.agent import layout
 from sglrig.agent.canary.exporter import main
 layout.CANARY = pathlib.Path(sys.argv[1])
+layout.RUN = layout.UNITS = layout.CANARY.parent
+layout.BOOT_LINK = layout.UNITS / "at-boot"
 main("127.0.0.1", sys.argv[2])
 """
 
@@ -63,6 +65,7 @@ def test_it_serves_the_canarys_result_and_what_each_card_reports(scrape):
         "temperature_celsius": 51,
     }
     assert scrape() == {
+        "sglrig_stopped": 0,
         "sglrig_canary_timestamp_seconds": 1000.5,
         "sglrig_canary_ok answer": 1,
         "sglrig_canary_ok tool_call": 0,
@@ -77,3 +80,17 @@ def test_it_serves_the_canarys_result_and_what_each_card_reports(scrape):
 
 def test_a_card_that_has_fallen_off_the_bus_is_reported(scrape):
     assert scrape(LOSE_A_CARD="1")["sglrig_gpu_readable"] == 0
+
+
+def test_a_host_counts_as_stopped_only_while_nothing_runs_and_nothing_would_at_boot(scrape, tmp_path):
+    def seen():
+        metrics = scrape()
+        return metrics["sglrig_stopped"], "sglrig_canary_timestamp_seconds" in metrics
+
+    (tmp_path / "sglrig.target").touch()
+    assert seen() == (1, False)
+    (tmp_path / "sglrig-decode-0").mkdir()
+    assert seen() == (0, True)
+    (tmp_path / "sglrig-decode-0").rmdir()
+    (tmp_path / "at-boot").symlink_to("sglrig.target")
+    assert seen() == (0, False)  # the report is from before this start

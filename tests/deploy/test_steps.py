@@ -228,7 +228,7 @@ def format_1(host_file):
         old, host = Release.model_validate(stored["release"]), FakeHost()
         host.deploy(old)
         host.machines[MAIN].state = State(release=old).text
-        flags = {"enable-cache-report": False}  # as that commit had it
+        flags = {"enable-cache-report": False, "uvicorn-access-log-exclude-prefixes": False}  # as it was
         plan = make_plan(host_file("sandbox", workers=stored["workers"], args=flags))
         return host, old, Release.of(plan.in_runtime(old.plan.runtime))
 

@@ -1,4 +1,4 @@
-"""`make gpu-test host=H`: the kernels on the host's card, then each check of `sglrig verify`."""
+"""`pytest tests/gpu --host=H`: what `sglrig gpu-test` does, with each check as a test."""
 
 import pytest
 

@@ -12,7 +12,15 @@ from sglrig.agent.messages import Desired, Machine
 from sglrig.agent.probe.facts import Unit
 from sglrig.agent.steps import steps
 from sglrig.agent.unit_text import UnitText, restart_reason
-from sglrig.deploy.goals import job_goal, recorded_goal, release_goal, removal_goal, trial_goal
+from sglrig.deploy.goals import (
+    job_goal,
+    recorded_goal,
+    release_goal,
+    removal_goal,
+    restart_goal,
+    stop_goal,
+    trial_goal,
+)
 from sglrig.deploy.state import parse_state
 from sglrig.deploy.transaction import change, look
 from sglrig.errors import Failed
@@ -83,6 +91,16 @@ class FakeHost:
     def run_jobs(self, jobs):
         now = look(self)
         return change(self, now, job_goal(now, jobs), lambda _: self)
+
+    def stop(self):
+        now = look(self)
+        return change(self, now, stop_goal(now), lambda _: self)
+
+    def restart(self, *names):
+        now = look(self)
+        return change(
+            self, now, restart_goal(now, [f"sglrig-{name}.service" for name in names]), lambda _: self
+        )
 
     def search(self, releases):
         """Tries each release as `optimize` does, and returns to the recorded one."""

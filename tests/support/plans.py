@@ -24,3 +24,5 @@ PAIR = pair("0-1", "2-3")
 TWO_DECODES = [*PAIR, {"role": "decode", "gpus": "4-5"}]
 TWO_WHOLE = [{"role": "both", "gpus": "0-1"}, {"role": "both", "gpus": "2-3"}]
 TWO_HOSTS = {"workers": pair("0-1", "0-1", ssh="second", address="10.0.0.2"), "address": "10.0.0.1"}
+QWEN = {"role": "both", "gpus": [7], "profile": "qwen3.6-27b-fp8"}
+TWO_MODELS = [*PAIR, QWEN]

@@ -29,16 +29,17 @@ _DESCRIBED = {"description": "A step"}
 _CLIENTS = [
     Client(
         "opencode",
-        "opencode.json",
-        'exec "$AGENT" run $RESUME "$PROMPT"',
+        ".config/opencode/sglrig-test.json",
+        'OPENCODE_CONFIG=~/.config/opencode/sglrig-test.json exec "$AGENT" run $RESUME "$PROMPT"',
         "--continue",
         ("bash", "command", _DESCRIBED),
         ("task", "prompt", _DESCRIBED | {"subagent_type": "general"}),
     ),
     Client(
         "codex",
-        ".codex/config.toml",
-        'exec "$AGENT" exec --skip-git-repo-check -s danger-full-access $RESUME "$PROMPT"',
+        ".codex/sglrig-test.config.toml",
+        'exec "$AGENT" exec --profile sglrig-test --skip-git-repo-check '
+        '-s danger-full-access $RESUME "$PROMPT"',
         "resume --last",
         ("exec_command", "cmd", {"yield_time_ms": 30_000}),
         ("multi_agent_v1.spawn_agent", "message", {}),
@@ -69,8 +70,9 @@ class Session:
     def __init__(self, client, plan, home, *options):
         """`options` are those of `sglrig client`."""
         self.client, self.plan, self.home, self.turns = client, plan, home, []
-        (file := home / client.settings).parent.mkdir(exist_ok=True)
-        file.write_bytes(subprocess.check_output([SGLRIG, "client", plan.file, client.name, *options]))
+        (file := home / client.settings).parent.mkdir(parents=True, exist_ok=True)
+        words = ["client", plan.file, client.name, "--name", "sglrig-test", *options]
+        file.write_bytes(subprocess.check_output([SGLRIG, *words]))
 
     def shell(self, command):
         tool, argument, others = self.client.shell

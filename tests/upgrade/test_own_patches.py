@@ -42,7 +42,7 @@ def on(tmp_path, monkeypatch):
 
 def test_each_gets_its_verdict_and_then_applies_to_both_releases(on, tmp_path, capsys):
     originals = contents(tmp_path / "mine")
-    with pytest.raises(Refused, match=r"b.patch does not apply(?s:.*)make upgrade"):
+    with pytest.raises(Refused, match=r"b.patch does not apply(?s:.*)sglrig upgrade"):
         prepare.check_own_patches(*on("2"), "host.yml")
     own_patches.carry("host.yml", on("1"), on("2"))
     verdicts = dict(re.findall(r"  (\w).patch +(.*)", capsys.readouterr().out))

@@ -31,7 +31,7 @@ def test_a_series_is_carried_tested_locked_and_usable(tmp_path):
     assert "sglang==0.5.19 " in (tmp_path / "out/0.5.19/cuda.txt").read_text()
 
     tree = shutil.copytree(stock_tree("0.5.19") / "sglang", tmp_path / "site/sglang").parent
-    assert "make upgrade sglang=0.5.19" in sglrig("patch", "apply", tree, expect=2)
+    assert "sglrig upgrade 0.5.19" in sglrig("patch", "apply", tree, expect=2)
     sglrig("patch", "apply", tree, "--series", tmp_path / "out/0.5.19")
 
 

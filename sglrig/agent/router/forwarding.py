@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import msgspec
 
-from sglrig.agent.router import REQUEST_ID, envelope
+from sglrig.agent.router import envelope
 from sglrig.agent.router.codex import for_smg
 
 _ONE_HOP = {
     *("connection", "keep-alive", "proxy-authorization", "te", "trailer", "transfer-encoding", "upgrade"),
     *("host", "expect", "content-length", "content-encoding", "accept-encoding"),
-    *("authorization", "x-api-key", REQUEST_ID),
+    *("authorization", "x-api-key"),
 }
 # With these, a client could steer the KV transfer, or abort others' requests. An envelope's are ignored too.
 _THE_ROUTERS = ("routed_dp_rank", "disagg_prefill_dp_rank", "data_parallel_rank", "rid")
@@ -28,7 +28,7 @@ class Asked:
 
 
 def passed(headers: Mapping[str, str]) -> list[tuple[str, str]]:
-    """Leaves out the key, the request's id, and what holds for one connection only."""
+    """Leaves out the key, and what holds for one connection only."""
     return [(name, value) for name, value in headers.items() if name.lower() not in _ONE_HOP]
 
 

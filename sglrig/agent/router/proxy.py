@@ -116,15 +116,14 @@ class Proxy:
     async def _send(self, request: web.Request, is_api: bool) -> tuple[ClientResponse, Asked]:
         """Returns once the answer begins, so that no stream holds its request's body in memory."""
         body, asked, headers = await _body(request), Asked(), passed(request.headers)
-        headers.append((REQUEST_ID, request[request_log.ID]))
+        headers = _with(headers, REQUEST_ID, request[request_log.ID])
         if is_api:
             try:
                 body, asked = prepared(request.path, body, self._envelope)
             except (ValueError, RecursionError) as error:
                 raise _RefusedError(400, f"The request is not a JSON object: {error}") from None
             request[request_log.ABOUT] += f", model {asked.model!r:.100}"
-            headers = [one for one in headers if one[0].lower() != "content-type"]
-            headers.append(("Content-Type", "application/json"))
+            headers = _with(headers, "Content-Type", "application/json")
         url = URL(self._upstream + request.rel_url.raw_path_qs, encoded=True)
         sent = self._session.request(
             request.method, url, data=body or None, headers=headers, allow_redirects=False
@@ -154,6 +153,10 @@ class Proxy:
 
 class _RefusedError(Exception):
     """Holds a status and a message."""
+
+
+def _with(headers: list[tuple[str, str]], name: str, value: str) -> list[tuple[str, str]]:
+    return [*(one for one in headers if one[0].lower() != name.lower()), (name, value)]
 
 
 async def _body(request: web.Request) -> bytes:

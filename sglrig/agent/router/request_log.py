@@ -43,8 +43,8 @@ async def _logged(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 async def _name_the_answer(request: web.Request, response: web.StreamResponse) -> None:
-    if ID in request:
-        response.headers[REQUEST_ID] = response.headers["request-id"] = request[ID]  # OpenAI's, Anthropic's
+    for name in (REQUEST_ID, "request-id") if ID in request else ():  # OpenAI's header, and Anthropic's
+        response.headers.setdefault(name, request[ID])
 
 
 def relay(lines: Iterable[str]) -> None:
