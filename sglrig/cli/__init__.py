@@ -101,6 +101,7 @@ app = typer.Typer(
     help="Patches and deploys SGLang. Exit 0: done. 1: something failed. 2: refused, with nothing touched.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"max_content_width": 120},
     rich_markup_mode=None,  # rich's help shows each switch as taking <bool>
     pretty_exceptions_enable=False,
 )
