@@ -2,6 +2,8 @@
 
 import os
 import shlex
+import sys
+from pathlib import Path
 
 CALLER = "SGLRIG_CALLER"  # the Makefile sets it
 
@@ -12,6 +14,11 @@ def command(name: str, host: str, service: str = "", ssh: str = "", yes: bool = 
         return shlex.join(["make", name, *(f"{key}={value}" for key, value in given.items() if value)])
     options = [*["--ssh", ssh] * bool(ssh), *["--yes"] * yes]
     return shlex.join(["sglrig", name, host, *[service] * bool(service), *options])
+
+
+def program() -> str:
+    """Names the program, for a command that has no target. Under `make` it is not on the PATH."""
+    return shlex.quote(str(Path(sys.argv[0]).absolute())) if _by_make() else "sglrig"
 
 
 def upgrade_command(version: str, host: str = "") -> str:

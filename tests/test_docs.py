@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from sglrig.cli import app
 from sglrig.deploy import preview
@@ -28,6 +29,9 @@ def test_a_command_parses(line):
         )
         return
     command = typer.main.get_command(app)
+    if words == ["--version"]:
+        assert CliRunner().invoke(app, words).exit_code == 0
+        return
     while hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     assert command.make_context(program, words).args == []

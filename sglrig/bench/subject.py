@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from sglrig import hints
 from sglrig.agent import layout
 from sglrig.bench.stored import Result
 from sglrig.deploy.state import Release, read_state
@@ -18,7 +19,7 @@ from sglrig.verify.server import Clock, Server
 from sglrig.verify.target import Target
 from sglrig.verify.transport import http_client
 
-VERIFY_HINT = "`sglrig verify` names the cause"
+VERIFY_HINT = f"`{hints.command('verify', 'HOST')}` names the cause"
 T = TypeVar("T")
 R = TypeVar("R", bound=Result)
 

@@ -19,7 +19,8 @@ _FOLDER = layout.TOOLS / "kernel-tests"
 
 def run_kernel_tests(fleet: Fleet, plan: Plan) -> tuple[bool, str]:
     """Returns whether they passed, and their output. The workers on that machine stop meanwhile."""
-    worker = plan.workers[0]
+    with_kernels = [part for part in plan.by_model() if part.kernels != "stock"]
+    worker = (with_kernels or [plan])[0].workers[0]
     connection = fleet[worker.machine]
     unpack = 'rm -rf "$1" && mkdir "$1" && base64 -d | tar -xzC "$1" --no-same-owner && chmod -R a+rX "$1"'
     connection.output(["sh", "-c", unpack, "-", str(_FOLDER)], _archive())

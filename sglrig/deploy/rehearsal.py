@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Sequence
 
-from sglrig import hardening, launch, records, simulated
+from sglrig import hardening, hints, launch, records, simulated
 from sglrig.agent import layout
 from sglrig.agent.hooks.compile_jobs import jobs_that_fit
 from sglrig.agent.probe.facts import Facts
@@ -25,7 +25,7 @@ from sglrig.resolve.model import Resolution
 from sglrig.resolve.show import what_fits
 
 COMPILE_SECONDS = 6 * 3600
-_UNTOUCHED = "No service was touched. `sglrig deploy --no-resolve` skips this step"
+_UNTOUCHED = f"No service was touched. `{hints.program()} deploy --no-resolve` skips this step"
 
 
 def rehearse_changes(

@@ -38,7 +38,7 @@ def host_file(found: Found, ssh: str, card: object) -> tuple[Document, list[str]
     if other := next((one for one in workers if one.model != first.model), None):
         raise Refused(
             f"{first.launch.origin.name} serves {first.model}, and {other.launch.origin.name} {other.model}",
-            "a host file has one model: import each one's files apart",
+            "an import takes one model: import each one's files apart, then join the host files' workers",
         )
     on_cpu = not any(group for worker in workers for group in worker.groups)
     for gpu in found.cards:

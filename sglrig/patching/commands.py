@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sglrig import hints
 from sglrig.console import say
 from sglrig.errors import Refused
-from sglrig.hints import upgrade_command
 from sglrig.patching.series import Series, find_series, load_series, versions
 from sglrig.patching.tree import State, Tree, find_tree
 
@@ -54,10 +54,10 @@ def _series(tree: Tree, named: str | None) -> Series:
             return series
 
     fitting = [version for version in versions() if tree.takes(load_series(version))]
-    command = f"sglrig patch apply {shlex.quote(str(tree.root))} --series"
+    command = f"{hints.program()} patch apply {shlex.quote(str(tree.root))} --series"
     ways = [f"the series for {version} would apply: {command} {version}" for version in fitting]
     if release := re.match(r"\d+(\.\d+)+(\.post\d+)?", tree.version):
-        ways.append(f"to make a series for that release: {upgrade_command(release[0])}")
+        ways.append(f"to make a series for that release: {hints.upgrade_command(release[0])}")
     raise Refused(
         f"there is no patch series for {_name(tree)}",
         "\n".join(ways if fitting else [f"none of {', '.join(versions())} applies to this tree", *ways]),

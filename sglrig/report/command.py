@@ -9,7 +9,7 @@ import time
 import zipfile
 from contextlib import suppress
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 
 from sglrig import records
@@ -28,6 +28,7 @@ from sglrig.remote.agent import Agent, question
 from sglrig.remote.fleet import Fleet
 from sglrig.report.redaction import redact, secrets_in
 from sglrig.run import log_folder
+from sglrig.version import version
 
 FOLDER = "sglrig-report"
 LOG_LINES = 3000
@@ -93,19 +94,25 @@ def _is_a_report(file: Path) -> bool:
 
 def _from_this_machine(plan: Plan, report: _Report) -> None:
     report.add("plan.json", plan.model_dump())
-    tools = {name: version(name) for name in ("sglrig", "ansible-core", "uv")}
+    tools = {"sglrig": version()} | {name: metadata.version(name) for name in ("ansible-core", "uv")}
     own = {"sglang": plan.sglang, "runtime": plan.runtime, "python": platform.python_version()}
     report.add("versions.json", tools | own)
-    bench = last_run(data_dir() / "bench", plan.host, plan.model.name)
-    results = {name: records.load(plan, name) for name in ("resolve", "capacity", "verify")}
-    for name, document in (results | {"bench": bench.model_dump() if bench else {}}).items():
-        if document:
-            report.add(f"{name}.json", document)
-        elif name in ("verify", "bench"):
-            report.missing.append(f"a result of `sglrig {name}`: this machine has none for {plan.file}")
+    for number, part in enumerate(plan.by_model()):
+        _saved_results(part, f"model-{number}/" if number else "", report)
     for log in sorted(log_folder(plan).glob("*.log")) if plan.ssh == LOCAL else ():
         lines = log.read_text(errors="replace").splitlines(keepends=True)
         report.texts[f"run/{log.name}"] = "".join(lines[-LOG_LINES:])
+
+
+def _saved_results(plan: Plan, folder: str, report: _Report) -> None:
+    bench = last_run(data_dir() / "bench", plan.host, plan.model.name)
+    results = {name: records.load(plan, name) for name in ("resolve", "capacity", "verify")}
+    whose = f"{plan.model.name} in " * bool(plan.models) + plan.file
+    for name, document in (results | {"bench": bench.model_dump() if bench else {}}).items():
+        if document:
+            report.add(f"{folder}{name}.json", document)
+        elif name in ("verify", "bench"):
+            report.missing.append(f"a result of `sglrig {name}`: this machine has none for {whose}")
 
 
 def _from_a_host(fleet: Fleet, machine: str, folder: str, report: _Report) -> None:
@@ -142,7 +149,7 @@ def _from_a_host(fleet: Fleet, machine: str, folder: str, report: _Report) -> No
             "--output=short-iso",
             f"--unit=sglrig-{name}",
         ]
-        # Health probes would push a worker's start out of its last lines.
+        # In a release that logs health probes, they would push a worker's start out of its last lines.
         recent = f'"$@" --lines=200000 | grep -avE \'"GET /\\S* HTTP/1.1" 200\' | tail -n {LOG_LINES}'
         if journal := connection.run(["sh", "-c", recent, "-", *argv]).stdout:
             report.texts[f"{folder}/logs/{name.removesuffix('-*')}.log"] = journal

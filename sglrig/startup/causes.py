@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sglrig import hints
 from sglrig.agent.hooks.stages import CAPTURE, RANKS_WAIT, STALLED, Start
 from sglrig.errors import Problem
 from sglrig.plan import Service
@@ -74,7 +75,7 @@ CAUSES = (
         r"|Failed to find C compiler",
         "a kernel did not compile",
         "set CUDA_HOME under env to a whole CUDA 13 toolkit that supports the host's g++ and glibc. "
-        "`sglrig preflight` tries it",
+        f"`{hints.command('preflight', 'HOST')}` tries it",
     ),
     Cause(
         "shared-memory",

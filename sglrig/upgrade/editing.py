@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 from packaging.version import Version
 
+from sglrig import hints
 from sglrig.console import Progress, say, step
 from sglrig.errors import Failed, Problem, Refused
 from sglrig.patching.own import read_file
@@ -149,6 +150,6 @@ def _pass_cases(bench: Workbench, trial: Trial) -> None:
         if faults := faults_of(bench, trial, cases, progress):
             raise Failed(
                 f"{len(faults)} of {len(cases)} cases fail on {bench.version}, so no series was written",
-                f"fix the commits, then run: sglrig patch save {shlex.quote(str(bench.folder))}",
+                f"fix the commits, then run: {hints.program()} patch save {shlex.quote(str(bench.folder))}",
                 "\n".join([f"{name}: {fault}" for name, fault in faults.items()][:20]),
             )

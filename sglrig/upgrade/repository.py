@@ -7,6 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from sglrig import hints
 from sglrig.errors import Failed, Refused, tail
 from sglrig.paths import cache_dir
 
@@ -79,7 +80,7 @@ class Repository:
         return (
             f"git stands at {first}: cd {folder} && git status\n"
             "fix the files, then: git add -u && git cherry-pick --continue (or --skip, to drop the patch)\n"
-            f"when git is done: sglrig patch save {folder}"
+            f"when git is done: {hints.program()} patch save {folder}"
         )
 
 

@@ -124,15 +124,11 @@ def test_a_second_model_joins_behind_the_same_port_and_the_first_serves_on(host,
 
 
 def test_a_model_that_fails_its_own_smoke_test_fails_the_deploy(host, sglrig):
-    (host.file.parent / "wrong.yml").write_text(
-        "extends: demo\nenv: {SGLANG_EXTERNAL_MODEL_PACKAGE: absent}\n"
-    )
-    host.edit(
-        workers=[*TWO, *OTHER, {"role": "both", "profile": "wrong.yml", "args": {"served-model-name": "x"}}]
-    )
+    thoughtless = {"args": {"served-model-name": "third"}, "env": {"SGLANG_DEFAULT_THINKING": 0}}
+    host.edit(workers=[*TWO, *OTHER, {"role": "both", "profile": "demo"} | thoughtless])
     said = sglrig("deploy", expect=1)
     host.edit(workers=[*TWO, *OTHER])
-    assert "is back (verified)" in said
+    assert re.search(r"FAIL .*think.*is back \(verified\)", said, re.DOTALL)
 
 
 def test_one_id_leads_through_the_proxy_the_router_and_the_models_own_workers(host, sglrig):

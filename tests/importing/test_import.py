@@ -163,7 +163,7 @@ def test_nothing_in_a_file_is_executed(imported, tmp_path):
         ({"a.sh": f"CUDA_VISIBLE_DEVICES=$(pick) {QWEN}"}, "cannot tell the cards' numbers"),
         ({"a.sh": f"CUDA_VISIBLE_DEVICES=0 {QWEN}"}, "needs 2 cards, and sees 1"),
         ({"a.sh": f"{QWEN} --pp-size 2"}, "only tensor parallelism"),
-        ({"a.sh": QWEN, "b.sh": "sglang serve --model-path a/b"}, "a host file has one model"),
+        ({"a.sh": QWEN, "b.sh": "sglang serve --model-path a/b"}, "an import takes one model"),
         ({"a.sh": f"{QWEN} --tp 1"}, "needs 52 GiB for weights"),
         ({"a.sh": "f() { f; }; f"}, "levels deep"),
         ({"a.sh": "for a in {1..250}; do for b in {1..250}; do :; done; done"}, "over 50,000 statements"),

@@ -1,14 +1,15 @@
 """Each cause that the diagnosis can name: what it is, and its fix. docs/troubleshooting.md has them too."""
 
+from sglrig import hints
 from sglrig.verify.key import VARIABLE
 
-_PATCH = "run `sglrig patch apply` on the server's SGLang, or deploy it with sglrig"
-_LOG = "read the workers' log at the time of the request (`sglrig logs HOST`)"
+_PATCH = f"run `{hints.program()} patch apply` on the server's SGLang, or deploy it with sglrig"
+_LOG = f"read the workers' log at the time of the request (`{hints.command('logs', 'HOST')}`)"
 
 CAUSES = {
     "connection": (
         "nothing answers at this address",
-        "check the address and the port, and that the server runs (`sglrig status HOST`)",
+        f"check the address and the port, and that the server runs (`{hints.command('status', 'HOST')}`)",
     ),
     "key": ("the server does not take the key", f"set {VARIABLE} to the server's key"),
     "model-name": (
