@@ -137,7 +137,7 @@ def test_one_id_leads_through_the_proxy_the_router_and_the_models_own_workers(ho
 
     named = ask(host, "other").headers["x-request-id"]
     ask(host, "demo", **{"x-request-id": "Mine.1"})
-    wanted = ["decode-0", "decode-0", "prefill-0", "prefill-0", "router", "router"]
+    wanted = ["decode-0", "decode-0", "prefill-0", "prefill-0", "router", "router", "router"]
     eventually(lambda: services("--request", named) == wanted, seconds=10)
     assert {name.partition("-")[0] for name in services("--grep", r"mine\.1", "--since", "5m")} == {
         "router",

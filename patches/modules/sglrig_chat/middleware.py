@@ -46,14 +46,8 @@ class Middleware:
         if not server:
             return await self._app(scope, receive, send)
         request_id = dict(scope["headers"]).get(request_log.HEADER.encode(), b"").decode("latin-1")
-        with request_log.logged(request_id, scope["path"]) as outcome:
-
-            async def noted(message: Json) -> None:
-                outcome.status = message.get("status", outcome.status)
-                outcome.is_complete = message["type"] == "http.response.body" and not message.get("more_body")
-                await send(message)
-
-            return await self._serve(scope, receive, noted, server, adapt)
+        with request_log.logged(request_id, scope["path"]) as answered:
+            return await self._serve(scope, receive, _reporting(send, answered), server, adapt)
 
     async def _serve(
         self, scope: Json, receive: Receive, send: Send, server: Any, adapt: Adapt | None
@@ -88,6 +82,19 @@ class Middleware:
         elif not reply.has_begun and exchange.refusal:
             await reply.refuse(*exchange.refusal)
         return None
+
+
+def _reporting(send: Send, answered: Callable[[int], None]) -> Send:
+    status = 0
+
+    async def forward(message: Json) -> None:
+        nonlocal status
+        status = message.get("status", status)
+        if message["type"] == "http.response.body" and not message.get("more_body"):
+            answered(status)
+        await send(message)
+
+    return forward
 
 
 def _prepared(

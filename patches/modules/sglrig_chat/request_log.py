@@ -3,9 +3,8 @@
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 HEADER = "x-request-id"
 _ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
@@ -13,21 +12,24 @@ _PROBE = "sglrig-probe"
 _log = logging.getLogger(__name__)
 
 
-@dataclass
-class Outcome:
-    status: int | None = None
-    is_complete: bool = False
-
-
 @contextmanager
-def logged(request_id: str, path: str) -> Iterator[Outcome]:
-    """Logs the arrival too, since a request that hangs has no end. The canary's requests are left out."""
-    outcome, started = Outcome(), time.monotonic()
+def logged(request_id: str, path: str) -> Iterator[Callable[[int], None]]:
+    """Logs a request's arrival, and yields what to call with its status once the answer is sent.
+
+    SGLang's handler of a stream returns 2 s after its last byte. The canary's requests are left out.
+    """
     name = request_id if _ID.fullmatch(request_id) else "without an id"
     level = logging.DEBUG if request_id == _PROBE else logging.INFO
+    started, has_ended = time.monotonic(), False
+
+    def end(how: str) -> None:
+        nonlocal has_ended
+        if not has_ended:
+            _log.log(level, "request %s: %s after %.2f s", name, how, time.monotonic() - started)
+        has_ended = True
+
     _log.log(level, "request %s: received POST %s", name, path)
     try:
-        yield outcome
+        yield lambda status: end(f"answered {status}")
     finally:
-        how = f"answered {outcome.status}" if outcome.is_complete else "cut short"
-        _log.log(level, "request %s: %s after %.2f s", name, how, time.monotonic() - started)
+        end("cut short")

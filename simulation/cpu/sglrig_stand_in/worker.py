@@ -57,9 +57,9 @@ class Worker:
         return web.json_response({"timestamp": datetime.now(UTC).isoformat(), "loads": [load]})
 
     async def _logged(self, asked: web.Request) -> web.StreamResponse:
-        with request_log.logged(asked.headers.get(request_log.HEADER, ""), asked.path) as outcome:
+        with request_log.logged(asked.headers.get(request_log.HEADER, ""), asked.path) as answered:
             response = await self._complete(asked)
-            outcome.status, outcome.is_complete = response.status, True
+            answered(response.status)
             return response
 
     async def _complete(self, asked: web.Request) -> web.StreamResponse:
