@@ -6,6 +6,7 @@ MAIN = ""  # the machine that has the router and the state; any other goes by it
 USER = "sglrig"
 HOME = Path("/var/lib/sglrig")  # weights and compile caches: they outlive every release
 HUB_CACHE = HOME / ".cache/huggingface/hub"
+ROOTS_CACHES = Path("/root/.cache")  # uv keeps the runtimes' packages there
 ROOT = Path("/opt/sglrig")
 TOOLS = ROOT / "tools"
 UV = TOOLS / "uv"

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `plan` starts quickly."""
 
 import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -132,6 +133,8 @@ def _options(
 
 def main() -> None:
     interrupt_on_signals()
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         app()
     except SglrigError as error:

@@ -17,6 +17,7 @@ from tests.support.plans import PAIR
 def disk(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "HOME", tmp_path / "home")
     monkeypatch.setattr(layout, "RUNTIMES", tmp_path / "runtimes")
+    monkeypatch.setattr(layout, "ROOTS_CACHES", tmp_path / "root")
     return tmp_path
 
 

@@ -126,10 +126,8 @@ def test_a_release_that_does_not_think_is_seen_by_the_canary_and_gives_way_with_
 
 def test_the_kernels_tests_run_on_the_host_between_a_stop_and_a_start(host):
     before = runs(host)
-    pytest_words = ("tests/gpu", f"--host={host.file}", "--rehearse", "-k", "kernels")
-    assert "1 passed" in sglrig(
-        *pytest_words, program=SGLRIG.with_name("pytest"), cwd=CHECKOUT, env=os.environ
-    )
+    said = sglrig("gpu-test", host.file, "--rehearse", env=os.environ)
+    assert ("PASS  kernels, on the CPU" in said, " 0 failed" in said) == (True, True)
     assert restarted_since(host, before) == ["worker-0"]
 
 

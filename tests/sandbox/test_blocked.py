@@ -22,7 +22,7 @@ def test_a_target_that_does_not_answer_gets_the_ssh_config_lines(sandbox):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         said = refused("sandbox", "--ssh", f"ssh://root@127.0.0.1:{deaf.getsockname()[1]}")
-    for part in ("does not answer", "~/.ssh/config", "HostName", "ssh=root@ADDRESS"):
+    for part in ("does not answer", "~/.ssh/config", "HostName", "--ssh root@ADDRESS"):
         assert part in said
 
 

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -20,8 +21,14 @@ def test_every_check_passes_and_only_the_kernels_are_skipped(serving):
     ran = subprocess.run(
         ["make", "gpu-test", f"host={serving.file}"], cwd=CHECKOUT, capture_output=True, text=True
     )
+    assert f"{len(CHECKS) + 1} passed, 0 failed, 0 skipped" in ran.stdout, ran.stdout
+    assert (ran.returncode, ran.stdout.partition("\n")[0]) == (0, "SKIP  kernels: the host has no card")
+
+
+def test_pytest_runs_each_check_as_a_test(serving):
+    argv = [sys.executable, "-m", "pytest", "tests/gpu", f"--host={serving.file}"]
+    ran = subprocess.run(argv, cwd=CHECKOUT, capture_output=True, text=True)
     assert f"{len(CHECKS) + 1} passed, 1 skipped" in ran.stdout, ran.stdout
-    assert "the host has no card" in ran.stdout
 
 
 @pytest.mark.drill

@@ -42,7 +42,7 @@ def storage(hubs: list[str], caches: list[str], folders: list[str]) -> list[Stor
         *(Stored(DATA, str(path), "", True) for path in _within(layout.HOME, "services")),
     ]
     listed = [Path(one) for one in (*hubs, *caches, *(stored.path for stored in found))]
-    shared = [*_rest(layout.HOME / ".cache", listed), *_within(Path("~root/.cache").expanduser(), "uv")]
+    shared = [*_rest(layout.HOME / ".cache", listed), *_within(layout.ROOTS_CACHES, "uv")]
     found += [Stored(SHARED_CACHE, str(path), "", True) for path in shared]
     for one in found:
         said = subprocess.run(["du", "-sDB1", "--", one.path], capture_output=True, errors="replace").stdout
