@@ -30,6 +30,12 @@ def test_it_is_upgraded_and_rolled_back(old_sglrig):
         old = status(host)["release"]
         assert '"ready"' in host.sh("cat /etc/systemd/system/sglrig-worker-0.service")
 
+        assert "There is nothing to delete" in sglrig("prune", host.file, "--yes")
+        sglrig("restart", host.file, "worker-1")
+        sglrig("stop", host.file)
+        assert "stopped on purpose" in sglrig("status", host.file, expect=1)
+        assert f"Release {old} is serving" in sglrig("start", host.file)
+
         assert "would restart: " in sglrig("deploy", host.file, "--check")
         said = sglrig("deploy", host.file)
         assert said.index("would restart: ") < said.index("ok  Stop")

@@ -44,6 +44,18 @@ def test_the_transfer_crosses_the_network(host, other):
     assert "Nothing changed" in sglrig("deploy", host.file)
 
 
+def test_a_stop_and_a_start_reach_both_hosts(host, other):
+    sglrig("stop", host.file)
+    other.sandbox.halt()
+    other.sandbox.up()
+    assert (host.shown("prefill-0", "ActiveState"), other.shown("decode-0", "ActiveState")) == (
+        "inactive",
+    ) * 2
+    assert "PASS  tool call" in sglrig("start", host.file)
+    assert other.sh("systemctl is-enabled sglrig.target").strip() == "enabled"
+    assert "sandbox:second:/opt/sglrig/runtimes/" in sglrig("prune", host.file)
+
+
 def test_each_host_is_open_to_the_other_and_closed_to_a_third(host, other, network):
     assert host.plan.workers[1].port in reachable(network["a"], ADDRESSES["b"], other)
     assert reachable(network["outside"], ADDRESSES["a"], host) == []
