@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Optional
 
+from sglrig.agent.layout import UNITS
 from sglrig.agent.probe.facts import Unit
 
 
@@ -120,7 +121,9 @@ class Install(Step):
     link: dict[str, str] = field(default_factory=dict)  # path -> where it points
 
     def __str__(self) -> str:
-        parts = {"write": self.write, "enable": self.link, "delete": self.delete}
+        files = [path for path in self.delete if Path(path).parent == UNITS]
+        links = [path for path in self.delete if str(UNITS / Path(path).name) not in files]
+        parts = {"write": self.write, "enable": self.link, "disable": links, "delete": files}
         named = {verb: dict.fromkeys(Path(one).name for one in paths) for verb, paths in parts.items()}
         return "; ".join(f"{verb}: {' '.join(names)}" for verb, names in named.items() if names)
 

@@ -34,7 +34,9 @@ def is_stopped(host):
 def test_a_stop_holds_across_a_reboot_and_a_start_undoes_it(release, keys):
     host = serving(live := release(**keys))
     links = [dict(one.links) for one in host.machines.values()]
-    first = next(step for step in host.stop() if isinstance(step, Stop))
+    taken = host.stop()
+    assert "enable: sglrig-exporter.service; disable: sglrig.target" in map(str, taken)
+    first = next(step for step in taken if isinstance(step, Stop))
     assert layout.ROUTER_UNIT in first.units
     assert not any("decode" in unit for unit in first.units)
     assert (is_stopped(host), host.stop()) == (True, [])
