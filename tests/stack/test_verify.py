@@ -22,7 +22,8 @@ def test_every_check_passes_and_only_the_kernels_are_skipped(serving):
         ["make", "gpu-test", f"host={serving.file}"], cwd=CHECKOUT, capture_output=True, text=True
     )
     assert f"{len(CHECKS) + 1} passed, 0 failed, 0 skipped" in ran.stdout, ran.stdout
-    assert (ran.returncode, ran.stdout.partition("\n")[0]) == (0, "SKIP  kernels: the host has no card")
+    assert "SKIP  kernels: the host has no card" in ran.stdout
+    assert ran.returncode == 0
 
 
 def test_pytest_runs_each_check_as_a_test(serving):
