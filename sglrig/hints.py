@@ -22,8 +22,9 @@ def program() -> str:
 
 
 def upgrade_command(version: str, host: str = "") -> str:
-    words = ["make", "upgrade", f"sglang={version}"] if _by_make() else ["sglrig", "upgrade", version]
-    return shlex.join([*words, f"{'' if _by_make() else '--'}host={host}"] if host else words)
+    if _by_make():
+        return shlex.join(["make", "upgrade", f"sglang={version}", *[f"host={host}"] * bool(host)])
+    return shlex.join(["sglrig", "upgrade", version, *[f"--host={host}"] * bool(host)])
 
 
 def _by_make() -> bool:

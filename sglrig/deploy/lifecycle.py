@@ -9,10 +9,10 @@ from sglrig.clients import directions
 from sglrig.console import note, say, step
 from sglrig.deploy import preview
 from sglrig.deploy.commands import put_in_service, refuse_if_stopped, refuse_unless_it_can_start
-from sglrig.deploy.goals import restart_goal, stop_goal
+from sglrig.deploy.goals import Situation, restart_goal, stop_goal
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.selection import units_named
-from sglrig.deploy.state import deployed
+from sglrig.deploy.state import Release, deployed
 from sglrig.deploy.transaction import change, look
 from sglrig.errors import Failed, Refused
 from sglrig.plan import Plan
@@ -74,15 +74,7 @@ def restart(plan: Plan, service: str | None) -> None:
         host = RemoteHost(fleet, release.plan, quiet=True)
         now = look(host)
         refuse_if_stopped(now, plan)
-        named = units_named(release.plan, service) if service else None
-        units = (
-            [unit for own in named.values() for unit in own]
-            if named
-            else [one.unit for one in release.plan.services]
-        )
-        if not (
-            units := [unit for unit in units if any(unit in release.units_on(one) for one in now.machines)]
-        ):
+        if not (units := _units_to_restart(release, service, now)):
             raise Refused(
                 f"{service} does not run on {plan.ssh}",
                 f"{hints.command('status', plan.file)} lists what does",
@@ -92,3 +84,11 @@ def restart(plan: Plan, service: str | None) -> None:
             note(line)
         change(host, now, goal, host.verifying)
     say(f"Restarted {service or 'the services'}, and release {release.id} passed the smoke test.")
+
+
+def _units_to_restart(release: Release, service: str | None, now: Situation) -> list[str]:
+    named = [one.unit for one in release.plan.services]
+    if service:
+        named = [unit for own in units_named(release.plan, service).values() for unit in own]
+    deployed_units = {unit for machine in now.machines for unit in release.units_on(machine)}
+    return [unit for unit in named if unit in deployed_units]

@@ -5,6 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from sglrig.agent.router import VALID_ID
 from sglrig.console import note, say
 from sglrig.deploy.selection import units_named
 from sglrig.errors import Failed, Refused
@@ -86,7 +87,7 @@ def _as_journalctl_takes(since: str) -> str:
 
 
 def _whole_id(request: str) -> str:
-    if not re.fullmatch(r"[\w.:-]{1,128}", request := request.strip(), re.ASCII):
+    if not VALID_ID.fullmatch(request := request.strip()):
         raise Refused(f"{request!r} is not a request's id", "an answer has it in its header x-request-id")
     return '(request |request_id=")' + request.replace(".", r"\.") + '(: |")'
 

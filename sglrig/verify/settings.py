@@ -62,10 +62,8 @@ async def listed_workers(router: Server, model: str | None = None) -> list[Addre
     exchange = await router.ask("/workers")
     if exchange.trouble or not isinstance(listed := exchange.document.get("workers"), list):
         return None
-    own, found = (
-        [one for one in listed if model and isinstance(one, dict) and one.get("model_id") == model],
-        [],
-    )
+    own = [one for one in listed if model and isinstance(one, dict) and one.get("model_id") == model]
+    found = []
     for entry in (own or listed)[:_MOST_WORKERS]:
         try:
             url = base_url(entry["url"][:200])

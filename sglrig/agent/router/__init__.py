@@ -6,9 +6,11 @@ restarts the router.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 REQUEST_ID = "x-request-id"
+VALID_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 PROBE = "sglrig-probe"  # the id of the agent's own requests, which no service logs
 
 

@@ -9,11 +9,10 @@ from collections.abc import Iterable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sglrig.agent.router import PROBE, REQUEST_ID
+from sglrig.agent.router import PROBE, REQUEST_ID, VALID_ID
 from sglrig.agent.router.listener import is_from_here
 
 ID, ABOUT = web.RequestKey("id", str), web.RequestKey("about", str)
-_CLIENTS_OWN = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # smg reports the second once a second, for as long as a worker loads.
 _PROBES = (f'request_id="{PROBE}"', "step_id=detect_connection_mode")
@@ -28,7 +27,7 @@ def install(app: web.Application) -> None:
 async def _logged(request: web.Request, handler: Handler) -> web.StreamResponse:
     own, started = request.headers.get(REQUEST_ID, ""), time.monotonic()
     is_probe = own == PROBE and is_from_here(request)
-    keeps_own = is_probe or (_CLIENTS_OWN.fullmatch(own) and own != PROBE)
+    keeps_own = is_probe or (VALID_ID.fullmatch(own) and own != PROBE)
     request[ID], how = own if keeps_own else f"req-{secrets.token_hex(8)}", "the client hung up"
     try:
         response = await handler(request)
