@@ -1,7 +1,6 @@
 """A bounded load of streams against the scripted model, each of which must come back whole and unmixed."""
 
 import asyncio
-import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +8,10 @@ from dataclasses import dataclass, field
 
 from sglrig.plan import Plan
 from sglrig.targets import open_target
+from sglrig.verify.clock import Clock
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.key import api_key
-from sglrig.verify.server import Clock, Server
+from sglrig.verify.server import Server
 from sglrig.verify.target import Address
 from sglrig.verify.transport import http_client
 
@@ -55,7 +55,7 @@ def load(
 
     async def run() -> None:
         async with http_client(api_key()) as http:
-            server = Server(address, http, Clock(300, math.inf))
+            server = Server(address, http, Clock(300))
             await asyncio.gather(*(client(server) for _ in range(clients)))
 
     thread = threading.Thread(target=lambda: asyncio.run(run()))

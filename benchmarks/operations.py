@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import math
 import os
 import statistics
 import subprocess
@@ -15,8 +14,9 @@ from benchmarks.lab import Host, new_host
 from benchmarks.load import load
 from sglrig.agent.probe.machine import answering
 from sglrig.simulated import STAND_IN
+from sglrig.verify.clock import Clock
 from sglrig.verify.exchange import PATHS
-from sglrig.verify.server import Clock, Server
+from sglrig.verify.server import Server
 from sglrig.verify.target import Address
 from sglrig.verify.transport import http_client
 
@@ -50,7 +50,7 @@ async def _medians(urls: dict[str, str]) -> dict[str, float]:
     body = {"model": "demo", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "stream": True}
     times: dict[str, list[float]] = {name: [] for name in urls}
     async with http_client("") as http:
-        servers = {name: Server(Address(url), http, Clock(60, math.inf)) for name, url in urls.items()}
+        servers = {name: Server(Address(url), http, Clock(60)) for name, url in urls.items()}
         for _ in range(ROUNDS):
             for name, server in servers.items():
                 started = time.perf_counter()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sglrig import verification
 from sglrig.console import say
-from sglrig.deploy.kernel_tests import run_kernel_tests
+from sglrig.deploy.kernel_tests import TINY_V4, run_kernel_tests
 from sglrig.deploy.state import deployed
 from sglrig.plan import make_plan
 from sglrig.remote.fleet import Fleet
@@ -21,11 +21,14 @@ def run(name: str, ssh: str | None, rehearse: bool, junit: Path | None) -> bool:
 
 def _kernels_pass(name: str, ssh: str | None, rehearse: bool) -> bool:
     plan = None if is_url(name) else make_plan(name, ssh)
-    if not (plan and (plan.card.sm or rehearse)):
+    if not (plan and (plan.card.sm or rehearse or plan.model.sparse_mla)):
         say(f"SKIP  kernels: {'the host has no card' if plan else 'a URL gives no way to its cards'}\n")
         return True
     with Fleet(plan, lock=True) as fleet:
-        passed, said = run_kernel_tests(fleet, deployed(fleet.main, plan).plan)
+        outcomes = run_kernel_tests(fleet, deployed(fleet.main, plan).plan)
     where = plan.card.name if plan.card.sm else "the CPU, as a rehearsal"
-    say(f"{said}\n\n{'PASS' if passed else 'FAIL'}  kernels, on {where}\n")
-    return passed
+    for test, outcome in outcomes.items():
+        say(f"{outcome.journal}\n\n{'PASS' if outcome.succeeded else 'FAIL'}  {test}, on {where}\n")
+    if TINY_V4 not in outcomes:
+        say(f"SKIP  {TINY_V4}: SGLang calls the kernels on sm_120 only, and this is sm_{plan.card.sm}\n")
+    return all(outcome.succeeded for outcome in outcomes.values())

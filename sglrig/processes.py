@@ -104,10 +104,11 @@ def run_step(
     log: Path,
     env: Mapping[str, str] | None = None,
     seconds: float = math.inf,
+    cwd: Path | None = None,
 ) -> None:
     """Runs a long command, with its latest line as the progress."""
     with step(title) as progress, Children() as children:
-        child, deadline = children.start(argv, log, env), time.monotonic() + seconds
+        child, deadline = children.start(argv, log, env, cwd), time.monotonic() + seconds
         while child.process.poll() is None:
             if time.monotonic() > deadline:
                 raise Failed(f"this step took over {seconds:.0f} s: {title}", f"its log is {log}")

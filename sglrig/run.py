@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sglrig import launch
+from sglrig import launch, simulated
 from sglrig.agent import registration
 from sglrig.agent.hooks.compile_jobs import jobs_that_fit
 from sglrig.agent.hooks.stages import Start
@@ -18,14 +18,16 @@ from sglrig.capacity import measured
 from sglrig.console import note, say, step
 from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.deploy.secrets import key_problems
+from sglrig.deploy.tuning import TUNE_SECONDS, tuner_words, tuners_report
 from sglrig.deploy.units import as_the_router_lists
 from sglrig.errors import Failed, Refused, refuse_any
 from sglrig.paths import cache_dir
 from sglrig.plan import Plan, Service
-from sglrig.plan.model import LOCAL, MAIN, NO_PROFILE
+from sglrig.plan.files import shipped_profiles
+from sglrig.plan.model import LOCAL, MAIN, NO_PROFILE, PARSERS
 from sglrig.preflight.machine import run_problems
 from sglrig.preflight.survey import survey
-from sglrig.processes import Child, Children, Interrupted
+from sglrig.processes import Child, Children, Interrupted, run_step
 from sglrig.remote.connection import Connection
 from sglrig.remote.fleet import Fleet
 from sglrig.resolve.local import resolve
@@ -42,7 +44,7 @@ def run(plan: Plan, once: bool) -> None:
     if len(plan.machines) > 1:
         raise Refused(f"{plan.file} has workers on other machines", "`run` starts only this one's: deploy it")
     here = Fleet(plan.model_copy(update={"ssh": LOCAL}), as_root=False)
-    if any(part.profile == NO_PROFILE for part in plan.by_model()):
+    if simulated.runs_sglang(plan) and not all(map(_parses_as_shipped, plan.by_model())):
         resolution = resolve(here.plan)
         refuse_any(resolution.problems(plan.sglang, f"correct it in {plan.file}"))
         plan = with_detections(plan, resolution.workers)
@@ -60,14 +62,27 @@ def run(plan: Plan, once: bool) -> None:
         note("Stopping")
 
 
+def _parses_as_shipped(plan: Plan) -> bool:
+    """Whether a model has the checkpoint, the template and the parsers of a shipped profile."""
+    flags = (*PARSERS, "chat-template")
+    return (
+        any(
+            profile.model == plan.model.source
+            and all(one.flag(name) == profile.args.get(name) for one in plan.workers for name in flags)
+            for profile in shipped_profiles()
+        )
+        and plan.profile != NO_PROFILE
+    )
+
+
 def _test_model(plan: Plan, here: Fleet) -> None:
     with plans_target(plan, here) as target:
         settings = smoke_test(target).settings
     if capacity := measured(plan, settings.context, settings.slots):
         capacity.save(plan)
-    if plan.kernels != "stock":
-        reports = reports_on(here, plan, lambda worker: _reports(plan, worker))
-        note(f"Kernels: {prove_live(plan, reports)}")
+    reports = reports_on(here, plan, lambda worker: (_reports(plan, worker), _tuners_report(plan, worker)))
+    if (kernels := prove_live(plan, reports)) != "stock":
+        note(f"Kernels: {kernels}")
 
 
 @contextmanager
@@ -84,6 +99,7 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
         _reports(plan, service).mkdir(parents=True)
     bundle = bundles.pack(logs)
     jobs = {"MAX_JOBS": str(jobs_that_fit(while_serving=False))}
+    _tune(plan, runtimes, jobs)
     # A shell's usual limit is 1,024 open files, and each stream takes two in the router.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -106,6 +122,29 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
             workers = list(map(as_the_router_lists, plan.workers))
             registration.register(Register(MAIN, plan.router.url, workers))
         yield stack
+
+
+def _tune(plan: Plan, runtimes: dict[str, Path], env: dict[str, str]) -> None:
+    """Tunes as a deploy does. The workers start however that ends, and then say what serves."""
+    first = {_tuners_report(plan, one): one for one in reversed(plan.workers) if one.tuning}
+    for report, worker in reversed(first.items()):
+        runtime = runtimes[worker.name]
+        shutil.rmtree(report, ignore_errors=True)
+        try:
+            run_step(
+                f"Tune the kernels for {worker.name}",
+                [str(runtime / "bin/python"), *tuner_words(worker, worker.argv, report)],
+                log_folder(plan) / f"{worker.name}-tuning.log",
+                env | launch.local_environment(worker, runtime),
+                TUNE_SECONDS,
+                runtime,
+            )
+        except Failed as error:
+            note(f"warning: {error.problems[0].message}: {error.problems[0].help}")
+
+
+def _tuners_report(plan: Plan, worker: Service) -> Path:
+    return log_folder(plan) / "tuned" / tuners_report(plan, worker).name
 
 
 def log_folder(plan: Plan) -> Path:

@@ -1,4 +1,4 @@
-"""The one place where the product knows of simulation/: the sandbox, the stand-in and scripted weights."""
+"""The one place where the product knows of simulation/: the sandbox, the stand-in and made-up weights."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 STAND_IN = "a stand-in, and not SGLang"
 CPU_PACKAGES = ASSETS / "simulation/cpu"
+_TINY_V4 = ASSETS / "simulation/sglrig_tiny_v4"
+_TWINS = "SGLRIG_TWINS"
 
 
 def sandbox() -> "Sandbox":
@@ -33,7 +35,15 @@ def ssh_options(ssh: str, boot: bool) -> list[str]:
 
 def cpu_runtime_files() -> dict[str, Path]:
     """Returns what a CPU runtime holds beside SGLang, by its name in the recipe."""
-    return {f"runtime/{path.relative_to(CPU_PACKAGES)}": path for path in CPU_PACKAGES.rglob("*.py")}
+    files = [*CPU_PACKAGES.rglob("*.py"), *CPU_PACKAGES.glob("*.dist-info/*")]
+    named = {path.relative_to(CPU_PACKAGES): path for path in files}
+    named |= {path.relative_to(_TINY_V4.parent): path for path in _TINY_V4.glob("*.py")}
+    return {f"runtime/{name}": path for name, path in named.items()}
+
+
+def tiny_v4_packages() -> list[Path]:
+    """Returns what `python -m sglrig_tiny_v4` needs beside a runtime for a card."""
+    return [_TINY_V4, CPU_PACKAGES / "sglrig_scripted"]
 
 
 def argv(service: "Service") -> list[str]:
@@ -49,6 +59,8 @@ def disclaimer(plan: "Plan") -> str:
     """Says what is not real in a plan's services. It is empty if all of it is."""
     if plan.stand_in:
         return f"Each worker is {STAND_IN}. The router is real."
+    if any(_TWINS in worker.env for worker in plan.workers):
+        return "The weights are random, and twins stand in for SGLang's CUDA modules. All else is real."
     scripted = "Only the weights are scripted. SGLang, its patches, any KV transfer and the router are real."
     return scripted * plan.model.scripted
 
@@ -58,8 +70,18 @@ def source_note(server_version: str | None) -> str:
 
 
 def host_problems(sources: "Sources") -> Iterator[tuple[str, str]]:
-    """Refuses the stand-in for a real model. It passes every check, so it must never answer in one's name."""
+    """Refuses a simulation out of its place.
+
+    The stand-in passes every check, so it must never answer in a real model's name.
+    """
     if sources.host.stand_in and not sources.profile.scripted:
         yield f"stand_in is set, and the profile {sources.profile_name} is a real model's", "remove stand_in"
     if sources.host.stand_in and sources.host.kernels in ("cuda", "triton"):
         yield f"stand_in is set, and only SGLang can load kernels: {sources.host.kernels}", "remove either"
+    if _TWINS in sources.profile.env and sources.card.sm:
+        yield (
+            f"card is {sources.card.name}, and the profile {sources.profile_name} runs on the CPU only",
+            "use card: cpu. `gpu-test` runs this model on a host's card",
+        )
+    elif _TWINS in sources.profile.env and sources.host.kernels == "cuda":
+        yield "kernels is cuda, and the host has no card", "use auto, triton or stock"

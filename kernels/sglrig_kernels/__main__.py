@@ -6,48 +6,73 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 
-from sglrig_kernels import bench, bench_report, stock, timing, tune
+from sglrig_kernels import bench, bench_report, server, stock, timing, tune
 from sglrig_kernels.calls import MAX_HEADS
 from sglrig_kernels.cuda.build import TARGETS
+from sglrig_kernels.home import write_json
 from sglrig_kernels.isolation import IsolatedRunner
 from sglrig_kernels.table import Key, Table, key_for
 from sglrig_kernels.workloads import DRAFT_TOKENS, Workloads
 
 RESULTS_FORMAT = 1
 _NEEDED_GIB = 12
+_ALL_HEADS = [8, 16, 32, 64]
 _MOST_ROWS = 8192
 
 
 def run_tune(options: argparse.Namespace) -> int:
-    device = _device(options)
-    table = Table.load(key_for(device))
-    heads = [count for count in options.heads if not (options.if_missing and count in table.heads)]
-    if not heads:
-        print(f"Table complete: {table.path}")
-        return 0
+    deadline, device = time.monotonic() + options.seconds, _device(options)
     if not stock.place_of("attention"):
         sys.exit("error: tuning compares with SGLang's own kernels, and no SGLang with them is installed")
-    with closing(_runner(device)) as runner:
-        contests = tune.contests(runner.workloads, heads, runner)
-        if options.if_missing:  # it goes on where an earlier run's time ran out
-            contests = (one for one in contests if str(one.rows) not in table.winners.get(one.shape, {}))
-        finished = tune.tune(table, contests, options.seconds, runner.lost)
-    for name, why in runner.lost.items():
-        print(f"warning: {name} serves no shape, because {why}", file=sys.stderr)
-    if finished:
-        table.heads = sorted({*table.heads, *heads})
-        table.save()
+    own_heads = [server.adopt(options.server)] if options.server else _ALL_HEADS
+    cards = _one_of_each_model() if options.server and device.type == "cuda" else [device]
+    finished = [_tune_on(card, options.heads or own_heads, deadline, options) for card in cards]
+    return int(not all(finished))
+
+
+def _tune_on(device: torch.device, heads: list[int], deadline: float, options: argparse.Namespace) -> bool:
+    table, finished = Table.load(key_for(device)), True
+
+    def report() -> None:
+        if options.report:
+            summary = {"path": str(table.path), "key": table.key, "has_winners": table.has_winners}
+            write_json(options.report / f"kernels-card-{device.index or 0}.json", summary)
+
+    def pending(contests: Iterator[tune.Contest]) -> Iterator[tune.Contest]:
+        for one in contests:  # with --if-missing, it goes on where an earlier run's time ran out
+            if not (options.if_missing and str(one.rows) in table.winners.get(one.shape, {})):
+                report()  # this process may be ended at any time
+                yield one
+
+    if heads := [count for count in heads if not (options.if_missing and count in table.heads)]:
+        choose = tune.first_right if options.rehearse else tune.winner
+        with closing(_runner(device)) as runner:
+            contests = pending(tune.contests(runner.workloads, heads, runner))
+            finished = tune.tune(table, contests, deadline - time.monotonic(), runner.lost, choose)
+        for name, why in runner.lost.items():
+            print(f"warning: {name} serves no shape, because {why}", file=sys.stderr)
+        if finished:
+            table.heads = sorted({*table.heads, *heads})
+            table.save()
+    report()
     print(
         f"Table complete: {table.path}" if finished else f"Time ran out. Stock serves what {table.path} lacks"
     )
-    return 0 if finished else 1
+    return finished
+
+
+def _one_of_each_model() -> list[torch.device]:
+    """A server's cards may be of several editions, and each rank reads the table of its own."""
+    cards = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    models = [key_for(card)["card"] for card in cards]
+    return [cards[models.index(model)] for model in dict.fromkeys(models)]
 
 
 def run_bench(options: argparse.Namespace) -> int:
@@ -117,7 +142,7 @@ def _runner(device: torch.device) -> IsolatedRunner:
     if not tokens.isdecimal() or not int(tokens):
         sys.exit(f"error: {DRAFT_TOKENS} is {tokens!r}: use a whole number from 1")
     if device.type == "cuda":
-        free, total = torch.cuda.mem_get_info()
+        free, total = torch.cuda.mem_get_info(device)
         if free < max(_NEEDED_GIB * 2**30, total / 2):
             sys.exit(f"error: the card is in use: {free / 2**30:.0f} of {total / 2**30:.0f} GiB are free")
     return IsolatedRunner(Workloads(device, int(tokens)))
@@ -139,6 +164,12 @@ def main() -> int:
         "tune", help="check and time each variant beside SGLang's, and store the winners"
     )
     tuner.add_argument("--if-missing", action="store_true", help="do nothing if a valid table exists")
+    tuner.add_argument(
+        "--report", type=Path, help="a folder in which to say which tables the ranks should read"
+    )
+    tuner.add_argument(
+        "server", nargs="*", metavar="-- FLAG", help="those of `sglang serve`, to tune for that server"
+    )
     bencher = verbs.add_parser("bench", help="time the variants and their peers")
     bencher.add_argument("--out", type=Path, default=Path(), help="the folder for the table and the plot")
     bencher.add_argument("--rows", type=_count_up_to(_MOST_ROWS), nargs="+", help="attention's batch sizes")
@@ -146,7 +177,7 @@ def main() -> int:
     modeller.add_argument("--sm", type=int, nargs="+", choices=TARGETS, default=TARGETS, help="the targets")
     modeller.add_argument("--json", action="store_true", help="print a list of objects")
     for verb, run, heads in (
-        (tuner, run_tune, [8, 16, 32, 64]),
+        (tuner, run_tune, None),
         (bencher, run_bench, None),
         (modeller, run_cost, [16]),
     ):

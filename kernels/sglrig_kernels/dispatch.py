@@ -4,53 +4,49 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import torch
-
 from sglrig_kernels import interface, stock
 from sglrig_kernels.calls import Attention, UnsupportedInput, attention_call, indexer_call
-from sglrig_kernels.table import STOCK, Table, key_for
+from sglrig_kernels.table import STOCK, Table, own_key
 from sglrig_kernels.variants import VARIANTS
 from sglrig_kernels.workloads import KINDS, WINDOW, WINDOW_PAGE
 
 MODES = ("auto", "cuda", "triton", STOCK)
 Original = Callable[..., Any]
+Note = Callable[[str, str], None]
 
 
 class Dispatcher:
     """Its three public methods are SGLang AROUND hooks: each gets the original function first."""
 
-    def __init__(self, mode: str, served: Callable[[str, str], None]) -> None:
-        self._mode, self._served = mode, served
+    def __init__(self, mode: str, served: Note, explain: Note = lambda *_: None) -> None:
+        """`served` is told each call's backend, and `explain` why that is stock."""
+        self._mode, self._served, self._explain = mode, served, explain
         self._unpadded: set[tuple[int, int]] = set()  # rows and heads that stock would have padded
 
     def attention(self, original: Original, **keywords: Any) -> Any:
         try:
             call = attention_call(**keywords)
-        except (UnsupportedInput, TypeError):  # a layout, or a keyword, that we do not know
-            call = None
-        backend = self._backend(f"{_kind(call)} {call.heads}", call.rows) if call else STOCK
-        self._served("attention", backend)
-        if call and backend != STOCK:
-            return interface.attend(call, VARIANTS[backend].backend, variant=VARIANTS[backend].name)
+        except (UnsupportedInput, TypeError) as error:  # a layout, or a keyword, that we do not know
+            self._hand_back("attention", error)
+        else:
+            if variant := VARIANTS.get(self._choose("attention", f"{_kind(call)} {call.heads}", call.rows)):
+                return interface.attend(call, variant.backend, variant=variant.name)
         if (keywords["q"].shape[0], keywords["q"].shape[-2]) in self._unpadded:
             return stock.padded(original, keywords)
         return original(**keywords)
 
     def indexer(self, original: Original, *words: Any, **keywords: Any) -> Any:
         try:
+            if unknown := keywords.keys() - {"clean_logits"}:
+                raise UnsupportedInput(f"it has the keyword {min(unknown)}")
             q, cache, weights, lengths, page_table, _, width, clean = (*words, *keywords.values())
             call = indexer_call(q, cache, weights, lengths, page_table, width)
-        except ValueError:
-            call = None
-        if (
-            call is None
-            or keywords.keys() - {"clean_logits"}
-            or self._backend("indexer", len(call.q)) == STOCK
-        ):
-            self._served("indexer", STOCK)
-            return original(*words, **keywords)
-        self._served("indexer", "triton")
-        return interface.index(call, "triton", clean)
+        except ValueError as error:
+            self._hand_back("indexer", error)
+        else:
+            if self._choose("indexer", "indexer", len(call.q)) != STOCK:
+                return interface.index(call, "triton", clean)
+        return original(*words, **keywords)
 
     def heads(self, original: Original, layer: Any, num_tokens: int) -> int:
         """SGLang pads a rank's heads to 64 for kernels that need it. Ours do not."""
@@ -62,13 +58,24 @@ class Dispatcher:
         self._unpadded.add((num_tokens, real))
         return real
 
+    def _hand_back(self, what: str, error: Exception) -> None:
+        self._served(what, STOCK)
+        self._explain(what, f"ours cannot take a call ({error})")
+
+    def _choose(self, what: str, shape: str, rows: int) -> str:
+        backend = self._backend(shape, rows)
+        self._served(what, "triton" if what == "indexer" and backend != STOCK else backend)
+        if backend == STOCK:
+            self._explain(what, self._table.why_stock(shape, rows))
+        return backend
+
     def _backend(self, shape: str, rows: int) -> str:
         return self._table.backend(shape, rows) if self._mode == "auto" else self._mode
 
     @cached_property
     def _table(self) -> Table:
         """Read at the first call, when this rank has its card."""
-        table = Table.load(key_for(torch.device("cuda" if torch.cuda.is_available() else "cpu")))
+        table = Table.load(own_key())
         self._served("table", str(table.path) if table.winners else "none")
         return table
 

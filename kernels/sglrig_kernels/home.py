@@ -1,6 +1,7 @@
 """Where built libraries and dispatch tables are kept, and what makes one out of date."""
 
 import hashlib
+import json
 import os
 from functools import cache
 from pathlib import Path
@@ -25,3 +26,11 @@ def home() -> Path:
 def source_hash() -> str:
     files = sorted(path for pattern in _KERNEL_SOURCES for path in Path(__file__).parent.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
+
+
+def write_json(path: Path, content: object) -> None:
+    """Replaces the file in one step, since other processes read it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    new = path.with_name(f".{path.name}.{os.getpid()}")
+    new.write_text(json.dumps(content, indent=1))
+    new.replace(path)

@@ -83,6 +83,8 @@ def attempt(work: Callable[[], Outcome]) -> Outcome:
 
 def _serve(workloads: Workloads, pipe: Connection) -> None:
     torch.manual_seed(0)
+    if workloads.device.index:
+        torch.cuda.set_device(workloads.device)
     pipe.send(None)
     while True:
         try:

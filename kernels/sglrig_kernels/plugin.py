@@ -9,9 +9,11 @@ from pathlib import Path
 
 from sglrig_kernels import stock
 from sglrig_kernels.dispatch import MODES, Dispatcher
-from sglrig_kernels.table import STOCK
+from sglrig_kernels.home import write_json
+from sglrig_kernels.table import STOCK, Key, own_key
 
 logger = logging.getLogger(__name__)
+_MOST_REASONS = 4  # one may name a size, and so differ at each call
 
 
 @dataclass
@@ -22,19 +24,29 @@ class Report:
     hooks: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     served: dict[str, list[str]] = field(default_factory=dict)
+    reasons: dict[str, list[str]] = field(default_factory=dict)  # why stock served
+    key: Key | None = None  # of the table that it looked for
 
     def note(self, what: str, backend: str) -> None:
-        if backend not in self.served.setdefault(what, []):
-            self.served[what].append(backend)
-            self.write()
+        if what == "table":
+            self.key = own_key()
+        self._add(self.served.setdefault(what, []), backend)
+
+    def explain(self, what: str, why: str) -> None:
+        if len(reasons := self.reasons.setdefault(what, [])) < _MOST_REASONS:
+            self._add(reasons, why)
 
     def write(self) -> None:
-        text = json.dumps(asdict(self))
-        logger.log(logging.ERROR if self.problems else logging.INFO, "sglrig_kernels: %s", text)
+        logger.log(
+            logging.ERROR if self.problems else logging.INFO, "sglrig_kernels: %s", json.dumps(asdict(self))
+        )
         if folder := os.environ.get("SGLRIG_KERNELS_REPORTS") or os.environ.get("RUNTIME_DIRECTORY"):
-            new = Path(folder, f".kernels-{os.getpid()}")
-            new.write_text(text)
-            new.replace(Path(folder, f"kernels-{os.getpid()}.json"))
+            write_json(Path(folder, f"kernels-{os.getpid()}.json"), asdict(self))
+
+    def _add(self, known: list[str], text: str) -> None:
+        if text not in known:
+            known.append(text)
+            self.write()
 
 
 def register() -> None:
@@ -42,7 +54,7 @@ def register() -> None:
     if report.mode not in MODES:
         report.problems.append(f"SGLRIG_KERNELS is {report.mode!r}: use {', '.join(MODES)}")
     elif report.mode != STOCK:
-        _hook(Dispatcher(report.mode, report.note), report)
+        _hook(Dispatcher(report.mode, report.note, report.explain), report)
     report.write()
 
 

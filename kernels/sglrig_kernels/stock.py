@@ -1,7 +1,8 @@
 """SGLang's own functions at the places where the plugin hooks in."""
 
+import os
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,6 +25,12 @@ PLACES = {
         "sglang.srt.layers.attention.flash_mla_sm120_triton:flash_mla_sparse_decode_triton",
     ),
 }
+# The switch of each, in SGLang's order. On sm_120 it turns on those that are unset.
+INDEXERS = {
+    "indexer": "SGLANG_OPT_USE_TILELANG_INDEXER",
+    "torch indexer": "SGLANG_FP8_PAGED_MQA_LOGITS_TORCH",
+}
+_TRUE = ("1", "true", "yes", "y")
 
 
 def source_file(module: str) -> Path | None:
@@ -36,7 +43,12 @@ def source_file(module: str) -> Path | None:
 
 
 def place_of(role: str) -> str | None:
-    for place in PLACES[role]:
+    return first_defined(PLACES[role])
+
+
+def first_defined(places: Iterable[str]) -> str | None:
+    """Returns the first `module:function` that this SGLang has."""
+    for place in places:
         module, name = place.split(":")
         path = source_file(module)
         if path and f"def {name.rpartition('.')[2]}(" in path.read_text("utf-8"):
@@ -51,6 +63,12 @@ def function(*roles: str) -> Callable[..., Any]:
         raise ImportError(f"no installed SGLang has the {roles[0]} function")
     found: Callable[..., Any] = pkgutil.resolve_name(place)
     return found
+
+
+def indexer_role() -> str | None:
+    """Returns the indexer that SGLang calls on sm_120, or None for DeepGEMM's, which has no hook."""
+    switched_on = (role for role, name in INDEXERS.items() if os.environ.get(name, "1").lower() in _TRUE)
+    return next(filter(place_of, switched_on), None)
 
 
 def padded(attend: Callable[..., Any], keywords: dict[str, Any]) -> tuple[torch.Tensor, None]:

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from sglrig_kernels.home import home, source_hash
-from sglrig_kernels.stock import installed
+from sglrig_kernels import server, stock
+from sglrig_kernels.home import home, source_hash, write_json
 from sglrig_kernels.workloads import DRAFT_TOKENS
 
 FORMAT = 1
@@ -19,27 +19,30 @@ STOCK = "stock"
 # Stock changes its kernel above 64 rows.
 ROWS = (1, 2, 4, 8, 16, 32, 64, 65, 128, 256, 2048)
 _VERSIONS = ("torch", "triton", "sglang", "flashinfer-python", "tilelang")
-# These choose SGLang's own backend, which ours had to beat, and the rows that both were timed on.
-_SETTINGS = (
-    "SGLANG_SM120_FLASHMLA_BACKEND",
-    "SGLANG_SM120_TRITON_FLASHMLA",
-    "SGLANG_OPT_USE_TILELANG_INDEXER",
-    DRAFT_TOKENS,
-)
+# These choose SGLang's own attention, which ours had to beat.
+_SETTINGS = ("SGLANG_SM120_FLASHMLA_BACKEND", "SGLANG_SM120_TRITON_FLASHMLA")
 
 Key = dict[str, str | None]
 
 
 def key_for(device: torch.device) -> Key:
     card = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+    indexer, usual = stock.indexer_role(), next(filter(stock.place_of, stock.INDEXERS), None)
     return {
         "card": f"{card.name}, sm_{card.major}{card.minor}, {card.multi_processor_count} SMs"
         if card
         else "cpu",
         "kernels": source_hash(),
-        **{name: installed(name) for name in _VERSIONS},
+        **{name: stock.installed(name) for name in _VERSIONS},
         **{name: os.environ.get(name) for name in _SETTINGS},
+        stock.INDEXERS["indexer"]: None if indexer == usual else indexer or "DeepGEMM",
+        DRAFT_TOKENS: server.draft_tokens(),
     }
+
+
+def own_key() -> Key:
+    """Returns the key of the rank that asks."""
+    return key_for(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
 
 
 @dataclass
@@ -65,15 +68,31 @@ class Table:
         digest = hashlib.sha256(json.dumps(self.key, sort_keys=True).encode()).hexdigest()
         return home() / f"table-{digest[:12]}.json"
 
+    @property
+    def has_winners(self) -> bool:
+        return any(one != STOCK for by_rows in self.winners.values() for one in by_rows.values())
+
     def save(self) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        new = self.path.with_suffix(f".{os.getpid()}")
-        new.write_text(json.dumps(asdict(self), indent=1))
-        new.replace(self.path)
+        write_json(self.path, asdict(self))
 
     def backend(self, shape: str, rows: int) -> str:
         """Between two tuned sizes, ours must have won both. The largest stands for all prefills."""
-        above = min(bisect_left(ROWS, rows), len(ROWS) - 1)
-        around = ROWS[above - (above > 0 and rows < ROWS[above]) : above + 1]
-        winners = [self.winners.get(shape, {}).get(str(size), STOCK) for size in around]
+        winners = [self.winners.get(shape, {}).get(str(size), STOCK) for size in _around(rows)]
         return STOCK if STOCK in winners else winners[-1]
+
+    def why_stock(self, shape: str, rows: int) -> str:
+        if not self.winners:
+            return "no table was tuned for this card and these settings"
+        size = next(size for size in _around(rows) if self.backend(shape, size) == STOCK)
+        rounds = self.evidence.get(f"{shape}, {size} rows", {}).values()
+        if not rounds:
+            return "some shapes are not tuned"
+        if failure := next((times[STOCK] for times in rounds if isinstance(times[STOCK], str)), None):
+            return f"SGLang's own kernel could not be timed ({failure})"
+        ours_ran = all(sum(isinstance(one, float) for one in times.values()) > 1 for times in rounds)
+        return "it was as fast at some shapes" if ours_ran else "ours failed the tuner's check at some shapes"
+
+
+def _around(rows: int) -> tuple[int, ...]:
+    above = min(bisect_left(ROWS, rows), len(ROWS) - 1)
+    return ROWS[above - (above > 0 and rows < ROWS[above]) : above + 1]

@@ -83,7 +83,12 @@ class IndexerTrials:
         return self._checked(stock.function(peers.INDEXER[name]), _PEER_TOLERANCE, workloads)
 
     def stock(self, workloads: Workloads) -> Outcome:
-        return self._timed(stock.function("indexer", "torch indexer"), workloads)
+        role = stock.indexer_role()
+        return (
+            self._timed(stock.function(role), workloads)
+            if role
+            else "SGLang calls no indexer that has a hook"
+        )
 
     def _checked(self, index: Callable[..., torch.Tensor], tolerance: float, workloads: Workloads) -> Outcome:
         q, cache, weights, lengths, table, *rest = _inputs(self, workloads)[0]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from sglrig_kernels.isolation import Outcome, Runner, attempt
 from sglrig_kernels.table import ROWS, STOCK, Table
@@ -15,6 +15,7 @@ __all__ = ["Contest", "Times", "attempt", "attention_round", "contests", "indexe
 MARGIN = 1.03  # a smaller lead may be noise
 _KINDS = {"c4": (C4,), "c128": (C128_8K, C128_128K, C128_1M), "swa": (SWA,)}
 _CONTEXTS = (1 << 13, 1 << 17)
+_REHEARSED_ROWS = 2
 _INDEXER = "indexer"  # its shape, and its name in the runner
 
 Times = dict[str, Outcome]
@@ -38,7 +39,19 @@ def winner(rounds: Sequence[Times], barred: Collection[str] = ()) -> str:
     return best if lead(best) >= MARGIN else STOCK
 
 
-def tune(table: Table, contests: Iterator[Contest], seconds: float, lost: Collection[str] = ()) -> bool:
+def first_right(rounds: Sequence[Times], barred: Collection[str] = ()) -> str:
+    """Returns the winner of a rehearsal, whose times mean nothing."""
+    right = (name for name in rounds[0] if all(isinstance(times[name], float) for times in rounds))
+    return next((name for name in right if name not in barred), STOCK)
+
+
+def tune(
+    table: Table,
+    contests: Iterator[Contest],
+    seconds: float,
+    lost: Collection[str] = (),
+    choose: Callable[[Sequence[Times], Collection[str]], str] = winner,
+) -> bool:
     """Stores each contest's winner, and returns False if time ran out. What was not reached stays with stock.
 
     `lost` grows as the contests run. A variant in it has faulted or hung, and gives up its earlier wins too.
@@ -53,7 +66,7 @@ def tune(table: Table, contests: Iterator[Contest], seconds: float, lost: Collec
         for shape, by_rows in table.winners.items():
             barred = lost if shape != _INDEXER else ["triton"] * (_INDEXER in lost)
             for rows in by_rows:
-                by_rows[rows] = winner(list(table.evidence[f"{shape}, {rows} rows"].values()), barred)
+                by_rows[rows] = choose(list(table.evidence[f"{shape}, {rows} rows"].values()), barred)
         table.save()
         chosen = table.winners[contest.shape][str(contest.rows)]
         print(f"{contest.shape:<9}{contest.rows:>5} rows: {chosen:<19}{rounds}", flush=True)
@@ -63,18 +76,27 @@ def tune(table: Table, contests: Iterator[Contest], seconds: float, lost: Collec
 def contests(
     workloads: Workloads, head_counts: Sequence[int], runner: Runner | None = None
 ) -> Iterator[Contest]:
-    """Yields the small sizes first, since decoding spends its time there. The CPU gets only the smallest."""
+    """Yields the small sizes first, since decoding spends its time there.
+
+    On the CPU, one trial of two rows stands for every size.
+    """
     on_card = workloads.device.type == "cuda"
-    for rows in ROWS if on_card else ROWS[:1]:
+    rehearsed = cache(lambda play, *words: play(workloads, *words, runner=runner))
+
+    def a_round(play: Callable[..., Times], *words: object) -> Callable[[], Times]:
+        return (
+            partial(play, workloads, *words, runner=runner) if on_card else partial(rehearsed, play, *words)
+        )
+
+    for size in ROWS:
+        rows = size if on_card else _REHEARSED_ROWS
         lengths = 1 if not on_card else 2 if rows > PREFILL_ROWS else None  # a prefill at 1M moves 10 GB
         for heads in head_counts:
             for kind, layers in _KINDS.items():
-                play = partial(attention_round, workloads, rows=rows, heads=heads, runner=runner)
-                yield Contest(
-                    f"{kind} {heads}", rows, {one.name: partial(play, one) for one in layers[:lengths]}
-                )
-        play = partial(indexer_round, workloads, rows, runner=runner)
-        yield Contest(_INDEXER, rows, {f"{one} tokens": partial(play, one) for one in _CONTEXTS[:lengths]})
+                rounds = {one.name: a_round(attention_round, one, rows, heads) for one in layers[:lengths]}
+                yield Contest(f"{kind} {heads}", size, rounds)
+        rounds = {f"{one} tokens": a_round(indexer_round, rows, one) for one in _CONTEXTS[:lengths]}
+        yield Contest(_INDEXER, size, rounds)
 
 
 def attention_round(

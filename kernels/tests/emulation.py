@@ -45,6 +45,9 @@ class Emulator:
         self.library.emulator_allow(ctypes.c_uint64(start), ctypes.c_uint64(size))
 
     def attend(self, keywords, splits=None, checks_banks=False):
+        return self.attend_call(attention_call(**keywords), splits, checks_banks)
+
+    def attend_call(self, call, splits=None, checks_banks=False):
         def allowed(tensor):
             if tensor is not None and tensor.numel():
                 last = sum(
@@ -58,7 +61,6 @@ class Emulator:
 
         self.library.emulator_reset(checks_banks)
         launch.arrivals_on.cache_clear()  # a planted bug may have left a counter above zero
-        call = attention_call(**keywords)
         counters = allowed(launch.arrivals_on(call.q.device).counters)
         for source in call.sources:
             for tensor in vars(source).values():

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from inputs import make
-from sglrig_kernels import accuracy, sparse_mla_decode, trials, tune, workloads
+from sglrig_kernels import accuracy, sparse_mla_decode, stock, trials, tune, workloads
 from sglrig_kernels.cuda import launch
 from sglrig_kernels.dispatch import Dispatcher
 from sglrig_kernels.table import Table, key_for
@@ -60,6 +60,35 @@ def test_the_variant_that_won_is_the_one_that_runs(table, card, monkeypatch):
     assert (served_by("auto", make("cuda")), ran) == ("cuda/fused-merge", ["fused-merge"])
     monkeypatch.setenv(workloads.DRAFT_TOKENS, "4")
     assert served_by("auto", make("cuda")) == "stock"
+
+
+@pytest.mark.no_gpu
+@pytest.mark.parametrize(
+    ("winners", "times", "why"),
+    [
+        ({}, None, "no table was tuned"),
+        ({"swa 8": {"2": "triton"}}, None, "some shapes are not tuned"),
+        ({"c4 8": {"2": "stock"}}, {"triton": 9.9, "stock": 10.0}, "it was as fast"),
+        ({"c4 8": {"2": "stock"}}, {"triton": "3 values are off", "stock": 10.0}, "failed the tuner's check"),
+        ({"c4 8": {"2": "stock"}}, {"triton": 1.0, "stock": "no nvcc"}, "could not be timed (no nvcc)"),
+    ],
+)
+def test_a_call_that_goes_to_stock_says_why(table, device, winners, times, why):
+    table.winners, table.evidence, reasons = winners, {"c4 8, 2 rows": {"C4": times}} if times else {}, {}
+    table.save()
+    Dispatcher("auto", print, reasons.__setitem__).attention(lambda **_: None, **make(device))
+    assert why in reasons["attention"]
+
+
+@pytest.mark.no_gpu
+def test_the_switch_that_sglang_sets_for_its_ranks_leads_to_the_same_table(table, device, monkeypatch):
+    monkeypatch.setattr(stock, "place_of", lambda role: role)
+    monkeypatch.setenv("SGLANG_OPT_USE_TILELANG_INDEXER", "True")
+    assert key_for(torch.device(device)) == table.key
+    assert table.key["SGLANG_OPT_USE_TILELANG_INDEXER"] is None  # as in the tables that are already stored
+    monkeypatch.setenv("SGLANG_OPT_USE_TILELANG_INDEXER", "0")
+    assert key_for(torch.device(device)) != table.key
+    assert stock.indexer_role() == "torch indexer"
 
 
 def test_a_layout_that_we_do_not_know_goes_to_the_original(device):

@@ -7,11 +7,13 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from sglrig_kernels import timing, tune
+from fake_card import PROPERTIES
+from sglrig_kernels import __main__, timing, tune
 from sglrig_kernels.isolation import IsolatedRunner
 from sglrig_kernels.table import Table, key_for
 from sglrig_kernels.variants import VARIANTS
@@ -32,6 +34,21 @@ def test_the_tuner_tries_each_variant_and_pairs_only_for_draft_tokens(fake_card)
     launches = dict.fromkeys(VARIANTS, 2.0) | {"cuda/fused-merge": 1.0, "cuda/paired-rows": 3.0}
     assert {name: times[name] for name in VARIANTS} == launches
     assert "cuda/paired-rows" not in tune.attention_round(Workloads(torch.device("cuda")), SWA, 2, 8)
+
+
+def test_each_model_of_card_in_a_server_is_tuned_once(fake_card, monkeypatch):
+    cards = [SimpleNamespace(**vars(PROPERTIES) | {"name": name}) for name in ("Max-Q", "Max-Q", "Server")]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: cards[device.index])
+    assert [device.index for device in __main__._one_of_each_model()] == [0, 2]
+
+
+def test_what_the_tiny_v4_records_under_a_graph_is_each_replays_own(fake_card):
+    buffers, x = pytest.importorskip("sglrig_tiny_v4.recording").Buffers(), torch.zeros(4, 2, device="cuda")
+    graph, _ = timing.captured(lambda: buffers.write("output", x + 1))
+    x.fill_(6)
+    graph.replay()
+    assert buffers.read(3)["output"].tolist() == [[7, 7]] * 3
 
 
 def dies(_):

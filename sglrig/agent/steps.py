@@ -237,8 +237,10 @@ def _install(machine: str, have: Machine, want: Desired, rolled: list[str]) -> I
 
 
 def _start(machine: str, units: list[str], goal: Goal) -> list[Step]:
-    jobs = [RunJob(machine, goal.jobs[name]) for name in units if name in goal.jobs]
-    return [*jobs[:1], Start(machine, units)] if units else []
+    jobs: dict[str, Step] = {}
+    for job in (job for name in units for job in goal.jobs.get(name, ())):
+        jobs.setdefault(job.purpose or job.unit, RunJob(machine, job))
+    return [*jobs.values(), Start(machine, units)] if units else []
 
 
 def _verification(goal: Goal) -> list[Step]:

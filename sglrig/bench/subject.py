@@ -13,9 +13,10 @@ from sglrig.agent import layout
 from sglrig.bench.stored import Result
 from sglrig.deploy.state import Release, read_state
 from sglrig.errors import Failed
+from sglrig.verify.clock import Clock
 from sglrig.verify.contact import make_contact
 from sglrig.verify.key import api_key
-from sglrig.verify.server import Clock, Server
+from sglrig.verify.server import Server
 from sglrig.verify.target import Target
 from sglrig.verify.transport import http_client
 

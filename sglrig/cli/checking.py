@@ -1,5 +1,6 @@
 """The commands that check what a server answers."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -35,8 +36,10 @@ def verify(
         list[str] | None, typer.Option(metavar="URL", help="A worker behind the router. Repeat it for each.")
     ] = None,
     samples: Annotated[int, typer.Option(min=1, max=100, help="For each rate, streamed and not.")] = 3,
-    timeout: Annotated[int, typer.Option(min=1, help="Seconds for the whole run.")] = 600,
-    request_timeout: Annotated[int, typer.Option(min=1, help="Seconds for one request.")] = 120,
+    timeout: Annotated[int | None, typer.Option(min=1, help="Seconds for the whole run.")] = None,
+    request_timeout: Annotated[
+        int, typer.Option(min=1, help="Seconds that a request may stay silent.")
+    ] = 120,
 ) -> None:
     """Check that a server reasons and calls tools, and say why if not. SGLRIG_API_KEY holds its key."""
     from sglrig import verification
@@ -51,7 +54,7 @@ def verify(
         "prompt_tokens": prompt_tokens,
         "output_tokens": output_tokens,
     }
-    limits = Limits(timeout, request_timeout, samples)
+    limits = Limits(timeout or math.inf, request_timeout, samples)
     raise typer.Exit(
         0 if verification.run(target, ssh, expected, worker or [], limits, as_json, junit) else 1
     )

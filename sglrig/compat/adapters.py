@@ -41,8 +41,8 @@ from sglrig.deploy import preview
 from sglrig.deploy.commands import put_in_service, run_on_free_cards
 from sglrig.deploy.goals import Situation, release_goal
 from sglrig.deploy.host import RemoteHost, apply_on
-from sglrig.deploy.kernels import tuning_jobs
 from sglrig.deploy.state import Release, State, parse_state
+from sglrig.deploy.tuning import tuning_jobs
 from sglrig.plan import Plan, Service
 from sglrig.plan.ports import Block
 from sglrig.remote.agent import Agent
@@ -220,7 +220,7 @@ def store_key(connection: Connection, plan: Plan) -> bool:
 
 
 def tuning(plan: Plan, starting: Sequence[str], again: bool = False) -> Job | None:
-    return next((job for unit, job in tuning_jobs(plan, again).items() if unit in starting), None)
+    return next((job for unit, (job,) in tuning_jobs(plan, again).items() if unit in starting), None)
 
 
 def report_tuning(connection: Connection, job: Job) -> bool:
@@ -305,7 +305,7 @@ def roll_out(
 
 def between_stop_and_start(fleet: Fleet, plan: Plan, machine: str, job: Job, title: str) -> None:
     run_on_free_cards(
-        fleet, plan, {one.unit: dataclasses.replace(job, title=title) for one in plan.on(machine).workers}
+        fleet, plan, {one.unit: [dataclasses.replace(job, title=title)] for one in plan.on(machine).workers}
     )
 
 

@@ -16,12 +16,12 @@ from sglrig.deploy import preview
 from sglrig.deploy.goals import Situation, job_goal, release_goal, removal_goal
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.jobs import Outcome
-from sglrig.deploy.kernels import tuning_jobs
 from sglrig.deploy.preflight import checked
 from sglrig.deploy.provision import provisioning, unbuilt
 from sglrig.deploy.rehearsal import precompile, rehearse_changes
 from sglrig.deploy.state import Release, deployed, read_state
 from sglrig.deploy.transaction import change, look
+from sglrig.deploy.tuning import tuning_jobs
 from sglrig.errors import Failed, Refused
 from sglrig.plan import Plan
 from sglrig.remote.fleet import Fleet
@@ -95,9 +95,10 @@ def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
         for machine, resolution in resolutions.items():
             precompile(fleet[machine], plan, resolution, facts[machine])
         found = [worker for resolution in resolutions.values() for worker in resolution.workers]
-        if detections := dict.fromkeys(worker.detected for worker in found if worker.detected):
-            note("\n".join(f"SGLang detects: {detected}" for detected in detections))
+        if any(worker.detected for worker in found):
             release = Release.of(ahead.now.state.completing(with_detections(plan, found)))
+            for model in (part.model for part in release.plan.by_model() if part.model.detected):
+                note(f"By the chat template of {model.name}: {model.detected}")
         taken = [*ahead.preparation, *put_in_service(fleet, release, _new_key(plan))]
     changed = any(step.changes for step in taken)
     say(
@@ -153,6 +154,11 @@ def tune(plan: Plan) -> None:
     with Fleet(plan, lock=True) as fleet:
         live = deployed(fleet.main, plan).plan
         if not (jobs := tuning_jobs(live, again=True)):
+            if any(part.kernels == "auto" for part in live.by_model()):
+                raise Refused(
+                    f"the release on {plan.ssh} is from an sglrig whose tables its ranks could not find",
+                    f"{hints.command('deploy', plan.file)} tunes the new one",
+                )
             raise Refused(
                 f"the release on {plan.ssh} has kernels: {live.kernels}, and reads no table",
                 "only `kernels: auto` does, for DeepSeek-V4 on sm_120",
@@ -162,8 +168,8 @@ def tune(plan: Plan) -> None:
                 raise Failed("the tuning did not finish", f"on the host: journalctl -u {outcome.unit}")
 
 
-def run_on_free_cards(fleet: Fleet, live: Plan, jobs: dict[str, Job]) -> list[Outcome]:
-    """Stops those workers, runs the first of their jobs on each machine, and starts them again."""
+def run_on_free_cards(fleet: Fleet, live: Plan, jobs: dict[str, list[Job]]) -> list[Outcome]:
+    """Stops those workers, runs their jobs, and starts them again."""
     host = RemoteHost(fleet, live, quiet=True)
     now = look(host)
     refuse_if_stopped(now, fleet.plan)

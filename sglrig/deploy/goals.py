@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from sglrig.agent.layout import MAIN, TARGET
 from sglrig.agent.messages import Desired, Goal, Job, Machine, Replaced
-from sglrig.deploy.kernels import tuning_jobs
 from sglrig.deploy.state import Release, State, parse_state
+from sglrig.deploy.tuning import tuning_jobs
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def release_goal(now: Situation, release: Release, key_digest: str = "") -> Goal
     )
 
 
-def job_goal(now: Situation, jobs: dict[str, Job]) -> Goal:
+def job_goal(now: Situation, jobs: dict[str, list[Job]]) -> Goal:
     """Returns the goal of `tune` and `gpu-test`: the same release, with those workers stopped for a job."""
     same = now.wanting(now.state.release, Desired({}, state=now.state_text))
     return Goal(same, same, verify=True, restart=list(jobs), jobs=jobs)

@@ -73,8 +73,8 @@ class RemoteHost:
         fleet = self.fleet
         with plans_target(plan, fleet) as target:
             settings = smoke_test(target, self.quiet).settings
-        if plan.kernels != "stock":
-            note(f"Kernels: {prove_live(plan, reports_on(fleet, plan))}")
+        if (kernels := prove_live(plan, reports_on(fleet, plan))) != "stock":
+            note(f"Kernels: {kernels}")
         if not self.quiet and (held := capacity.measured(plan, settings.context, settings.slots)):
             say(f"The workers hold {held}.")
             for shortfall in dict.fromkeys(held.shortfalls(plan)):

@@ -1,78 +1,139 @@
-"""The kernels' part in a deploy: tuning while the cards are free, and proof that the hooks are live."""
+"""Says which kernels serve, from what the ranks report, and fails if those are not the ones that should."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from sglrig.agent.messages import Job
+from pydantic import BaseModel
+
+from sglrig import hints
 from sglrig.agent.probe import machine
-from sglrig.deploy.jobs import job_on
+from sglrig.deploy.tuning import tuners_report
 from sglrig.errors import Failed
 from sglrig.plan import Plan, Service
+from sglrig.plan.model import HOOKED_SM, NO_PROFILE
 from sglrig.remote.agent import Agent
 from sglrig.remote.fleet import Fleet
 
-TUNE_SECONDS = 300
-_HEADS = 64
 _HINT = "`kernels: stock` in the host file serves without them"
+_CALLS = ("attention", "indexer")
+Key = dict[str, str | None]
 
 
-def tuning_jobs(plan: Plan, again: bool = False) -> dict[str, Job]:
-    """Returns, for each worker's unit, the job that tunes the kernels on its first card."""
-    return {unit: job for part in plan.by_model() for unit, job in _tuning_jobs(part, again).items()}
+class ProcessReport(BaseModel):
+    """What sglrig_kernels/plugin.py writes in each of a worker's processes."""
+
+    hooks: list[str]
+    problems: list[str]
+    served: dict[str, list[str]]
+    reasons: dict[str, list[str]] = {}
+    key: Key | None = None
 
 
-def _tuning_jobs(plan: Plan, again: bool) -> dict[str, Job]:
-    if plan.kernels != "auto":
-        return {}
-    words = ["-m", "sglrig_kernels", "tune", *([] if again else ["--if-missing"]), "--heads"]
-    words += map(str, sorted({_heads(one) for one in plan.workers}))
-    title = "tune the kernels" + " for the shapes that have no result yet" * (not again)
-    return {
-        one.unit: replace(job_on(plan, one, "tune", words, TUNE_SECONDS), title=title) for one in plan.workers
-    }
+class TunedTable(BaseModel):
+    path: str
+    key: Key
+    has_winners: bool
 
 
-def _runtime_directory(worker: Service) -> Path:
-    return Path("/run", worker.unit.removesuffix(".service"))
+@dataclass(frozen=True)
+class Reports:
+    processes: list[ProcessReport]
+    tables: Sequence[TunedTable] = ()
 
 
 def reports_on(
-    fleet: Fleet, plan: Plan, folder_of: Callable[[Service], Path] = _runtime_directory
-) -> dict[str, list[str]]:
-    if plan.kernels == "stock":
-        return {}
+    fleet: Fleet, plan: Plan, folders_of: Callable[[Service], tuple[Path, Path]] | None = None
+) -> dict[str, Reports]:
+    """Returns each worker's reports. `folders_of` gives its processes' folder, and its tuner's."""
     reports = {}
-    for worker in plan.workers:
-        folder = str(folder_of(worker))
-        reports[worker.name] = Agent(fleet[worker.machine]).call(machine.kernel_reports, [folder])[folder]
+    for worker in plan.workers if plan.kernels != "stock" else ():
+        deployed = Path("/run", worker.unit.removesuffix(".service")), tuners_report(plan, worker)
+        own, tuners = map(str, folders_of(worker) if folders_of else deployed)
+        texts = Agent(fleet[worker.machine]).call(machine.kernel_reports, [own, tuners])
+        reports[worker.name] = Reports(
+            list(map(ProcessReport.model_validate_json, texts[own])),
+            list(map(TunedTable.model_validate_json, texts[tuners])),
+        )
     return reports
 
 
-def prove_live(plan: Plan, reports: Mapping[str, Sequence[str]]) -> str:
-    """Returns which kernels serve, or raises. `reports` holds those of each worker's processes."""
+def prove_live(plan: Plan, reports: Mapping[str, Reports]) -> str:
+    """Returns which kernels serve one model, and why wherever that is stock. It raises if they are wrong."""
     if plan.kernels == "stock":
-        return "stock"
-    served: dict[str, set[str]] = {}
+        why = why_all_stock(plan)
+        return f"stock (attention: stock; indexer: stock), because {why}" if why else "stock"
     for worker in plan.workers:
-        own = [json.loads(text) for text in reports[worker.name]]
-        if problems := sorted({problem for report in own for problem in report["problems"]}):
-            raise Failed(f"the kernels' hooks failed in {worker.name}", _HINT, "\n".join(problems))
-        if sum("attention" in report["hooks"] for report in own) < max(1, len(worker.gpus)):
-            raise Failed(
-                f"{worker.name} did not load the kernels' plugin",
-                f"if SGLANG_PLUGINS is set, add sglrig_kernels to it. {_HINT}",
-            )
-        used = {backend for report in own for backend in report["served"].get("attention", ())}
-        if worker.gpus and plan.kernels != "auto" and plan.kernels not in used:
-            raise Failed(f"no attention call of {worker.name} reached the {plan.kernels} kernel", _HINT)
-        for report in own:
-            for what, backends in report["served"].items():
-                served.setdefault(what, set()).update(backends)
-    calls = "; ".join(f"{what}: {', '.join(sorted(backends))}" for what, backends in sorted(served.items()))
-    return f"{plan.kernels}, hooks live ({calls or 'no call has reached them'})"
+        _check_hooks(plan, worker, reports[worker.name].processes)
+        _check_tables(plan, worker, reports[worker.name])
+    processes = [one for worker in plan.workers for one in reports[worker.name].processes]
+    served = _merged([one.served for one in processes])
+    reasons = _merged([one.reasons for one in processes])
+    if not served:
+        _check_unreached(plan, reports)
+        return f"{plan.kernels}, hooks live (no call has reached them)"
+    for what in _CALLS:
+        if what not in served:
+            served[what], reasons[what] = ["stock"], ["SGLang has not called the function that is hooked"]
+    calls = "; ".join(f"{what}: {', '.join(backends)}" for what, backends in sorted(served.items()))
+    causes = [
+        f". For {what}, stock serves because {', and '.join(reasons.get(what, ['no table was found']))}"
+        for what in _CALLS
+        if "stock" in served[what]
+    ]
+    return f"{plan.kernels}, hooks live ({calls}){''.join(causes)}"
 
 
-def _heads(worker: Service) -> int:
-    return _HEADS if "--enable-dp-attention" in worker.argv else _HEADS // max(1, len(worker.gpus))
+def why_all_stock(plan: Plan) -> str | None:
+    """Says why a model that the kernels are for does not load them. It is None for any other model."""
+    detected = plan.model.detected
+    if not (plan.model.sparse_mla or (detected and detected.reasoning_parser == "deepseek-v4")):
+        return None
+    if plan.card.sm not in HOOKED_SM:
+        return "SGLang calls sglrig's kernels on sm_120 only"
+    if plan.profile == NO_PROFILE and not plan.model.sparse_mla:
+        return "the host file names no profile: add `profile: deepseek-v4-flash`"
+    return "the host file asks for it"
+
+
+def _check_hooks(plan: Plan, worker: Service, processes: list[ProcessReport]) -> None:
+    if problems := sorted({problem for one in processes for problem in one.problems}):
+        raise Failed(f"the kernels' hooks failed in {worker.name}", _HINT, "\n".join(problems))
+    if sum("attention" in one.hooks for one in processes) < max(1, len(worker.gpus)):
+        raise Failed(
+            f"{worker.name} did not load the kernels' plugin",
+            f"if SGLANG_PLUGINS is set, add sglrig_kernels to it. {_HINT}",
+        )
+    used = {backend for one in processes for backend in one.served.get("attention", ())}
+    if (worker.gpus or plan.model.sparse_mla) and plan.kernels != "auto" and plan.kernels not in used:
+        raise Failed(f"no attention call of {worker.name} reached the {plan.kernels} kernel", _HINT)
+
+
+def _check_tables(plan: Plan, worker: Service, reports: Reports) -> None:
+    for table in (one for one in reports.tables if one.has_winners):
+        for rank in reports.processes:
+            if rank.key and rank.key["card"] == table.key["card"] and table.path not in rank.served["table"]:
+                differences = [
+                    f"{name}: {table.key.get(name) or 'unset'} for the tuner, {value or 'unset'} for the rank"
+                    for name, value in rank.key.items()
+                    if table.key.get(name) != value
+                ]
+                raise Failed(
+                    f"the kernels' table has winners, and a rank of {worker.name} does not use it",
+                    f"move any drop-in's variables into {plan.file}. If the table was deleted, run "
+                    f"{hints.command('tune', plan.file)}. {_HINT}",
+                    "\n".join(differences) or f"the rank cannot read {table.path}",
+                )
+
+
+def _check_unreached(plan: Plan, reports: Mapping[str, Reports]) -> None:
+    if any(table.has_winners for one in reports.values() for table in one.tables):
+        raise Failed(
+            f"the kernels' table has winners, and no call of {plan.model.name} has reached their hooks",
+            f"a flag may have chosen another attention backend. {_HINT}",
+        )
+
+
+def _merged(lists: Sequence[Mapping[str, list[str]]]) -> dict[str, list[str]]:
+    names = {name for one in lists for name in one}
+    return {name: sorted({text for one in lists for text in one.get(name, ())}) for name in names}

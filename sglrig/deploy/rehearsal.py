@@ -44,11 +44,14 @@ def rehearse_changes(
         workers = [
             one
             for one in own
-            if resolve and has_weights and simulated.runs_sglang(plan) and one.role != "router"
+            if (resolve or one.auto_parsers)
+            and has_weights
+            and simulated.runs_sglang(plan)
+            and one.role != "router"
         ]
         check_flags(fleet[machine], plan, [one for one in own if one not in workers])
         if workers:
-            resolutions[machine] = rehearse_on(fleet[machine], plan, workers, found)
+            resolutions[machine] = rehearse_on(fleet[machine], plan, workers, found, resolve)
             rehearsed += workers
     everywhere = Resolution(
         checkpoint="", workers=[one for each in resolutions.values() for one in each.workers]
@@ -78,17 +81,22 @@ def _refuse(plan: Plan, resolution: Resolution) -> None:
         raise Failed(problems[0].message, problems[0].help, more=problems[1:])
 
 
-def rehearse_on(connection: Connection, plan: Plan, workers: Sequence[Service], facts: Facts) -> Resolution:
-    """Rehearses the workers with the real cards' memory, and raises if SGLang would refuse one."""
+def rehearse_on(
+    connection: Connection, plan: Plan, workers: Sequence[Service], facts: Facts, whole: bool = True
+) -> Resolution:
+    """Rehearses the workers with the real cards' memory, and raises if SGLang would refuse one.
+
+    Unless it is `whole`, it only chooses their parsers.
+    """
 
     def run(worker: Service) -> subprocess.CompletedProcess[str]:
         python = str(layout.RUNTIMES / plan.runtime / "bin/python")
-        words = [python, *bootstrapped("rehearsal", _request(plan, worker, facts))]
+        words = [python, *bootstrapped("rehearsal", _request(plan, worker, facts, whole))]
         command = hardening.as_worker(plan, worker, words, rehearse.SECONDS)
         return connection.run(command, bundle_line(), rehearse.SECONDS)
 
     with step(f"Rehearse {', '.join(worker.name for worker in workers)} with SGLang {plan.sglang}"):
-        found = rehearse.rehearse(plan, workers, run)
+        found = rehearse.rehearse(plan, workers, run, whole)
         resolution = Resolution(
             checkpoint=f"{', '.join(part.model.source for part in plan.by_model())}, on the host",
             workers=found,
@@ -99,6 +107,8 @@ def rehearse_on(connection: Connection, plan: Plan, workers: Sequence[Service], 
         if one.unfinished:
             note(f"warning: the rehearsal of {one.name} did not finish, so only its start can judge it")
             note("\n".join(f"  | {line}" for line in one.unfinished.splitlines()[-3:]))
+        if one.unjudged_parsers:
+            note(f"warning: only the smoke test judges the parsers of {one.name}: {one.unjudged_parsers}")
         if one.budget:
             note(f"{one.name} should fit {what_fits(one.budget)}")
         for override in one.overrides:
@@ -126,7 +136,7 @@ def precompile(connection: Connection, plan: Plan, resolution: Resolution, facts
         )
 
 
-def _request(plan: Plan, worker: Service, facts: Facts) -> str:
+def _request(plan: Plan, worker: Service, facts: Facts, whole: bool = True) -> str:
     sizes = [card.memory_mib for card in facts.gpus.cards if card.index in worker.gpus and card.memory_mib]
     argv = launch.with_paths(worker.argv, hardening.mounted_inputs(plan, worker))
-    return rehearse.request(plan.of(worker), argv, min(sizes, default=None))
+    return rehearse.request(plan.of(worker), argv, min(sizes, default=None), whole)

@@ -83,8 +83,10 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
         problems.append(Problem("the runtime's patched files were changed", hint, "\n".join(edited)))
     kernels = None
     try:
-        proofs = (prove_live(part, reports_on(fleet, part)) for part in live.by_model())
-        kernels = None if late else "; ".join(dict.fromkeys(proofs))
+        parts = [] if late else live.by_model()
+        proofs = {part.model.name: prove_live(part, reports_on(fleet, part)) for part in parts}
+        named = (f"{name}: {proof}" for name, proof in proofs.items())
+        kernels = "; ".join(named) if len(set(proofs.values())) > 1 else next(iter(proofs.values()), None)
     except Failed as error:
         problems += error.problems
     try:

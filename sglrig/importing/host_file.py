@@ -91,12 +91,12 @@ def _profile(worker: Worker, notes: list[str]) -> str | None:
     parts = {
         name: PurePosixPath(profile.model).name.split("-")
         for name, profile in profiles_by_name().items()
-        if not profile.scripted
+        if profile.trained and not profile.scripted
     }
     fitting = [name for name in parts if all(_letters(part) in text for part in parts[name])]
     name = max(fitting, key=lambda name: len(parts[name]), default=None)
     notes.append(
-        f"chose the profile {name}" if name else "no profile fits this model, so SGLang detects what it needs"
+        f"chose the profile {name}" if name else "no profile fits this model, so a deploy chooses its parsers"
     )
     return name
 

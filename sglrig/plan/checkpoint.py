@@ -14,8 +14,8 @@ _UNREAD = (
     "cannot be read from here, so `plan --resolve` and a deploy check that"
 )
 _DETECTED = (
-    "SGLang detects the reasoning and tool-call parsers, and the smoke test demands only what it detects. "
-    "`plan --resolve` shows them"
+    "the chat template shows how the model thinks and calls tools. A deploy chooses the parsers that "
+    "fit it, and `plan --resolve` shows them"
 )
 
 
@@ -66,6 +66,7 @@ def _read(folder: Path) -> dict[str, Any]:
         # With more cards than KV heads, SGLang copies each head to several.
         "tensor_parallel": [n for n in _ANY_COUNT if not heads % n and not (kv_heads % n and n % kv_heads)],
         "context": max(0, int(text.get("max_position_embeddings") or 0)) or None,
+        "sparse_mla": is_v4,
         "thinks": is_v4 or b"thinking" in template,
         "calls_tools": is_v4 or b"tools" in template,
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from sglrig.errors import Problem
 from sglrig.plan.files import Sources
+from sglrig.plan.model import PARSERS
 from sglrig.plan.schema import Section
 from sglrig.plan.values import FlagValue
 
@@ -13,7 +14,6 @@ SECRETS = ("SGLRIG_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 _SECRET_NAME = re.compile(
     r"(\b|api)keys?$|(?<!per-)\btoken$|secret|passw(or)?d|credential|\bauth(orization)?$"
 )
-PARSERS = ("reasoning-parser", "tool-call-parser")
 
 _BYPASS = ("bypasses the Python chat layer, and with it every patch", "remove it")
 _UNSEEN = ("hides settings from the plan's checks", "write the flags under args")

@@ -14,6 +14,8 @@ Kernels = Literal["auto", "cuda", "triton", "stock"]
 LOOPBACK = "127.0.0.1"
 LOCAL = "local"  # the `ssh` that means this machine
 NO_PROFILE = "none"
+HOOKED_SM = (120, 0)  # where SGLang calls the functions that the kernels hook. The CPU takes that branch too
+PARSERS = ("reasoning-parser", "tool-call-parser")
 GIB = 2**30
 SANDBOX = "sandbox"  # the `ssh` that means the throw-away host; sandbox:NAME is another one
 MAIN = layout.MAIN
@@ -36,15 +38,17 @@ class Card(Frozen):
 
 
 class Detected(Frozen):
-    """What SGLang detects in a checkpoint that has no profile."""
+    """The parsers that fit a checkpoint, and what its chat template shows."""
 
     reasoning_parser: str | None
     tool_call_parser: str | None
     thinks: bool
+    thinking_switch: bool = True
+    keeps_reasoning: bool = True
 
     def __str__(self) -> str:
         reasoning, tools = self.reasoning_parser or "none", self.tool_call_parser or "none"
-        switch = "a switch" if self.thinks else "no switch"
+        switch = "a switch" if self.thinks and self.thinking_switch else "no switch"
         return f"reasoning parser {reasoning}, tool-call parser {tools}, {switch} for thinking"
 
 
@@ -57,6 +61,10 @@ class Model(Frozen):
     efforts: list[str] = []  # tiers whose prompts differ, weakest first
     context: int | None = None  # tokens, at most: the KV cache may hold fewer
     detected: Detected | None = None
+    thinking_switch: bool = True  # whether a request can turn thinking off
+    keeps_reasoning: bool = True  # whether an earlier step's reasoning reaches the prompt
+    trained: bool = True
+    sparse_mla: bool = False  # whether it is a model that the kernels are for
 
 
 class Tls(Frozen):
@@ -104,6 +112,8 @@ class Service(Frozen):
     address: str = LOOPBACK
     runtime: str = ""  # if it is not the plan's
     stand_in: bool = False  # see sglrig/simulated.py
+    # Workers with the same one read the same kernel table. It is empty for a worker that reads none.
+    tuning: str = Field(default="", exclude_if=lambda value: not value)
 
     def flag(self, name: str) -> str | None:
         """Returns the value of one of its flags, in whichever spelling argparse would take."""
@@ -113,6 +123,11 @@ class Service(Frozen):
             if len(typed) > 2 and f"--{name}".startswith(typed):
                 value = rest if joined else following
         return value
+
+    @property
+    def auto_parsers(self) -> list[str]:
+        """Lists the flags whose parser the rehearsal is to choose."""
+        return [name for name in PARSERS if self.flag(name) == "auto"]
 
     @property
     def model_name(self) -> str | None:
@@ -258,8 +273,10 @@ class Plan(Frozen):
         return self.model_copy(update={"runtime": runtime})
 
     def with_detected(self, detected: Detected | None) -> "Plan":
-        """Returns the same plan, with the parsers that SGLang detects in the place of `auto`."""
-        if detected is None or self.profile != NO_PROFILE:
+        """Returns the same plan, with the parsers that fit its template in the place of `auto`."""
+        if detected is None or not (
+            self.profile == NO_PROFILE or any(one.auto_parsers for one in self.workers)
+        ):
             return self
         parsers = {
             "--reasoning-parser": detected.reasoning_parser,
@@ -273,8 +290,11 @@ class Plan(Frozen):
                     at = argv.index(flag)
                     argv[at : at + 2] = [flag, parser] if parser else []
             services.append(service.model_copy(update={"argv": argv}))
-        abilities = {"thinks": detected.thinks, "calls_tools": bool(detected.tool_call_parser)}
-        model = self.model.model_copy(update=abilities | {"detected": detected})
+        facts = detected.model_dump(include={"thinks", "thinking_switch", "keeps_reasoning"})
+        facts["calls_tools"] = bool(detected.tool_call_parser)
+        model = self.model.model_copy(
+            update=(facts if self.profile == NO_PROFILE else {}) | {"detected": detected}
+        )
         return self.model_copy(update={"services": services, "model": model})
 
     def detects_like(self, other: "Plan") -> bool:

@@ -118,6 +118,9 @@ class Profile(Section):
     min_sm: int = 0
     thinks: bool = True
     calls_tools: bool = True
+    thinking_switch: bool = True
+    keeps_reasoning: bool = True
+    trained: bool = True
     efforts: list[Text] = []
     context: Annotated[int, Field(gt=0)] | None = None
     own_encoder: bool = False

@@ -1,11 +1,13 @@
 """Works out each service's command line and environment."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Mapping
 
 from sglrig.errors import Refused
 from sglrig.plan.files import Sources
-from sglrig.plan.model import LOOPBACK, Kernels, Proxy, Service, Tls
+from sglrig.plan.model import HOOKED_SM, LOOPBACK, Kernels, Proxy, Service, Tls
 from sglrig.plan.ports import Block, router_block, worker_block
 from sglrig.plan.schema import Worker
 from sglrig.plan.values import FlagValue
@@ -66,11 +68,7 @@ def model_source(sources: Sources) -> str:
 
 
 def kernels_can_serve(sources: Sources) -> bool:
-    """Whether sglrig's kernels apply.
-
-    SGLang calls the functions that they hook for DeepSeek-V4 on sm_120 only.
-    """
-    return sources.profile.sparse_mla and sources.card.sm == 120
+    return sources.profile.sparse_mla and sources.card.sm in HOOKED_SM
 
 
 def kernels(sources: Sources) -> Kernels:
@@ -151,9 +149,6 @@ def _worker(sources: Sources, worker: Worker, number: int, block: Block) -> Serv
     # Without SGLANG_HOST_IP, SGLang opens a socket towards a public address to learn its own.
     env = {"SGLANG_HOST_IP": address} | _WORKER_ENV | {"SGLRIG_KERNELS": kernels(sources)}
     flags, other_ports = worker_flags(sources, worker), [block.nccl]
-    if kernels(sources) == "auto" and flag_value(flags, "speculative-algorithm"):
-        # The tuner then times rows that share most of their cache rows. Four is SGLang's default for V4.
-        env["SGLRIG_KERNELS_DRAFT_TOKENS"] = str(flag_value(flags, "speculative-num-draft-tokens") or 4)
     if worker.gpus:
         fixed["tp-size"] = str(len(worker.gpus))
         env |= _CUDA_ENV | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, worker.gpus))}
@@ -185,7 +180,23 @@ def _worker(sources: Sources, worker: Worker, number: int, block: Block) -> Serv
         machine=machine,
         address=address,
         stand_in=sources.host.stand_in,
+        tuning=_tuning(sources, worker) if kernels(sources) == "auto" else "",
     )
+
+
+def _tuning(sources: Sources, worker: Worker) -> str:
+    """Names all that may decide a worker's kernel table. Only SGLang knows which of it does."""
+    settings = [
+        sources.profile.args,
+        sources.host.args,
+        worker.args,
+        sources.profile.env,
+        sources.host.env,
+        worker.env,
+    ]
+    return hashlib.sha256(
+        json.dumps([model_source(sources), len(worker.gpus), settings], sort_keys=True).encode()
+    ).hexdigest()[:12]
 
 
 def _router(sources: Sources, workers: list[Service], models: list[str]) -> Service:

@@ -31,6 +31,17 @@ def judge(plan: Plan, workers: Sequence[Service], found: Sequence[Resolved]) -> 
     judge_pairing(workers, found)
 
 
+def judge_parsers(worker: Service, resolved: Resolved) -> None:
+    """Refuses to leave a parser to SGLang's own guess."""
+    if worker.auto_parsers and not (resolved.detected or resolved.refusals):
+        why = resolved.unjudged_parsers or "".join(resolved.unfinished.splitlines()[-1:])
+        flags = " and ".join(worker.auto_parsers)
+        resolved.refusals.append(
+            f"its parsers cannot be held against the chat template ({why}): "
+            f"under args, set {flags} to a parser or to false"
+        )
+
+
 def judge_pairing(workers: Sequence[Service], found: Sequence[Resolved]) -> None:
     """Refuses prefill and decode workers whose KV caches differ. A second call adds only what is new."""
     firsts: dict[str | None, Resolved] = {}

@@ -27,6 +27,7 @@ class Resolved(BaseModel):
     quant_methods: list[str] = []
     budget: Budget | None = None  # None on the CPU
     detected: Detected | None = None
+    unjudged_parsers: str = ""  # why they could not be held against the chat template
     precompiled: list[str] = []
     refusals: list[str] = []
     overrides: list[str] = []  # where the worker would not get what the plan says
@@ -51,7 +52,7 @@ class Resolution(BaseModel):
 
 
 def with_detections(plan: Plan, rehearsed: list[Resolved]) -> Plan:
-    """Returns the plan, with what SGLang detected for each model in the rehearsals of its workers."""
+    """Returns the plan, with the parsers that the rehearsals chose for each model."""
 
     def completed(part: Plan) -> Plan:
         own = [worker.name for worker in part.workers]

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sglrig.errors import tail
 from sglrig.plan import Plan, Service
-from sglrig.plan.model import NO_PROFILE
-from sglrig.resolve.judge import judge
+from sglrig.resolve.judge import judge, judge_parsers
 from sglrig.resolve.model import Resolved
 
 SECONDS = 900
@@ -19,19 +18,25 @@ _REPORTED_SHARE = 0.995  # nvidia-smi gives a little less than the maker's figur
 Runner = Callable[[Service], subprocess.CompletedProcess[str]]
 
 
-def request(plan: Plan, argv: Sequence[str], memory_mib: int | None = None) -> str:
-    """Returns the rehearsal's argument. `memory_mib` is the real card's, where that is known."""
+def request(plan: Plan, argv: Sequence[str], memory_mib: int | None = None, sizes: bool = True) -> str:
+    """Returns the rehearsal's argument.
+
+    `memory_mib` is the real card's, where that is known. Without `sizes`, it ends with the parsers.
+    """
     memory = memory_mib or int(plan.card.memory_gb * 1024 * _REPORTED_SHARE)
     card = {"name": plan.card.name, "sm": plan.card.sm, "memory_mib": memory} if plan.card.sm else None
-    return json.dumps({"argv": list(argv), "card": card, "detect": plan.profile == NO_PROFILE})
+    return json.dumps({"argv": list(argv), "card": card, "sizes": sizes})
 
 
-def rehearse(plan: Plan, workers: Sequence[Service], run: Runner) -> list[Resolved]:
+def rehearse(plan: Plan, workers: Sequence[Service], run: Runner, whole: bool = True) -> list[Resolved]:
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         found = [
             _read(worker, result) for worker, result in zip(workers, pool.map(run, workers), strict=True)
         ]
-    judge(plan, workers, found)
+    for worker, resolved in zip(workers, found, strict=True):
+        judge_parsers(worker, resolved)
+    if whole:
+        judge(plan, workers, found)
     return found
 
 

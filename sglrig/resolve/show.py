@@ -29,6 +29,8 @@ def _worker(worker: Resolved) -> str:
             ("fits", what_fits(budget)),
             ("precompiled", ", ".join(worker.precompiled) or "nothing"),
         ]
+    if worker.unjudged_parsers:
+        rows.append(("unchecked", f"the parsers, for want of a chat template ({worker.unjudged_parsers})"))
     for label, lines in (
         ("override", worker.overrides),
         ("warning", worker.warnings),

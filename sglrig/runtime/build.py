@@ -25,6 +25,7 @@ from sglrig.patching.tree import find_tree
 LAYOUT_VERSION = 1  # part of each runtime's id: raise it when the same inputs would build another folder
 PYTHONS = ">=3.11,<3.14"  # the locks hold for each of these
 SCRIPTED_WEIGHTS = "scripted-weights"
+TINY_V4_WEIGHTS = "tiny-v4-weights"
 HERE = "file://${PROJECT_ROOT}/"  # in a lock, the folder that holds wheels/
 _REPORT_SECONDS = 5
 
@@ -105,6 +106,7 @@ def _patch(inputs: Path, folder: Path) -> None:
         # The stand-in needs these too, and importing SGLang's copy would load torch.
         shutil.copytree(inputs / "patches/modules", tree.root, dirs_exist_ok=True)
         _run(python, "-m", "sglrig_scripted.checkpoint", folder / SCRIPTED_WEIGHTS)
+        _run(python, "-m", "sglrig_tiny_v4.checkpoint", folder / TINY_V4_WEIGHTS)
     _run(python, "-m", "compileall", "-q", tree.root / "sglang" / "srt", tree.root / "sglrig_kernels")
 
 

@@ -47,7 +47,7 @@ async def make_contact(server: Server, target: Target) -> Contact:
         settings.window = models.get(str(model))
     return Contact(
         Result(CONNECTION, "pass", f"model {excerpt(model)}{simulated.source_note(settings.version)}"),
-        Trial(server, replace(expected, model=model, efforts=efforts), settings),
+        Trial(server, replace(expected, model=model, efforts=efforts), settings, shared={}),
         addresses is not None,
         past_the_router(reached),
     )

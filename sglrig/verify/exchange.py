@@ -33,7 +33,7 @@ class Exchange:
     trouble: Trouble | None = None
     status: int | None = None
     said: str = ""  # what the trouble was, safe to print
-    stalled: bool = False  # nothing came in the second half of its time
+    stalled: bool = False  # nothing came in the second half of its last wait
 
     @property
     def streamed(self) -> bool:

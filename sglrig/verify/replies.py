@@ -15,6 +15,7 @@ _STOP_REASONS = {
 # Each API's own place for a thing, which is the only one that a client reads.
 _CALL_ITEMS = {"function_call": "arguments", "custom_tool_call": "input"}
 _DELTAS = {"thinking_delta": "thinking", "text_delta": "text", "input_json_delta": "partial_json"}
+_TEXT_KEYS = ("content", "reasoning_content", "reasoning", "name", "arguments", *_DELTAS.values())
 
 Json = dict[str, Any]
 
@@ -52,6 +53,20 @@ def read_reply(api: str, body: Json) -> Reply:
 
 def read_events(api: str, events: Iterable[Json]) -> Reply:
     return {"chat": _chat, "responses": _response_events, "messages": _message_events}[api](events)
+
+
+def has_text(event: object) -> bool:
+    """Whether a stream's event adds more than whitespace to a thought, an answer or a call."""
+    match event:
+        case {"choices": [{"delta": {"tool_calls": [{"function": dict(delta)}, *_]}}, *_]}:
+            pass
+        case {"choices": [{"delta": dict(delta)}, *_]} | {"delta": dict(delta)}:
+            pass
+        case {"delta": str(text)}:
+            delta = {"text": text}
+        case _:
+            return False
+    return any(isinstance(one, str) and one.strip() for one in map(delta.get, _TEXT_KEYS))
 
 
 def _chat(chunks: Iterable[Json]) -> Reply:

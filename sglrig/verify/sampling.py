@@ -23,6 +23,7 @@ async def _sample(check: Check, blank: Trial, samples: int) -> Result:
         before = passed
         for number in range(samples if check.sampled else TRIES):
             trial = replace(blank, stream=stream, number=number, random=Random(f"{check.name}{taken}"))
+            trial.shared = blank.shared if check.gate else None
             taken += 1
             try:
                 seen = await check.run(trial) or seen

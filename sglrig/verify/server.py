@@ -1,10 +1,10 @@
-"""Asks a server through the official clients. Each request has a deadline, is sent once, and never raises."""
+"""Asks a server through the official clients. Each request is bounded, is sent once, and never raises."""
 
 import asyncio
 import json
 import secrets
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,10 @@ import httpx2
 import openai
 from pydantic import TypeAdapter
 
+from sglrig.verify.clock import Clock, token_limit
 from sglrig.verify.exchange import PATHS, Exchange, Trouble
 from sglrig.verify.key import excerpt
-from sglrig.verify.replies import Json, Reply, read_events, read_reply
+from sglrig.verify.replies import Json, Reply, has_text, read_events, read_reply
 from sglrig.verify.target import Address
 from sglrig.verify.transport import Flood
 
@@ -22,12 +23,6 @@ _APIS = {path: api for api, path in PATHS.items()}
 _REPLY = TypeAdapter(Reply)
 _LONGEST_REPLY = 300_000  # characters; no request here allows more than 4,096 tokens
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
-
-
-@dataclass
-class Clock:
-    request_seconds: float
-    end: float  # of the whole run, by time.monotonic()
 
 
 class Server:
@@ -52,12 +47,13 @@ class Server:
         """Sends a GET, or with a body a POST."""
         exchange = Exchange(self.address.url, path, body)
         library, client = self._anthropic if path == PATHS["messages"] else self._openai
-        seconds = min(self.clock.request_seconds, self.clock.end - time.monotonic())
+        clock, seconds = self.clock, self.clock.silence(body, has_begun=False)
         events: list[bytes] = []  # packed, because parsed JSON can be 30 times larger
-        heard = time.monotonic()
+        texts: list[float] = []  # when each came
+        sent = heard = time.monotonic()
         try:
-            async with asyncio.timeout(seconds):
-                if seconds <= 0:
+            async with asyncio.timeout_at(min(sent + seconds, clock.end)) as deadline:
+                if sent >= clock.end:
                     raise TimeoutError
                 # As bytes, because sglang-router calls its JSON text/plain.
                 if body is None:
@@ -72,17 +68,24 @@ class Server:
                         async for event in stream:
                             events.append(json.dumps(event, ensure_ascii=False).encode(errors="replace"))
                             heard = time.monotonic()
+                            if has_text(event) and len(texts) < token_limit(body):
+                                texts.append(heard)
+                                seconds = clock.silence(body, has_begun=True)
+                                deadline.reschedule(min(heard + seconds, clock.end))
         except TimeoutError:
-            exchange.stalled = time.monotonic() - heard > seconds / 2
+            now = time.monotonic()
+            exchange.stalled = now - heard > seconds / 2
             exchange.trouble, exchange.said = (
-                (Trouble.DEADLINE, f"cut off after {seconds:.0f} s, with {len(events)} events")
-                if seconds == self.clock.request_seconds
+                (Trouble.DEADLINE, f"cut off after {now - sent:.0f} s, with {len(events)} events")
+                if max([sent, *texts]) + seconds < clock.end
                 else (Trouble.NO_TIME, "the run's time ran out")
             )
         except (library.APIError, httpx2.HTTPError, httpx2.InvalidURL, Flood, *_MALFORMED) as error:
             _note_error(exchange, error, library)
         if path in _APIS:
             _read(exchange, _APIS[path], events)
+            if not exchange.trouble:
+                clock.learn(sent, texts, exchange.reply)
         elif not exchange.trouble and not isinstance(exchange.document, dict):
             exchange.trouble, exchange.said = Trouble.MALFORMED, f"it sent {excerpt(exchange.document)}"
         return exchange

@@ -11,7 +11,7 @@ from sglrig.verify.suite import Limits, Report, verify
 from sglrig.verify.target import Target
 
 START_SECONDS = 3 * 3600  # a first start may read 160 GB of weights from a slow disk
-_LIMITS = Limits(seconds=1800, request_seconds=600)  # a first request may compile kernels
+_LIMITS = Limits(request_seconds=600)  # a first request may compile kernels
 _IN_FULL = ("answer", "tool call")
 
 

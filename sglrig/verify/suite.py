@@ -1,29 +1,37 @@
-"""Runs checks against a target, and has the failures explained, within a stated time."""
+"""Runs checks against a target, and has the failures explained."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sglrig.verify.checks import CHECKS
 from sglrig.verify.checks.base import Check, Result
+from sglrig.verify.clock import Clock
 from sglrig.verify.contact import Contact, make_contact
 from sglrig.verify.diagnosis import Finding, diagnose
 from sglrig.verify.key import api_key
 from sglrig.verify.sampling import run_check
-from sglrig.verify.server import Clock, Server
+from sglrig.verify.server import Server
 from sglrig.verify.settings import Settings
 from sglrig.verify.target import Target
 from sglrig.verify.transport import http_client
 
 CHECKS_SHARE = 0.8  # of the run's time; the diagnosis has the rest
 MOST_AT_ONCE = 8
+_LACKS = {
+    "thinks": "this model is not expected to think",
+    "calls_tools": "this model is not expected to call tools",
+    "keeps_reasoning": "this model's template leaves earlier reasoning out",
+    "trained": "this model's weights are random",
+}
 
 
 @dataclass(frozen=True)
 class Limits:
-    seconds: float = 600
-    request_seconds: float = 120
+    seconds: float = math.inf  # each request is bounded, and so the run is too
+    request_seconds: float = 120  # of silence
     samples: int = 3
 
 
@@ -81,7 +89,9 @@ async def _run_all(
             return
         async with turns:
             progress(f"{len(results)}/{len(checks) + 1}: {check.name}")
-            results[check.name] = await run_check(check, blank, samples)
+            result = results[check.name] = await run_check(check, blank, samples)
+        if blank.expected.thinks is None and result.exchange and result.exchange.reply.reasoning.strip():
+            blank.expected = replace(blank.expected, thinks=True, thinking_switch=False)
 
     tasks |= {check.name: asyncio.create_task(run(check)) for check in checks if not check.alone}
     await asyncio.gather(*tasks.values())
@@ -93,10 +103,9 @@ async def _run_all(
 
 def _reason_to_skip(check: Check, contact: Contact, results: dict[str, Result]) -> str | None:
     expected = contact.blank.expected
-    if "thinking" in check.needs and not expected.thinks:
-        return "this model is not expected to think"
-    if "tools" in check.needs and not expected.calls_tools:
-        return "this model is not expected to call tools"
+    for need in check.needs:
+        if not getattr(expected, need):
+            return _LACKS[need]
     earlier = results.get(check.after, contact.result)
     if earlier.status == "fail":
         return f"not run, because {earlier.name} failed"

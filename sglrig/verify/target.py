@@ -25,16 +25,22 @@ class Address:
 @dataclass(frozen=True)
 class Expected:
     model: str | None = None  # None: the first that the server lists
-    thinks: bool = True
+    thinks: bool | None = True  # None: only if its replies show reasoning
     calls_tools: bool = True
     efforts: list[str] | None = None  # None: those of the shipped profile that has this model
     concurrency: int = 4
     prompt_tokens: int = 24_000  # a coding agent's instructions, tools and first few files
     output_tokens: int = 32_000  # what opencode and Claude Code reserve for an answer
+    thinking_switch: bool = True
+    keeps_reasoning: bool = True
+    trained: bool = True
 
     @classmethod
     def of(cls, model: Model) -> "Expected":
-        return cls(model.name, model.thinks, model.calls_tools, model.efforts)
+        facts = model.model_dump(
+            include={"calls_tools", "efforts", "thinking_switch", "keeps_reasoning", "trained"}
+        )
+        return cls(model.name, model.thinks or None, **facts)
 
 
 @dataclass(frozen=True)

@@ -132,6 +132,15 @@ def test_one_slow_tool_request_is_no_finding_and_three_in_a_row_are(monkeypatch)
     assert (found[0], "got no answer" in found[1]["tool_call"]) == ({}, True)
 
 
+def test_a_slow_model_is_judged_by_its_first_tokens(monkeypatch):
+    def slowly(handler):
+        handler.server.closing.wait(handler.body["max_tokens"] * 0.002)
+        handler.complete("chat")
+
+    monkeypatch.setattr(questions, "BEHAVIOUR_SECONDS", 0.5)
+    assert checks_after(3, slowly) == {}
+
+
 @pytest.mark.parametrize("marker", ["｜DSML｜", "<tool_call>", "<function="])
 def test_a_leaked_call_marker_is_seen(marker):
     message = {"reasoning_content": "Hm.", "content": f"{marker}get_weather"}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sglrig.agent import layout
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Commit, SmokeTest
-from sglrig.deploy.kernels import tuning_jobs
+from sglrig.deploy.tuning import tuning_jobs
 from sglrig.errors import Failed
 from sglrig.processes import Interrupted
 from tests.support.fake_host import BROKEN, FakeHost, Killed

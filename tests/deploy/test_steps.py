@@ -55,7 +55,7 @@ def test_a_change_is_armed_first_and_recorded_after_the_smoke_test(release):
         " 1. box would arm the automatic rollback",
         " 2. box would stop: sglrig-decode-0.service",
         " 3. box would write: sglrig-decode-0.service",
-        " 4. box would tune the kernels for the shapes that have no result yet",
+        " 4. box would tune the kernels for decode-0, where no result is stored",
         " 5. box would start: sglrig-decode-0.service",
         " 6. box would wait for prefill-0, decode-0, router",
         " 7. box would register prefill-0, decode-0 with the router",

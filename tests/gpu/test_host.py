@@ -15,8 +15,8 @@ def test_the_kernels_pass_their_tests_on_the_card(target, request):
     if not target.plan.card.sm and not request.config.getoption("rehearse"):
         pytest.skip("the host has no card")
     with Fleet(target.plan, lock=True) as fleet:
-        passed, said = run_kernel_tests(fleet, deployed(fleet.main, target.plan).plan)
-    assert passed, said
+        outcomes = run_kernel_tests(fleet, deployed(fleet.main, target.plan).plan)
+    assert {name: one.journal for name, one in outcomes.items() if not one.succeeded} == {}
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,11 @@ import subprocess
 import pytest
 
 from sglrig.apt import install_packages
-from sglrig.upgrade.packages import unpacked
+from sglrig.paths import PATCHES
+from sglrig.runtime.local import local_runtime
+from sglrig.runtime.recipe import recipe_for
+from sglrig.upgrade.cases import Scope
+from sglrig.upgrade.packages import stock_tree, unpacked
 
 
 @pytest.fixture(scope="session")
@@ -33,3 +37,15 @@ def in_runtime(runtime, tmp_path_factory):
         return result.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def release():
+    """Returns a Python for an SGLang release, and the folders that put that release on its path."""
+
+    def find(version):
+        scope = Scope.of(PATCHES / version)
+        python = local_runtime(recipe_for(scope.environment or version, "cpu")) / "bin/python"
+        return python, [stock_tree(version), *([unpacked(scope.borrowed)] if scope.borrowed else [])]
+
+    return find

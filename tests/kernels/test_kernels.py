@@ -7,11 +7,6 @@ from xml.etree import ElementTree
 import pytest
 
 from sglrig.patching.series import versions
-from sglrig.paths import PATCHES
-from sglrig.runtime.local import local_runtime
-from sglrig.runtime.recipe import recipe_for
-from sglrig.upgrade.cases import Scope
-from sglrig.upgrade.packages import stock_tree, unpacked
 from tests.support.cli import CHECKOUT
 
 pytestmark = pytest.mark.drill
@@ -24,15 +19,11 @@ def test_the_kernels_own_suite_passes(in_runtime):
 
 
 @pytest.mark.parametrize("version", versions())
-def test_the_hooks_are_live_and_agree_with_sglangs_own_functions(in_runtime, version, tmp_path):
-    scope = Scope.of(PATCHES / version)
-    borrowed, python = (
-        scope.borrowed,
-        local_runtime(recipe_for(scope.environment or version, "cpu")) / "bin/python",
-    )
+def test_the_hooks_are_live_and_agree_with_sglangs_own_functions(in_runtime, release, version, tmp_path):
+    python, path = release(version)
     said = in_runtime(
         *(python, Path(__file__).with_name("inside_sglang.py"), tmp_path / "emulator"),
-        path=[stock_tree(version), *([unpacked(borrowed)] if borrowed else []), KERNELS / "tests"],
+        path=[*path, KERNELS / "tests"],
         SGLRIG_KERNELS="triton",
         SGLRIG_KERNELS_REPORTS=tmp_path,
         TRITON_INTERPRET="1",
@@ -62,4 +53,5 @@ def test_the_tuner_can_be_rehearsed_and_then_finds_its_table(in_runtime, tmp_pat
     times = table["evidence"]["c4 8, 1 rows"]["C4"]
     assert (type(times["triton"]), type(times["stock"])) == (float, float)
     assert "needs tensors on a CUDA device" in times["cuda"]
+    assert {winner for by_rows in table["winners"].values() for winner in by_rows.values()} == {"triton"}
     assert in_runtime(*tune, **settings).startswith("Table complete")

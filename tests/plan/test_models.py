@@ -3,8 +3,8 @@
 import pytest
 
 from sglrig.agent.unit_text import restart_reason
-from sglrig.deploy.kernels import tuning_jobs
 from sglrig.deploy.state import Release, State, parse_state
+from sglrig.deploy.tuning import tuning_jobs
 from sglrig.errors import Refused
 from sglrig.plan import make_plan
 from sglrig.plan.candidates import Configuration

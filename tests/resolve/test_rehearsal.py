@@ -1,6 +1,7 @@
 """`plan --resolve`, with SGLang's real code and the shipped descriptions of the checkpoints."""
 
 import json
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,8 +12,10 @@ from sglrig.patching.series import versions
 from sglrig.paths import HOSTS, PROFILES
 from sglrig.plan import make_plan
 from sglrig.resolve.checkpoints import write_described
+from sglrig.runtime.build import TINY_V4_WEIGHTS
 from sglrig.startup.causes import causes_in
 from sglrig.upgrade.packages import unpacked
+from sglrig_tiny_v4.serving import CARD_FLAGS
 from tests.support.cli import SGLRIG
 from tests.support.plans import pair
 
@@ -69,7 +72,12 @@ def resolved(runtime, tmp_path_factory):
 
 
 def test_every_gpu_profile_is_rehearsed():
-    assert SHIPPED.keys() == {path.stem for path in PROFILES.glob("*.yml")} - {"demo", "smollm2"}
+    assert SHIPPED.keys() == {path.stem for path in PROFILES.glob("*.yml")} - {
+        "demo",
+        "smollm2",
+        "smollm3",
+        "tiny-v4",
+    }
 
 
 @pytest.mark.parametrize("profile", SHIPPED)
@@ -88,6 +96,17 @@ def test_each_profiles_size_agrees_with_the_model_that_sglang_builds(resolved, p
     plan = json.loads(result.stdout)
     built = workers[0]["budget"]["weights_gib"] * len(plan["services"][0]["gpus"]) * 2**30 / 1e9
     assert 0.97 < built / plan["weights_gb"] < 1.16  # every rank has a copy of some layers
+
+
+@pytest.mark.drill
+def test_the_tiny_v4_is_accepted_on_sm120_with_the_flags_that_gpu_test_gives_it(runtime, tmp_path):
+    folder = shutil.copytree(runtime / TINY_V4_WEIGHTS, tmp_path / "model")
+    flags = {name.replace("_", "-"): value for name, value in CARD_FLAGS.items()}
+    keys = {"profile": None, "model": str(folder), "args": flags, "workers": [{"role": "both", "gpus": [0]}]}
+    result, (worker,) = resolve(tmp_path / "host.yml", "blackwell", keys)
+    assert result.returncode == 0, result.stderr
+    assert (worker["settings"]["moe_runner_backend"], worker["quant_methods"]) == ("triton", [])
+    assert worker["budget"]["kv_tokens"] == flags["max-total-tokens"]
 
 
 @pytest.mark.drill
@@ -149,7 +168,7 @@ def test_sglangs_own_words_for_a_pool_that_does_not_fit_are_diagnosed(resolved):
     assert "[kv-pool]" in str(*causes_in(refusal, make_plan("kpro5").workers[0]))
 
 
-def test_without_a_profile_sglang_detects_the_parsers_in_qwens_template(runtime, tmp_path):
+def test_without_a_profile_the_parsers_that_fit_qwens_template_are_chosen(runtime, tmp_path):
     folder = write_described("qwen3.6-27b", tmp_path / "model")
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (folder / name).symlink_to(runtime / "scripted-weights" / name)
@@ -161,6 +180,8 @@ def test_without_a_profile_sglang_detects_the_parsers_in_qwens_template(runtime,
         "reasoning_parser": "qwen3",
         "tool_call_parser": "qwen3_coder",
         "thinks": True,
+        "thinking_switch": True,
+        "keeps_reasoning": True,
     }
     assert "auto" not in json.loads(result.stdout)["services"][0]["argv"]
 

@@ -12,8 +12,8 @@ from sglrig.agent.messages import RunJob
 from sglrig.agent.probe.facts import Facts, Gpu, Gpus
 from sglrig.agent.probe.machine import answering
 from sglrig.deploy.host import apply_on
-from sglrig.deploy.kernels import tuning_jobs
 from sglrig.deploy.rehearsal import precompile, rehearse_on
+from sglrig.deploy.tuning import tuning_jobs
 from sglrig.errors import Failed
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
@@ -167,11 +167,11 @@ def test_stock_kernels_are_not_tuned(host):
 
 
 @pytest.mark.drill
-def test_a_tuning_that_fails_is_reported(capsys):
-    job, _ = tuning_jobs(PLAN.model_copy(update={"kernels": "auto"})).values()
+def test_a_tuning_that_fails_is_reported(capsys, host_file):
+    (job,), _ = tuning_jobs(make_plan(host_file("sandbox-tiny-v4", args={"no-such-flag": 1}))).values()
     with reach(PLAN) as connection:
         assert not apply_on(connection, RunJob(MAIN, job)).succeeded
-    assert "needs a CUDA card" in capsys.readouterr().err
+    assert "--no-such-flag" in capsys.readouterr().err
 
 
 def test_check_refuses_a_misspelt_flag_and_shows_a_new_key(host, host_file, monkeypatch):

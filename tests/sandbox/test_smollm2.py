@@ -78,7 +78,7 @@ def test_a_running_server_is_imported_and_taken_over_with_the_weights_in_roots_c
     host.write_text(yaml.safe_dump(document | {"base_port": 22000}))
     said = sglrig("deploy", host)
     assert ("where it lies" in said, "Download" in said) == (True, False)
-    assert "SGLang detects: reasoning parser none" in said
+    assert "chat template of mine: reasoning parser none" in said
     assert (capital_of_france("mine"), sh(look)) == (expected, before)
     assert shown(HAND_MADE, "ActiveState") != "active"
     assert "another release" not in sglrig("status", host)

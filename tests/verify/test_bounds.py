@@ -9,6 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sglrig.verify.clock import Clock
+from sglrig.verify.replies import Reply
 from sglrig.verify.report import as_json, as_junit, as_table
 from sglrig.verify.suite import Limits
 from sglrig_stand_in.apis import sse
@@ -46,7 +48,7 @@ def delta(text, **choice):
     [
         pytest.param(for_ever(b"x", 0.1, head=False), "stall", id="a header that never ends"),
         pytest.param(for_ever(b": ping\n\n", 0.1), "stall", id="only keep-alives"),
-        pytest.param(for_ever(delta("word "), 0.05), "endless", id="words for ever"),
+        pytest.param(for_ever(delta("word "), 0.0002), "endless", id="words for ever"),
         pytest.param(for_ever(delta(" " * 50), 0.05), "whitespace", id="whitespace for ever"),
         pytest.param(for_ever(b"x" * 65536), "endless", id="one endless line"),
         pytest.param(for_ever(delta("x" * 65536)), "endless", id="a flood of events"),
@@ -70,6 +72,34 @@ def test_a_run_ends_with_the_cause(check, answer, cause):
         report = check(server, limits=Limits(request_seconds=2))
     assert [finding.cause for finding in report.findings] == [cause]
     assert len(as_table(report)) < 10_000
+
+
+def test_a_slow_model_that_goes_on_writing_is_not_cut_off(check):
+    def slowly(handler):
+        words = 12
+        if handler.body["stream"]:
+            handler.send(kind=STREAM)
+            for _ in range(words):
+                server.closing.wait(0.15)
+                handler.wfile.write(delta("word "))
+            handler.wfile.write(delta("", finish_reason="stop"))
+        else:
+            server.closing.wait(0.15 * words)
+            handler.complete("chat")
+
+    with mock_server() as server:
+        server.intercept = on_chat(slowly)
+        report = check(server, "answer", limits=Limits(request_seconds=1))
+    assert [(result.status, result.samples) for result in report.results[1:]] == [("pass", 2)]
+
+
+def test_a_long_prompt_gets_the_time_that_shorter_ones_took_for_each_token():
+    clock, long = Clock(request_seconds=10), {"messages": "x" * 20_000, "max_tokens": 100, "stream": True}
+    assert clock.silence(long, has_begun=False) == 10
+    clock.learn(0, [60.0], Reply(prompt_tokens=100))  # the first request compiled
+    clock.learn(0, [1.0], Reply(prompt_tokens=1100, cached_tokens=1000))
+    assert 10 + 100 < clock.silence(long, has_begun=False) < 10 + 1000
+    assert clock.silence(long, has_begun=True) == 10
 
 
 def test_the_whole_run_has_a_deadline(check):

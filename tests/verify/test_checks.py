@@ -112,8 +112,23 @@ def test_what_a_model_cannot_do_is_skipped_with_the_reason(check):
         report = check(server, thinks=False, calls_tools=False)
     reasons = {result.name: result.detail for result in report.results if result.status == "skip"}
     assert report.ok
-    assert reasons.keys() == {one.name for one in CHECKS if one.needs}
+    assert reasons.keys() == {one.name for one in CHECKS if {"thinks", "calls_tools"} & set(one.needs)}
     assert all("not expected to" in reason for reason in reasons.values())
+
+
+@pytest.mark.parametrize(
+    ("lack", "name", "why"),
+    [
+        ("keeps_reasoning", "reasoning sent back", "leaves earlier reasoning out"),
+        ("trained", "needle in a long prompt", "weights are random"),
+        ("thinking_switch", "off by thinking.type", "not known to have a switch"),
+    ],
+)
+def test_what_a_template_or_random_weights_rule_out_is_skipped(check, lack, name, why):
+    with mock_server() as server:
+        *others, result = check(server, name, **{lack: False}).results
+    assert (result.status, why in result.detail) == ("skip", True)
+    assert {one.status for one in others} == {"pass"}
 
 
 def test_an_off_switch_does_not_pass_on_a_server_that_never_thinks(check):

@@ -5,7 +5,8 @@ import pytest
 from sglrig.errors import Failed
 from sglrig.verify.checks import SMOKE_TEST
 from sglrig.verify.smoke_test import smoke_test
-from sglrig.verify.target import Address, Target
+from sglrig.verify.target import Address, Expected, Target
+from sglrig_stand_in.apis import sse
 from tests.support.mock_server import mock_server
 
 
@@ -39,3 +40,39 @@ def test_a_silent_fault_fails_the_smoke_test_with_its_cause(fault, symptom, caus
     assert symptom in failed.evidence
     assert cause in diagnosis.message
     assert "curl " in diagnosis.help
+
+
+def test_each_long_reply_is_asked_for_once_in_each_mode():
+    with mock_server() as server:
+        smoke_test(Target(Address(server.url)))
+    long = [("tools" in body, body["stream"]) for body in server.bodies() if body["max_tokens"] > 128]
+    assert sorted(long) == [(False, False), (False, True), (True, False), (True, True)]
+
+
+def test_a_model_that_does_not_think_is_asked_for_a_few_tokens():
+    with mock_server("off by default") as server:
+        smoke_test(Target(Address(server.url), Expected(thinks=None, calls_tools=False)))
+    assert [body["max_tokens"] for body in server.bodies()] == [8, 8]
+
+
+def test_reasoning_in_a_reply_makes_the_thinking_checks_apply(capsys):
+    with mock_server() as server:
+        smoke_test(Target(Address(server.url), Expected(thinks=None)))
+    assert "PASS  thinking with tools" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("expected", [Expected(thinks=None), Expected(thinking_switch=False)])
+def test_an_answer_that_lands_in_the_reasoning_fails_the_first_time(expected):
+    def swallows_without_thinking(handler):
+        if handler.body.get("reasoning_effort") != "none":
+            return False
+        delta = {"delta": {"reasoning_content": "Paris."}, "finish_reason": "stop"}
+        handler.send(sse({"choices": [delta]}), kind="text/event-stream")
+        return True
+
+    with mock_server() as server:
+        server.intercept = swallows_without_thinking
+        with pytest.raises(Failed) as caught:
+            smoke_test(Target(Address(server.url), expected))
+    assert "off by reasoning_effort: streamed: the answer is empty" in caught.value.problems[0].evidence
+    assert sum(body.get("reasoning_effort") == "none" for body in server.bodies()) == 1

@@ -1,6 +1,7 @@
 """The canary's requests through the router. `verify` takes its first questions and the markers from here."""
 
 import json
+import time
 from dataclasses import dataclass
 
 from sglrig.agent.system import NO_ANSWER, Json, fetch
@@ -12,6 +13,7 @@ THINK_MARKERS = ("<think>", "</think>")
 CALL_MARKERS = ("｜DSML｜", "<tool_call>", "<function=")
 QUESTION = "What is the capital of France?"
 ASK_WEATHER = "Use the tool to look up the weather in Paris."
+_FEW_TOKENS, _USUAL_TOKENS = 16, 512  # of a probe of the pace, and of a thought with a call
 _IN_WORDS = "the reply has no tool call"
 _BAD_REPLY = (*NO_ANSWER, LookupError, TypeError, AttributeError)
 
@@ -46,9 +48,10 @@ class Router:
         return None
 
     def behaviour_faults(self, thinks: bool, calls_tools: bool) -> dict[str, str | None]:
-        """Asks for a thought and a tool call, and returns the fault of each. It is empty after a timeout.
+        """Asks for a thought and a tool call, and returns the fault of each.
 
-        A sound model may miss by chance, so there are several tries, and the last forces the call.
+        A sound model may miss by chance, so there are several tries, and the last forces the call. The
+        result is empty after a timeout, unless the model is just slow.
         """
         judges = {"thinking": _thinking_fault} if thinks else {}
         judges |= {"tool_call": _call_fault} if calls_tools else {}
@@ -60,7 +63,7 @@ class Router:
                 choice = self.ask(ASK_WEATHER, BEHAVIOUR_SECONDS, max_tokens=2048, **tools, **forced)
                 found = {name: judge(choice) for name, judge in judges.items()}
             except TimeoutError:
-                return {}
+                return self._faults_if_slow(thinks, tools)
             except _BAD_REPLY as error:
                 found = dict.fromkeys(judges, f"the request failed: {error}")
             # A forced call takes another way through the server, so it excuses only an answer in words.
@@ -70,6 +73,21 @@ class Router:
             if not any(faults.values()):
                 break
         return faults
+
+    def _faults_if_slow(self, thinks: bool, tools: Json) -> dict[str, str | None]:
+        """Judges a few tokens, if their pace explains why a whole reply was late. Otherwise it is empty."""
+        started = time.monotonic()
+        try:
+            choice = self.ask(ASK_WEATHER, BEHAVIOUR_SECONDS, max_tokens=_FEW_TOKENS, **tools)
+            is_slow = (time.monotonic() - started) / _FEW_TOKENS * _USUAL_TOKENS > BEHAVIOUR_SECONDS
+            writes = any(
+                (choice["message"].get(name) or "").strip() for name in ("reasoning_content", "content")
+            ) or choice["message"].get("tool_calls")
+        except _BAD_REPLY:
+            return {}
+        if not (is_slow and writes):
+            return {}
+        return {"answer": None} | ({"thinking": _thinking_fault(choice)} if thinks else {})
 
 
 def _thinking_fault(choice: Json) -> str | None:

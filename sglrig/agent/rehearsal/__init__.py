@@ -8,8 +8,9 @@ import logging
 import re
 import traceback
 from pathlib import Path
+from typing import Any
 
-from sglrig.agent.rehearsal import precompile, settings
+from sglrig.agent.rehearsal import parsers, precompile, settings
 from sglrig.agent.rehearsal.card import FakeCard
 from sglrig.agent.system import Json
 
@@ -38,8 +39,10 @@ def main(request: str, then: str = "") -> int:
         if card:
             card.install()
         logging.getLogger("sglang").addHandler(_Warnings(result["warnings"]))
-        server_args, config = settings.resolve(asked["argv"][2:], asked["detect"], result)
-        if card:
+        server_args, config, named = settings.resolve(asked["argv"][2:], result)
+        if then != "compile":
+            _hold_the_parsers(named, server_args, config, result)
+        if card and asked["sizes"]:
             from sglrig.agent.rehearsal import budget
 
             runner = budget.size_pools(server_args, config, card, result)
@@ -54,6 +57,17 @@ def main(request: str, then: str = "") -> int:
         return precompile.build(modules, card.sm)
     print(f"\n{MARK}{json.dumps(result, default=str)}", flush=True)
     return int(then == "compile")
+
+
+def _hold_the_parsers(named: Json, server_args: Any, config: Any, result: Json) -> None:
+    """A failure here leaves the rest of the rehearsal to go on."""
+    try:
+        result["detected"] = parsers.fitting(named, server_args.resolved_dict(), server_args, config)
+        result["settings"] |= {name: result["detected"][name] for name in named}
+    except parsers.Misfit as error:
+        result["refusals"].append(str(error))
+    except Exception as error:  # such as a checkpoint that is only described, and has no tokenizer
+        result["unjudged_parsers"] = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -71,9 +71,11 @@ def build(modules: list[Module], sm: int) -> int:
                 return 1
     if os.environ.get("SGLRIG_KERNELS") in ("auto", "cuda"):
         from sglrig_kernels.cuda.build import BuildFailed, built
+        from sglrig_kernels.variants import VARIANTS
 
         try:
-            built(sm)
+            for variant in (one for one in VARIANTS.values() if one.backend == "cuda"):
+                built(sm, variant)  # the tuner tries each, while the workers are stopped
         except BuildFailed as error:  # the tuning and the check of the hooks decide what follows from that
             print(error, flush=True)
     return 0

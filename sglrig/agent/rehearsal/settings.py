@@ -25,7 +25,7 @@ _SHOWN = (
     "chat_template",
 )
 _SYNONYMS = (("NEXTN", "EAGLE"), ("mooncake_tcp", "mooncake"))
-_SWITCHES = ("thinking", "enable_thinking")  # those that the patches set
+_PARSERS = ("reasoning_parser", "tool_call_parser")
 
 
 class BadFlags(Exception):
@@ -37,14 +37,18 @@ class _Parser(argparse.ArgumentParser):
         raise BadFlags(message)
 
 
-def resolve(words: list[str], detect: bool, result: Json) -> tuple[Any, Any]:
-    """Fills in the result, and returns SGLang's ServerArgs and ModelConfig."""
+def resolve(words: list[str], result: Json) -> tuple[Any, Any, Json]:
+    """Fills in the result, and returns SGLang's ServerArgs and ModelConfig, and the flags' parsers."""
     from sglang.srt.configs.model_config import ModelConfig
     from sglang.srt.parser.template_detection import resolve_auto_parsers
+    from sglang.srt.plugins import load_plugins
     from sglang.srt.runtime_context import SpawnRanks, publish
     from sglang.srt.server_args import ServerArgs
 
     environment, parser = dict(os.environ), _Parser()
+    os.environ["SGLRIG_KERNELS"], kernels = "stock", os.environ.get("SGLRIG_KERNELS", "stock")
+    load_plugins()  # as a worker does: one may add flags, parsers or models. The kernels' would need a card
+    os.environ["SGLRIG_KERNELS"] = kernels
     ServerArgs.add_cli_args(parser)
     parsed = parser.parse_args(words)
     asked = {name: value for name, value in vars(parsed).items() if value != parser.get_default(name)}
@@ -72,26 +76,4 @@ def resolve(words: list[str], detect: bool, result: Json) -> tuple[Any, Any]:
         for name, value in environment.items()
         if os.environ.get(name) != value and name.startswith("SGLANG_")
     ]
-    if detect:
-        result["detected"] = {
-            "reasoning_parser": resolved["reasoning_parser"],
-            "tool_call_parser": resolved["tool_call_parser"],
-            "thinks": bool(resolved["reasoning_parser"]) and _has_a_thinking_switch(resolved),
-        }
-    return server_args, config
-
-
-def _has_a_thinking_switch(resolved: Json) -> bool:
-    """Whether the template can turn thinking on and off, which the smoke test needs."""
-    from sglang.srt.parser.template_detection import detect_reasoning_pattern
-    from sglang.srt.utils.hf_transformers_utils import get_tokenizer
-
-    if resolved["reasoning_parser"] == "deepseek-v4":  # its encoder is code, and not a template
-        return True
-    tokenizer = get_tokenizer(
-        resolved["tokenizer_path"],
-        trust_remote_code=resolved["trust_remote_code"],
-        revision=resolved["revision"],
-    )
-    _, switch = detect_reasoning_pattern(tokenizer.chat_template)
-    return switch is not None and switch.toggle_param in _SWITCHES
+    return server_args, config, {name: vars(parsed)[name] for name in _PARSERS}

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from sglrig.agent.canary.questions import QUESTION
-from sglrig.verify.checks.base import ON, Check, Fault, Miss, Skip, Symptom, Trial
+from sglrig.verify.checks.base import MAX_TOKENS, ON, Check, Fault, Miss, Skip, Symptom, Trial
 from sglrig.verify.checks.calls import schema_fault
 from sglrig.verify.filler import filler, tokens_per_line
 from sglrig.verify.key import excerpt
@@ -16,12 +16,19 @@ _SCHEMA = {
     "required": ["seat", "certainty"],
     "additionalProperties": False,
 }
+_FIRST_WORDS = 8  # tokens
 _DEPTHS = (0.5, 0.1, 0.9)
 _SHORTEST_HAYSTACK = 1000
 
 
 async def answer(trial: Trial) -> None:
-    trial.filled(await trial.chat(QUESTION))
+    """Checks that there is an answer. Its first words are enough, unless a thought comes before them."""
+    if not trial.expected.thinks:
+        reply = await trial.chat(QUESTION, max_tokens=_FIRST_WORDS)
+        if reply.finish != "length" or reply.content.strip():
+            trial.clean(reply)
+            return
+    trial.filled(await trial.chat(QUESTION, max_tokens=MAX_TOKENS))
 
 
 async def no_markers(trial: Trial) -> None:
@@ -100,10 +107,10 @@ async def no_mixing(trial: Trial) -> str:
 
 
 ANSWER = Check("answer", answer, after="connection", gate=True)
-NO_MARKERS = Check("no markers in the content", no_markers, sampled=True)
+NO_MARKERS = Check("no markers in the content", no_markers, ("trained",), sampled=True)
 CHECKS = [
-    Check("finish_reason", finish_reason),
-    Check("JSON schema", json_schema),
-    Check("needle in a long prompt", needle, sampled=True, alone=True),
-    Check("concurrent requests", no_mixing, sampled=True, alone=True),
+    Check("finish_reason", finish_reason, ("trained",)),
+    Check("JSON schema", json_schema, ("trained",)),
+    Check("needle in a long prompt", needle, ("trained",), sampled=True, alone=True),
+    Check("concurrent requests", no_mixing, ("trained",), sampled=True, alone=True),
 ]

@@ -1,5 +1,6 @@
 """What a check is. It returns evidence and a symptom, and never explains them."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -17,6 +18,7 @@ from sglrig.verify.target import Expected
 ON: Json = {"chat_template_kwargs": {"thinking": True, "enable_thinking": True}}
 OFF: Json = {"chat_template_kwargs": {"thinking": False, "enable_thinking": False}}
 MAX_TOKENS = 4096
+Need = Literal["thinks", "calls_tools", "keeps_reasoning", "trained"]  # of `Expected`
 _ENDLESS = 200  # characters of whitespace in a row
 
 
@@ -68,6 +70,7 @@ class Trial:
     number: int = 0
     random: Random = field(default_factory=Random)
     last: Exchange | None = None
+    shared: dict[str, "asyncio.Task[Exchange]"] | None = None  # requests whose reply serves several checks
 
     @property
     def max_tokens(self) -> int:
@@ -78,9 +81,14 @@ class Trial:
 
     async def send(self, api: str, body: Json) -> Reply:
         """Judges only whether a reply came."""
-        exchange = await self.server.ask(
-            PATHS[api], {"model": self.expected.model, "stream": self.stream, **body}
+        body = {"model": self.expected.model, "stream": self.stream, **body}
+        asked, key = (
+            {} if self.shared is None else self.shared,
+            repr((self.server.address, api, body, self.number)),
         )
+        if key not in asked:
+            asked[key] = asyncio.create_task(self.server.ask(PATHS[api], body))
+        exchange = await asked[key]
         self.last, reply = exchange, exchange.reply
         written = reply.calls[-1].arguments if reply.calls else reply.content or reply.reasoning
         if len(written) - len(written.rstrip()) >= _ENDLESS and reply.finish in (None, "length"):
@@ -116,7 +124,7 @@ class Trial:
         if reply.content.strip() or reply.calls:
             return reply
         if reply.finish != "length":
-            raise Miss(Symptom.EMPTY, "the answer is empty")
+            raise Fault(Symptom.EMPTY, "the answer is empty")
         if reply.reasoning.strip():
             raise Miss(Symptom.OUT_OF_TOKENS, "the thought used up every token")
         raise Miss(Symptom.WHITESPACE, "every token was used, and nothing showed")
@@ -126,11 +134,11 @@ class Trial:
 class Check:
     name: str
     run: Callable[[Trial], Awaitable[str | None]]  # may return what it saw
-    needs: tuple[Literal["thinking", "tools"], ...] = ()
+    needs: tuple[Need, ...] = ()
     after: str = "answer"  # skipped unless that check passed
     sampled: bool = False  # it judges the model's choices, so it reports a rate
     streams: bool = True
-    gate: bool = False  # part of the smoke test: a sound server cannot fail it by chance
+    gate: bool = False  # part of the smoke test: a sound server cannot fail it by chance. They share replies
     alone: bool = False
 
 

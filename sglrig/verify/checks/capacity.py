@@ -26,6 +26,6 @@ async def slots(trial: Trial) -> str:
 
 
 CHECKS = [
-    Check("context for an agent", context, ("tools",), after="connection", streams=False),
+    Check("context for an agent", context, ("calls_tools",), after="connection", streams=False),
     Check("slots", slots, after="connection", streams=False),
 ]

@@ -34,7 +34,12 @@ async def closed_thought(trial: Trial) -> None:
 
 
 async def switched_off(switch: Json, trial: Trial) -> None:
-    reply = await trial.chat(QUESTION, max_tokens=128, **switch)
+    """Checks that a switch turns thinking off. A model with none must still answer an agent that tries."""
+    if not trial.expected.thinking_switch:
+        if "reasoning_effort" in switch:
+            await trial.ask(QUESTION, **switch)
+        raise Skip("this model is not known to have a switch for thinking")
+    reply = await trial.chat(QUESTION, max_tokens=128, **switch)  # a thought that leaks shows only at its end
     if reply.reasoning.strip():
         raise Miss(Symptom.STILL_THINKS, "the reply has reasoning")
     trial.clean(reply)
@@ -52,12 +57,12 @@ async def effort(trial: Trial) -> str:
 
 
 CHECKS = [
-    Check(BY_DEFAULT, by_default, ("thinking",), gate=True),
-    Check("closed thought", closed_thought, ("thinking",), sampled=True),
+    Check(BY_DEFAULT, by_default, ("thinks",), gate=True),
+    Check("closed thought", closed_thought, ("thinks",), sampled=True),
     # On a server that never thinks, a switch would pass without being read.
     *(
-        Check(f"off by {name}", partial(switched_off, switch), ("thinking",), after=BY_DEFAULT, gate=True)
+        Check(f"off by {name}", partial(switched_off, switch), ("thinks",), after=BY_DEFAULT, gate=True)
         for name, switch in OFF_SWITCHES.items()
     ),
-    Check("effort", effort, ("thinking",), gate=True),
+    Check("effort", effort, ("thinks",), gate=True),
 ]

@@ -152,12 +152,16 @@ async def reasoning_sent_back(trial: Trial) -> None:
 
 
 CHECKS = [
-    Check(TOOL_CALL, tool_call, ("tools",), gate=True),
+    Check(TOOL_CALL, tool_call, ("calls_tools",), gate=True),
     Check(
-        "thinking with tools", thinks_before_a_call, ("tools", "thinking"), "thinking by default", gate=True
+        "thinking with tools",
+        thinks_before_a_call,
+        ("calls_tools", "thinks"),
+        "thinking by default",
+        gate=True,
     ),
     *(
-        Check(name, run, ("tools",), after=TOOL_CALL, sampled=sampled)
+        Check(name, run, ("calls_tools",), after=TOOL_CALL, sampled=sampled)
         for name, run, sampled in (
             ("the right tool", right_tool, True),
             ("typed arguments", typed_arguments, True),
@@ -170,5 +174,10 @@ CHECKS = [
             ("agent loop", agent_loop, True),
         )
     ),
-    Check("reasoning sent back", reasoning_sent_back, ("tools", "thinking"), "thinking by default"),
+    Check(
+        "reasoning sent back",
+        reasoning_sent_back,
+        ("calls_tools", "thinks", "keeps_reasoning"),
+        "thinking by default",
+    ),
 ]

@@ -39,7 +39,7 @@ async def diagnose(contact: Contact, results: Sequence[Result], checks: Sequence
                 evidence.append(f"{seen.path}: {seen.summary()}")
             evidence += filter(None, verdict.evidence)
             summary, fix = CAUSES[verdict.cause]
-            curl = shown.curl(server.clock.request_seconds)
+            curl = shown.curl(server.clock.silence((shown.body or {}) | {"stream": False}, has_begun=False))
             findings[verdict.cause] = Finding(verdict.cause, summary, [], evidence, fix, curl, shown.body)
         findings[verdict.cause].checks.append(result.name)
     return list(findings.values())

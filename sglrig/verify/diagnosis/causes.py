@@ -83,8 +83,8 @@ CAUSES = {
         f"a worker is frozen, its queue is full, or the KV transfer hangs: {_LOG}. Do not let clients retry",
     ),
     "endless": (
-        "the output does not end within its time or its tokens",
-        "check the end-of-sequence token and the sampling. For a slow server, raise --request-timeout",
+        "the output does not end within its tokens",
+        "check the end-of-sequence token and the sampling",
     ),
     "stream-error": ("the reply breaks off after it has started", f"a worker probably died: {_LOG}"),
     "out-of-time": (

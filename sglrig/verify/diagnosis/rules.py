@@ -57,7 +57,7 @@ async def explain(result: Result, check: Check | None, inquiry: Inquiry) -> Verd
     if symptom in _DROPS:
         return await _unless_the_router(_template(inquiry) or Verdict(_DROPS[symptom]), check, inquiry)
     no_parser = inquiry.settings.engine == "SGLang" and not inquiry.settings.tool_call_parser
-    if symptom is Symptom.WRONG_CHOICE and not (no_parser and "tools" in check.needs):
+    if symptom is Symptom.WRONG_CHOICE and not (no_parser and "calls_tools" in check.needs):
         return Verdict("model")
     parser = inquiry.setting("tool_call_parser") if inquiry.settings.engine == "SGLang" else ""
     return _template(inquiry) or Verdict("tool-parser", (parser,))

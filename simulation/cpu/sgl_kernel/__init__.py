@@ -5,9 +5,11 @@ imports, and calling one is an error: no result ever comes from this package.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NoReturn
 
 
+@cache  # one function for each name, so that a plugin can replace it wherever it was imported
 def __getattr__(name: str) -> Callable[..., NoReturn]:
     if name.startswith("__"):
         raise AttributeError(name)

@@ -1,0 +1,66 @@
+"""Runs in the runtime, with the card faked: prints the table that a tuner writes, or that a rank reads.
+
+Usage: `tuner` and the words of a tuning job, or `rank` and those of `sglang serve`. No kernel runs.
+"""
+
+import json
+import multiprocessing
+import os
+import sys
+from types import SimpleNamespace
+
+from sglrig.agent.rehearsal.card import FakeCard
+
+CARDS = os.environ["CUDA_VISIBLE_DEVICES"]
+if CARDS:
+    FakeCard("RTX PRO 6000", 120, 97_000).install()
+    os.environ["CUDA_VISIBLE_DEVICES"] = CARDS
+
+
+def say(table, heads):
+    print(json.dumps({"path": str(table.path), "key": table.key, "heads": heads}), flush=True)
+    os._exit(0)
+
+
+def tuner(words):
+    from sglrig_kernels import __main__, tune
+
+    heads = []
+    __main__._runner = lambda _: SimpleNamespace(workloads=None, lost={}, close=lambda: None)
+    tune.contests = lambda _, counts, __: heads.extend(counts)
+    tune.tune = lambda table, *_: say(table, *heads)
+    sys.argv[1:] = words[2:]
+    __main__.main()
+
+
+def server(flags):
+    """Does what `sglang serve` does before it starts a rank."""
+    from sglang.srt.entrypoints import engine
+    from sglang.srt.plugins import load_plugins
+    from sglang.srt.server_args import PortArgs, prepare_server_args
+
+    load_plugins()
+    arguments = prepare_server_args(flags)
+    arguments.resolve_once()
+    engine._set_envs_and_config(arguments)
+    process = multiprocessing.get_context("spawn").Process(
+        target=rank, args=(arguments, PortArgs.init_new(arguments))
+    )
+    process.start()
+    process.join()
+
+
+def rank(arguments, ports):
+    from sglang.srt.configs.model_config import ModelConfig
+    from sglang.srt.managers import scheduler
+    from sglang.srt.runtime_context import get_parallel
+
+    from sglrig_kernels.table import Table, own_key
+
+    heads = ModelConfig.from_server_args(arguments).num_attention_heads
+    scheduler.Scheduler = lambda *_: say(Table(own_key()), heads // get_parallel().attn_tp_size)
+    scheduler.run_scheduler_process(arguments, ports, 0, 0, 0, None, None)
+
+
+if __name__ == "__main__":
+    {"tuner": tuner, "rank": server}[sys.argv[1]](sys.argv[2:])
