@@ -5,11 +5,11 @@ import json
 import sys
 import tempfile
 from dataclasses import asdict
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 
 from sglrig_tiny_v4.cases import CASES
-from sglrig_tiny_v4.check import check
+from sglrig_tiny_v4.check import Verdict, check
 
 
 def main() -> int:
@@ -23,20 +23,18 @@ def main() -> int:
     parser.add_argument("--kernels", nargs="+", choices=backends, default=backends if on_card else ["triton"])
     parser.add_argument("--cases", nargs="+", choices=CASES, default=plain if on_card else ["short"])
     parser.add_argument("--json", action="store_true", help="print each verdict with its figures")
-    options, failed = parser.parse_args(), False
+    options = parser.parse_args()
+    verdicts: list[Verdict] = []
+    chosen = [CASES[name] for name in dict.fromkeys(options.cases)]
+    servers = [list(cases) for _, cases in groupby(chosen, lambda case: case.flags)]
     with tempfile.TemporaryDirectory() as scratch:
         write_checkpoint(checkpoint := Path(scratch, "tiny-v4"))
-        for kernels in dict.fromkeys(options.kernels):
-            for _, group in groupby(
-                (CASES[name] for name in dict.fromkeys(options.cases)), lambda one: one.flags
-            ):
-                cases = list(group)
-                for verdict in check(
-                    checkpoint, Path(scratch, kernels, cases[0].name), kernels, cases, on_card
-                ):
-                    print(json.dumps(asdict(verdict)) if options.json else verdict, flush=True)
-                    failed |= bool(verdict.faults)
-    return int(failed)
+        for kernels, cases in product(dict.fromkeys(options.kernels), servers):
+            print(f"Serving {', '.join(one.name for one in cases)} on {kernels} kernels", file=sys.stderr)
+            verdicts += check(checkpoint, Path(scratch, kernels, cases[0].name), kernels, cases, on_card)
+    for verdict in verdicts:  # after all of SGLang's own output
+        print(json.dumps(asdict(verdict)) if options.json else verdict)
+    return int(any(verdict.faults for verdict in verdicts))
 
 
 if __name__ == "__main__":

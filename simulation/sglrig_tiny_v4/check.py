@@ -43,6 +43,7 @@ def check(
         target=serving.serve, args=(checkpoint, folder, kernels, cases, on_card, setup)
     )
     server.start()
+    # These take seconds to import, which the server uses to start.
     from sglrig_tiny_v4.comparison import Recording, compare
     from sglrig_tiny_v4.reference import Reference
 

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,8 +10,10 @@ from sglrig import launch
 from sglrig.deploy.tuning import tuner_words
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
+from sglrig.resolve import rehearse
 from sglrig.resolve.checkpoints import write_described
 from sglrig.runtime import bundles
+from tests.support.toolkit import cuda_toolkit
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +47,7 @@ CHANGED = {
 def seen(runtime, tmp_path):
     """Returns what the tuner of a plan's last worker sees, after checking that a rank of it sees the same."""
 
-    def run(plan):
+    def run(plan, with_the_compiler=False):
         worker, script = plan.workers[-1], Path(__file__).with_name("with_a_fake_card.py")
         folders = (
             {plan.model.source: str(write_described(plan.checkpoint, tmp_path / "v4"))}
@@ -60,6 +61,8 @@ def seen(runtime, tmp_path):
             "SGLANG_CACHE_DIR": str(tmp_path),
             "SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK": "1",
             "HF_HUB_OFFLINE": "1",
+            "CUDA_HOME": str(cuda_toolkit(runtime, tmp_path / "cuda")),
+            "FLASHINFER_WORKSPACE_BASE": str(tmp_path),
         }
 
         def ask(words):
@@ -70,11 +73,10 @@ def seen(runtime, tmp_path):
             assert "{" in said.stdout, said.stderr[-4000:]
             return json.loads(said.stdout.splitlines()[-1])
 
-        with ThreadPoolExecutor() as pool:
-            tuner, rank = pool.map(
-                ask, [["tuner", *tuner_words(worker, argv, tmp_path)], ["rank", *argv[2:]]]
-            )
+        tuner, rank = ask(["tuner", *tuner_words(worker, argv, tmp_path)]), ask(["rank", *argv[2:]])
         assert tuner == rank
+        if with_the_compiler:
+            assert ask(["compiler", rehearse.request(plan, argv)]) == {"build": rank["build"]}
         return tuner
 
     return run
@@ -97,3 +99,8 @@ def test_with_settings_that_only_sglang_resolves(seen, host_file, change):
     keys, heads, draft_tokens = CHANGED[change]
     table = seen(make_plan(host_file("blackwell", **keys)))
     assert (table["heads"], table["key"]["SGLRIG_KERNELS_DRAFT_TOKENS"]) == (heads, draft_tokens)
+
+
+@pytest.mark.drill
+def test_what_a_deploy_compiles_is_what_the_tuner_and_the_ranks_load(seen):
+    assert "/120f/" in seen(make_plan("blackwell"), with_the_compiler=True)["build"][0]
