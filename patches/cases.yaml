@@ -224,6 +224,32 @@
   tools: true
   output: "R</think><tool_call>\n<function=bash>\n<parameter=command>\n<parameter=x>\n</function>\n</parameter>\n</function>\n</tool_call>"
   calls: [[bash, {command: "<parameter=x>\n</function>"}]]
+- id: json-call-keeps-a-raw-tab
+  model: qwen
+  flags: &hermes {tool_call_parser: hermes}
+  tools: true
+  output: "R</think><tool_call>\n{\"name\": \"bash\", \"arguments\": {\"command\": \"a\\n\tb\"}}\n</tool_call>"
+  content: ""
+  calls: [[bash, {command: "a\n\tb"}]]
+- id: json-call-of-a-model-that-never-thinks
+  model: qwen
+  flags: {tool_call_parser: qwen, reasoning_parser: null}
+  tools: true
+  output: "<tool_call>\n{\"name\": \"bash\", \"arguments\": {\"command\": \"\tls\"}}\n</tool_call>"
+  calls: [[bash, {command: "\tls"}]]
+- id: json-call-ends-an-unclosed-thought
+  model: qwen
+  flags: *hermes
+  tools: true
+  output: "R\n<tool_call>\n{\"name\": \"bash\", \"arguments\": {\"command\": \"ls\"}}\n</tool_call>"
+  reasoning: R
+  calls: [[bash, {command: ls}]]
+- id: half-a-json-call-is-no-call
+  model: qwen
+  flags: *hermes
+  tools: true
+  output: "R</think><tool_call>\n{\"name\": \"bash\", \"arguments\": {\"command\": \"rm -r /tmp"
+  cut_off: true
 - id: qwen-leaves-out-closing-tags
   model: qwen
   tools: true

@@ -1,6 +1,7 @@
 evidence: Run on the CPU, with the real weights. The model thinks and calls tools.
 model: HuggingFaceTB/SmolLM3-3B
 keeps_reasoning: false
+keeps_calls: false
 context: 65536
 min_sglang: 0.5.23
 weights_gb: 6.2

@@ -84,6 +84,7 @@ def _model(sources: Sources) -> Model:
         calls_tools=profile.calls_tools,
         thinking_switch=profile.thinking_switch,
         keeps_reasoning=profile.keeps_reasoning,
+        keeps_calls=profile.keeps_calls,
         trained=profile.trained,
         sparse_mla=profile.sparse_mla,
         scripted=profile.scripted,

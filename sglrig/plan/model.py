@@ -45,11 +45,13 @@ class Detected(Frozen):
     thinks: bool
     thinking_switch: bool = True
     keeps_reasoning: bool = True
+    keeps_calls: bool = True
 
     def __str__(self) -> str:
         reasoning, tools = self.reasoning_parser or "none", self.tool_call_parser or "none"
         switch = "a switch" if self.thinks and self.thinking_switch else "no switch"
-        return f"reasoning parser {reasoning}, tool-call parser {tools}, {switch} for thinking"
+        said = f"reasoning parser {reasoning}, tool-call parser {tools}, {switch} for thinking"
+        return said if self.keeps_calls else f"{said}. The template leaves earlier calls out of the prompt"
 
 
 class Model(Frozen):
@@ -63,6 +65,7 @@ class Model(Frozen):
     detected: Detected | None = None
     thinking_switch: bool = True  # whether a request can turn thinking off
     keeps_reasoning: bool = True  # whether an earlier step's reasoning reaches the prompt
+    keeps_calls: bool = True  # whether its calls do
     trained: bool = True
     sparse_mla: bool = False  # whether it is a model that the kernels are for
 
@@ -290,7 +293,7 @@ class Plan(Frozen):
                     at = argv.index(flag)
                     argv[at : at + 2] = [flag, parser] if parser else []
             services.append(service.model_copy(update={"argv": argv}))
-        facts = detected.model_dump(include={"thinks", "thinking_switch", "keeps_reasoning"})
+        facts = detected.model_dump(include={"thinks", "thinking_switch", "keeps_reasoning", "keeps_calls"})
         facts["calls_tools"] = bool(detected.tool_call_parser)
         model = self.model.model_copy(
             update=(facts if self.profile == NO_PROFILE else {}) | {"detected": detected}

@@ -120,6 +120,7 @@ class Profile(Section):
     calls_tools: bool = True
     thinking_switch: bool = True
     keeps_reasoning: bool = True
+    keeps_calls: bool = True
     trained: bool = True
     efforts: list[Text] = []
     context: Annotated[int, Field(gt=0)] | None = None

@@ -24,6 +24,7 @@ _LACKS = {
     "thinks": "this model is not expected to think",
     "calls_tools": "this model is not expected to call tools",
     "keeps_reasoning": "this model's template leaves earlier reasoning out",
+    "keeps_calls": "this model's template leaves earlier calls out",
     "trained": "this model's weights are random",
 }
 

@@ -33,12 +33,13 @@ class Expected:
     output_tokens: int = 32_000  # what opencode and Claude Code reserve for an answer
     thinking_switch: bool = True
     keeps_reasoning: bool = True
+    keeps_calls: bool = True
     trained: bool = True
 
     @classmethod
     def of(cls, model: Model) -> "Expected":
         facts = model.model_dump(
-            include={"calls_tools", "efforts", "thinking_switch", "keeps_reasoning", "trained"}
+            include={"calls_tools", "efforts", "thinking_switch", "keeps_reasoning", "keeps_calls", "trained"}
         )
         return cls(model.name, model.thinks or None, **facts)
 

@@ -88,7 +88,10 @@ def test_each_family_gets_parsers_that_fit_or_is_refused(runtime, tmp_path, vers
 def test_smollm3_with_no_profile_gets_what_its_profile_says(runtime, host_file):
     said = sglrig("plan", host_file("smollm3", profile=None, model=SMOLLM3), "--resolve", "--json")
     plan, shipped = json.loads(said[said.index("{\n") :]), make_plan("smollm3")
-    argv, facts = plan["services"][0]["argv"], ("thinks", "calls_tools", "thinking_switch", "keeps_reasoning")
+    argv, facts = (
+        plan["services"][0]["argv"],
+        ("thinks", "calls_tools", "thinking_switch", "keeps_reasoning", "keeps_calls"),
+    )
     for flag in ("reasoning-parser", "tool-call-parser"):
         assert argv[argv.index(f"--{flag}") + 1] == shipped.workers[0].flag(flag)
     assert [plan["model"][fact] for fact in facts] == [getattr(shipped.model, fact) for fact in facts]

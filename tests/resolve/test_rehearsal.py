@@ -182,6 +182,7 @@ def test_without_a_profile_the_parsers_that_fit_qwens_template_are_chosen(runtim
         "thinks": True,
         "thinking_switch": True,
         "keeps_reasoning": True,
+        "keeps_calls": True,
     }
     assert "auto" not in json.loads(result.stdout)["services"][0]["argv"]
 

@@ -120,6 +120,7 @@ def test_what_a_model_cannot_do_is_skipped_with_the_reason(check):
     ("lack", "name", "why"),
     [
         ("keeps_reasoning", "reasoning sent back", "leaves earlier reasoning out"),
+        ("keeps_calls", "agent loop", "leaves earlier calls out"),
         ("trained", "needle in a long prompt", "weights are random"),
         ("thinking_switch", "off by thinking.type", "not known to have a switch"),
     ],

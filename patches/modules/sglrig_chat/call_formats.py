@@ -1,7 +1,7 @@
-"""How DeepSeek-V4 and Qwen write a tool call."""
+"""How models write a tool call."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .scanner import Tags
@@ -81,6 +81,9 @@ QWEN = CallFormat(
     block_end="</tool_call>",
     values_on_own_lines=True,
 )
+JSON_CALLS = replace(QWEN, call=QWEN.block)  # the same block, with JSON in place of the inner tags
 
-BY_TOOL_PARSER = {"deepseekv4": DSML, "qwen3_coder": QWEN}
+BY_TOOL_PARSER = {"deepseekv4": DSML, "qwen3_coder": QWEN} | dict.fromkeys(
+    ("hermes", "qwen", "qwen25"), JSON_CALLS
+)
 BY_REASONING_PARSER = {"deepseek-v4": DSML, "qwen3": QWEN}

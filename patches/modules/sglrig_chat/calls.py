@@ -14,7 +14,7 @@ from .scanner import Scanner, Step, Tags
 from .value_ends import LONGEST_TAG, Value, resembles
 
 _HEADING_ENDS = Tags(">", "<", "\n")
-_BATCH = 200  # characters of arguments in one piece: an event for each token costs more than the reading
+BATCH = 200  # characters of arguments in one piece: an event for each token costs more than the reading
 _MOST_UNUSUAL_VALUES = 100  # each may take a pass over the rest of the output
 _ONLY_TAGS = re.compile(r"(?:\s|<[^<>=]*>)*")
 
@@ -223,7 +223,7 @@ class CallReader:
     def _add_to_value(self, text: str) -> None:
         self._value_unsent.append(text)
         self._unsent_length += len(text)
-        if self._streams_value and self._unsent_length > _BATCH + 2 * LONGEST_TAG:
+        if self._streams_value and self._unsent_length > BATCH + 2 * LONGEST_TAG:
             unsent = "".join(self._value_unsent)
             ready, kept = unsent[: -2 * LONGEST_TAG], unsent[-2 * LONGEST_TAG :]
             self._value_sent.append(ready)

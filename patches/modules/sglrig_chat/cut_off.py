@@ -5,9 +5,8 @@ from contextlib import aclosing
 from typing import Any
 
 from .call_formats import CallFormat
-from .calls import CallReader
 from .exchange import Schemas, offered_schemas
-from .thinking import can_think
+from .json_calls import reader_for
 from .tool_detector import format_of
 from .values import is_json_object
 
@@ -15,7 +14,7 @@ Outputs = AsyncGenerator[Any, None]
 
 
 def watches(server: Any) -> bool:
-    return format_of(server) is not None and can_think(server)
+    return format_of(server) is not None
 
 
 def generate(server: Any, engine_request: Any, raw_request: Any, settings: Any = None) -> Outputs:
@@ -24,11 +23,7 @@ def generate(server: Any, engine_request: Any, raw_request: Any, settings: Any =
     outputs: Outputs = manager.generate_request(engine_request, raw_request)
     form = format_of(server)
     # SGLang keeps the special tokens exactly when it will look for calls.
-    if (
-        form is None
-        or engine_request.sampling_params.get("skip_special_tokens", True)
-        or not can_think(server)
-    ):
+    if form is None or engine_request.sampling_params.get("skip_special_tokens", True):
         return outputs
     settings = settings or (
         manager if hasattr(manager, "incremental_streaming_output") else manager.server_args
@@ -69,6 +64,6 @@ async def _watched(
 def _ends_inside_a_call(text: str, form: CallFormat, thinking: bool, tools: Schemas | None = None) -> bool:
     _, closed, answer = text.partition("</think>")
     text = answer if thinking and closed else text
-    reader = CallReader(form, tools)
+    reader = reader_for(form, tools)
     reader.feed(text, last=True)
     return reader.cut_off

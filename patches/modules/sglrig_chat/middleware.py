@@ -13,6 +13,7 @@ from . import admission, chat_api, engine, envelope, messages_api, request_log, 
 from .exchange import CURRENT, Exchange, Json
 from .reply import Reply, Rewrite, Send
 from .thinking import can_think
+from .tool_detector import format_of
 
 Receive = Callable[[], Awaitable[Json]]
 App = Callable[[Json, Receive, Send], Awaitable[None]]
@@ -105,6 +106,7 @@ def _prepared(
         raise ValueError("The request must be a JSON object.")
     body = envelope.opened(body)
     exchange.only_the_prompt = bool(body.pop(ONLY_THE_PROMPT, False))
+    exchange.call_format = format_of(server) if adapt else None
     rewrite = (
         adapt(body, manager.model_config.is_multimodal, exchange) if adapt and can_think(server) else None
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .call_formats import BY_REASONING_PARSER, CallFormat
+from .exchange import served_format
 from .scanner import Scanner, Step, Tags
 from .thought import Thought, ending
 
@@ -19,7 +20,9 @@ def take_over(stock: Any, parser_name: str, request: Any, result: Callable[..., 
         return stock
     # V4's encoder ignores a chat template, but SGLang still lets that template force the parser open.
     overruled = parser_name == "deepseek-v4" and kwargs.get("thinking") is False
-    return ReasoningDetector(stock, form, stock._in_reasoning and not overruled, request, result)
+    return ReasoningDetector(
+        stock, served_format() or form, stock._in_reasoning and not overruled, request, result
+    )
 
 
 def note_end(server: Any, request: Any, finish_reason: Mapping[str, Any] | None) -> None:

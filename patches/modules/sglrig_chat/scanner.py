@@ -37,6 +37,10 @@ class Scanner:
     def rest(self) -> str:
         return self._text[self._at :]
 
+    @property
+    def next_character(self) -> str:
+        return self._text[self._at : self._at + 1]
+
     def add(self, text: str) -> None:
         self._text, self._at = self._text[self._at :] + text, 0
         self.received += len(text)

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import Any
 
 from .call_formats import CallFormat
-from .calls import CallReader
+from .json_calls import reader_for
 
 
 class Ending(Enum):
@@ -25,7 +25,7 @@ class Thought:
     """A call inside it is held back: it is a draft if the thought goes on, and real if the output ends."""
 
     def __init__(self, form: CallFormat) -> None:
-        self._reader = CallReader(form, all_prose=True)
+        self._reader = reader_for(form, all_prose=True)
         self._prose: list[str] = []
         self._held: list[str] = []
         self._held_length = 0

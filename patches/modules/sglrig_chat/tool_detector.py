@@ -4,9 +4,10 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from .call_formats import BY_TOOL_PARSER, CallFormat
+from .call_formats import BY_TOOL_PARSER, JSON_CALLS, CallFormat
 from .calls import CallReader
 from .exchange import Schemas
+from .json_calls import reader_for
 from .thinking import can_think
 
 _PREFIX = "sglrig-"
@@ -15,13 +16,16 @@ _PREFIX = "sglrig-"
 def take_over(server: Any, registry: dict[str, type], types: ModuleType) -> None:
     """`types` is the module that holds SGLang's result types."""
     name = server.tool_call_parser
-    if name in BY_TOOL_PARSER and can_think(server):
+    if name in BY_TOOL_PARSER and format_of(server):
         server.tool_call_parser = _PREFIX + name
         registry[server.tool_call_parser] = _detector(registry[name], BY_TOOL_PARSER[name], types)
 
 
 def format_of(server: Any) -> CallFormat | None:
-    return BY_TOOL_PARSER.get(str(server.tool_call_parser).removeprefix(_PREFIX))
+    """How this server's model writes a call, or None where its calls are left to SGLang."""
+    form = BY_TOOL_PARSER.get(str(server.tool_call_parser).removeprefix(_PREFIX))
+    never_thinks = form is JSON_CALLS and not server.reasoning_parser
+    return form if form and (never_thinks or can_think(server)) else None
 
 
 def flush(parser: Any, prose: str, calls: list[Any]) -> tuple[str, list[Any]]:
@@ -65,7 +69,7 @@ class _Reading:
 
     def _feed(self, text: str, tools: list[Any], last: bool = False) -> Any:
         if self._reader is None:
-            self._reader = CallReader(self._form, _schemas(tools))
+            self._reader = reader_for(self._form, _schemas(tools))
         prose, pieces = self._reader.feed(text, last)
         item = self._types.ToolCallItem
         calls = [

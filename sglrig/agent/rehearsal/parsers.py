@@ -119,6 +119,7 @@ def fitting(asked: Json, resolved: Json, server_args: Any, config: Any) -> Json:
         "thinks": bool(reasoning) and thinks,
         "thinking_switch": template.has_a_switch,
         "keeps_reasoning": template.keeps_reasoning,
+        "keeps_calls": template.keeps_calls,
     }
 
 

@@ -58,6 +58,12 @@ class Template:
         return THOUGHT in self._after_a_result
 
     @cached_property
+    def keeps_calls(self) -> bool:
+        """Whether a call is still in the prompt when its result comes. It is true where nothing tells."""
+        since = self._after_the_question(self._after_a_result)
+        return not (self.shows_tools and since) or ARGUMENTS["city"] in since
+
+    @cached_property
     def thoughtful_reply(self) -> str | None:
         prompt = self._after_the_question(self.prompt(thinks=True))
         for way in _WAYS_TO_HOLD_A_THOUGHT:

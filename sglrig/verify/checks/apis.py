@@ -59,7 +59,9 @@ async def round_trip(api: str, body: Callable[[Trial, str, bool, Result | None],
     require_paris(called(reply, WEATHER))
     degrees = str(trial.random.randrange(11, 30))
     result = reply.calls[0], f"It is {degrees} degrees Celsius."
-    if degrees not in trial.clean(await trial.send(api, body(trial, ASK_WEATHER, True, result))).content:
+    # A model that is not shown its own call would make it again, if the tool were still offered.
+    with_the_result = body(trial, ASK_WEATHER, trial.expected.keeps_calls, result)
+    if degrees not in trial.clean(await trial.send(api, with_the_result)).content:
         raise Miss(Symptom.WRONG_CHOICE, "the answer lacks what the tool returned")
 
 

@@ -18,7 +18,7 @@ from sglrig.verify.target import Expected
 ON: Json = {"chat_template_kwargs": {"thinking": True, "enable_thinking": True}}
 OFF: Json = {"chat_template_kwargs": {"thinking": False, "enable_thinking": False}}
 MAX_TOKENS = 4096
-Need = Literal["thinks", "calls_tools", "keeps_reasoning", "trained"]  # of `Expected`
+Need = Literal["thinks", "calls_tools", "keeps_reasoning", "keeps_calls", "trained"]  # of `Expected`
 _ENDLESS = 200  # characters of whitespace in a row
 
 

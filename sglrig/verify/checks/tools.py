@@ -171,9 +171,9 @@ CHECKS = [
             ("tool_choice none", choice_none, False),
             ("a file, intact", file_intact, True),
             ("a call that is cut short", cut_call, False),
-            ("agent loop", agent_loop, True),
         )
     ),
+    Check("agent loop", agent_loop, ("calls_tools", "keeps_calls"), after=TOOL_CALL, sampled=True),
     Check(
         "reasoning sent back",
         reasoning_sent_back,
