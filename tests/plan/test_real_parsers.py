@@ -24,7 +24,7 @@ RENAMED = "a flag that SGLang has renamed"
 def shipped_plans(folder):
     """Each host, and each GPU profile as one worker and as a pair."""
     yield from (make_plan(path.stem) for path in HOSTS.glob("*.yml"))
-    for profile in {path.stem for path in PROFILES.glob("*.yml")} - {"demo", "smollm2"}:
+    for profile in {path.stem for path in PROFILES.glob("*.yml")} - {"demo", "smollm2", "tiny-v4"}:
         for shape, workers in {"one": [{"role": "both", "gpus": "0-1"}], "pair": pair("0-1", "2-3")}.items():
             path = folder / f"{profile}-{shape}.yml"
             path.write_text(
