@@ -18,6 +18,7 @@ pytestmark = pytest.mark.drill
 PLAN = make_plan("smollm3")
 # Each of these takes minutes. `sglrig verify smollm3` runs them too.
 BEYOND_THE_HOUR = {
+    "closed thought",
     "no markers in the content",
     "the right tool",
     "typed arguments",
@@ -25,6 +26,7 @@ BEYOND_THE_HOUR = {
     "tool_choice required",
     "finish_reason",
     "JSON schema",
+    "needle in a long prompt",
     "concurrent requests",
 }
 
@@ -57,7 +59,7 @@ def test_the_smoke_test_skips_nothing_that_the_model_can_do(smoke_test):
 def test_verify_passes_on_all_three_apis(smoke_test):
     checks = [check for check in CHECKS if not check.gate and check.name not in BEYOND_THE_HOUR]
     expected = replace(Expected.of(PLAN.model), prompt_tokens=1000)
-    report = verify(Target(Address(PLAN.url), expected), Limits(samples=1), checks, print)
+    report = verify(Target(Address(PLAN.url), expected), Limits(), checks, print)
     print(*(f"{one.status} {one.name}: {one.detail} {one.seconds:.0f}" for one in report.results), sep="\n")
     assert {one.name: one.detail for one in report.results if one.status == "fail"} == {}
     skipped = {one.name for one in report.results if one.status == "skip"}

@@ -26,7 +26,11 @@ _FILE = (
     "\n"
     '\tpath = r"C:\\new"\n'
 )
-_ASK_WRITE = f"Write this text to the file `part.txt`, exactly, with all its leading spaces:\n```\n{_FILE}```"
+# Unless it is told of the tab, a sound model may tidy it into spaces.
+_ASK_WRITE = (
+    "Write this text to the file `part.txt`, exactly, with all its leading spaces. "
+    f"Its last line begins with one tab, and no spaces.\n```\n{_FILE}```"
+)
 _MOST_TURNS = 5
 
 
@@ -95,7 +99,8 @@ async def choice_none(trial: Trial) -> None:
 
 
 async def file_intact(trial: Trial) -> None:
-    written = called(await trial.ask(_ASK_WRITE, tools=offer(WRITE)), WRITE)[0]["content"]
+    """Checks a copy. Thinking is off, because a small model may ponder the tab for over a thousand tokens."""
+    written = called(await trial.ask(_ASK_WRITE, tools=offer(WRITE), **OFF), WRITE)[0]["content"]
     if written.strip("\n") != _FILE.strip("\n"):
         raise Miss(Symptom.BAD_CALL, f"the file became {excerpt(written)}")
 
