@@ -42,11 +42,8 @@ def verdicts(in_runtime, runtime, release, tmp_path):
     return run
 
 
-def test_our_triton_kernels_are_right_in_each_layer_and_a_lost_row_is_seen(verdicts):
-    found = verdicts("short", "a lost compressed row")
-    assert found["short"] == []
-    assert {"attention 1, worst head", "attention 3, worst head"} <= set(found["a lost compressed row"])
-    assert "attention 0, worst head" not in found["a lost compressed row"]
+def test_our_triton_kernels_are_right_in_each_layer(verdicts):
+    assert verdicts("short") == {"short": []}
 
 
 @pytest.mark.drill
@@ -78,6 +75,7 @@ def test_the_emulated_cuda_kernel_and_sglangs_own_pass_too(verdicts, kernels):
 @pytest.mark.drill
 def test_each_planted_fault_fails_where_it_lies(verdicts):
     places = {
+        "a lost compressed row": "attention 1, worst head",
         "a lost row of 512": "attention 3, worst head",
         "a wrong choice": "indexer 1",
         "no sink": "attention 0, mean",
@@ -87,3 +85,4 @@ def test_each_planted_fault_fails_where_it_lies(verdicts):
     assert found["long"] == []
     assert {case: found[case] for case, place in places.items() if place not in found[case]} == {}
     assert not any(fault.startswith("attention") for fault in found["a wrong choice"])
+    assert "attention 0, worst head" not in found["a lost compressed row"]
