@@ -50,6 +50,8 @@ CASES = {
     "smollm2 qwen3 auto": "set reasoning-parser: false",
     "smollm2 auto hermes": "the model is not shown its tools): under args, set tool-call-parser: false",
 }
+# This release has a parser that reads the template's replies both with a thought and without one.
+DIFFERENCES = {"1.0.1": {"qwen3_instruct_2507_v2": ["flint", "hermes", "never"]}}
 
 
 @pytest.mark.slow
@@ -79,7 +81,7 @@ def test_each_family_gets_parsers_that_fit_or_is_refused(runtime, tmp_path, vers
     found = json.loads(result.stdout.splitlines()[-1])
     fits = {
         case: wanted in found[case] if isinstance(wanted, str) else wanted == found[case]
-        for case, wanted in CASES.items()
+        for case, wanted in (CASES | DIFFERENCES.get(version, {})).items()
     }
     assert {case: found[case] for case in CASES if not fits[case]} == {}
 

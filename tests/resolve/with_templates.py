@@ -12,7 +12,7 @@ from unittest.mock import patch
 from sglang.srt.parser import template_detection
 from transformers import PreTrainedTokenizerFast
 
-from sglrig.agent.rehearsal import parsers, settings
+from sglrig.agent.rehearsal import chat, parsers, settings
 
 # A real vocabulary has each of these as one token.
 MARKER = re.compile(
@@ -32,7 +32,7 @@ def held(template, reasoning_parser, tool_call_parser):
         "tool_call_parser": template_detection.detect_tool_call_parser(template, tokenizer, switch, forced),
     }
     asked = {"reasoning_parser": reasoning_parser, "tool_call_parser": tool_call_parser}
-    with patch("sglang.srt.utils.hf_transformers_utils.get_tokenizer", return_value=tokenizer):
+    with patch.object(chat, "load_tokenizer", return_value=tokenizer):
         try:
             found = parsers.fitting(asked, server_args.resolved_dict() | guesses, server_args, config)
         except parsers.Misfit as error:
@@ -44,6 +44,7 @@ def held(template, reasoning_parser, tool_call_parser):
 checkpoint, cases = sys.argv[1], json.loads(sys.argv[2])
 flags = ["--model-path", checkpoint, "--device", "cpu", "--attention-backend", "torch_native"]
 server_args, config, _ = settings.resolve(flags, {})
+assert chat.load_tokenizer(server_args.resolved_dict()).eos_token  # the cases below bring their own
 print(
     json.dumps({name: held(Path(path).read_text("utf-8"), *asked) for name, (path, *asked) in cases.items()})
 )

@@ -21,17 +21,25 @@ class Heard:
     error: str = ""
 
 
+def load_tokenizer(resolved: Json) -> Any:
+    try:
+        from sglang.srt.hf_transformers.tokenizer import get_tokenizer
+    except ModuleNotFoundError:  # before SGLang 1.0
+        from sglang.srt.utils.hf_transformers.tokenizer import get_tokenizer
+
+    options = {name: resolved[name] for name in ("tokenizer_mode", "trust_remote_code", "revision")}
+    return get_tokenizer(resolved["tokenizer_path"], **options)
+
+
 class ChatLayer:
     """Takes the place of SGLang's tokenizer manager."""
 
     def __init__(self, server_args: Any, model_config: Any, resolved: Json) -> None:
         from sglang.srt.parser.template_manager import TemplateManager
-        from sglang.srt.utils.hf_transformers_utils import get_tokenizer
 
         self.server_args, self.model_config, self._settings = server_args, model_config, dict(resolved)
         self.model_path, self.served_model_name = resolved["model_path"], resolved["served_model_name"]
-        options = {name: resolved[name] for name in ("tokenizer_mode", "trust_remote_code", "revision")}
-        self.tokenizer = get_tokenizer(resolved["tokenizer_path"], **options)
+        self.tokenizer = load_tokenizer(resolved)
         self.processor = self.mm_processor = None
         self.num_reserved_tokens = 0
         self.request_logger = SimpleNamespace(log_requests=False, log_requests_level=0)
