@@ -85,4 +85,5 @@ def test_each_planted_fault_fails_where_it_lies(verdicts):
     assert found["long"] == []
     assert {case: found[case] for case, place in places.items() if place not in found[case]} == {}
     assert not any(fault.startswith("attention") for fault in found["a wrong choice"])
+    assert "attention 3, worst head" in found["a lost compressed row"]
     assert "attention 0, worst head" not in found["a lost compressed row"]
