@@ -29,7 +29,7 @@ preflight: $(VENV) ## host=H [ssh=T]: check the host, and change nothing
 	@$(SGLRIG) preflight $(TARGET)
 
 deploy: $(VENV) ## host=H [ssh=T]: build the release, start it and verify it
-	@$(SGLRIG) deploy $(TARGET)
+	@$(SGLRIG) deploy $(TARGET) $(YES)
 
 rollback: $(VENV) ## host=H: return to the release before this one
 	@$(SGLRIG) rollback $(TARGET)
@@ -66,7 +66,7 @@ eval: $(VENV) ## host=H or host=URL: score reasoning, tool calls and recall
 	@$(SGLRIG) eval $(TARGET)
 
 optimize: $(VENV) ## host=H [budget=2h]: take the host out of service, and search for a faster configuration
-	@$(SGLRIG) optimize $(TARGET) $${budget:+"--budget=$$budget"}
+	@$(SGLRIG) optimize $(TARGET) $(YES) $${budget:+"--budget=$$budget"}
 
 tune: $(VENV) ## host=H: check and time the kernels on its card, with the workers stopped
 	@$(SGLRIG) tune $(TARGET)

@@ -20,8 +20,10 @@ import yaml
 from aiohttp import ClientError, ClientResponse, ClientSession, ClientTimeout, TCPConnector
 
 from benchmarks.stack import certificate, running, service_processes, slots_in_use
+from sglrig.agent.registration import smg_key
 from sglrig.paths import HOSTS
 from sglrig.plan import Plan, make_plan
+from sglrig.run import router_folder
 from sglrig.verify.exchange import PATHS
 
 KEY = "a-key-for-the-benchmark"
@@ -45,10 +47,10 @@ def _session(folder: Path) -> ClientSession:
     return ClientSession(connector=connector, timeout=ClientTimeout(600), raise_for_status=True)
 
 
-async def _ask(session: ClientSession, url: str, text: str, tokens: int) -> ClientResponse:
+async def _ask(session: ClientSession, url: str, text: str, tokens: int, key: str = KEY) -> ClientResponse:
     body = {"model": "demo", "messages": [{"role": "user", "content": text}], "max_tokens": tokens}
     body |= {"stream": True, "reasoning_effort": "none"}
-    return await session.post(url + PATHS["chat"], json=body, headers={"Authorization": f"Bearer {KEY}"})
+    return await session.post(url + PATHS["chat"], json=body, headers={"Authorization": f"Bearer {key}"})
 
 
 async def _texts(answer: ClientResponse) -> AsyncIterator[str]:
@@ -64,13 +66,14 @@ def _with_tls(plan: Plan) -> str:
 
 async def first_token(plan: Plan, folder: Path) -> None:
     """The routes take turns in a shuffled order, so that they share any drift and what the last one left."""
+    smgs = smg_key(router_folder(plan))
     urls = {"smg": plan.router.url, "the proxy": plan.url, "the proxy with TLS": _with_tls(plan)}
     times: dict[str, list[float]] = {name: [] for name in urls}
     async with _session(folder) as session:
         for seed in range(ROUNDS):
             for name, url in Random(seed).sample(list(urls.items()), len(urls)):
                 started = time.perf_counter()
-                async with await _ask(session, url, "Hi", 1) as answer:
+                async with await _ask(session, url, "Hi", 1, smgs if name == "smg" else KEY) as answer:
                     arrived = [time.perf_counter() async for _ in _texts(answer)]
                 times[name].append(1000 * (arrived[0] - started))
     (_, alone), *others = ((name, statistics.median(samples)) for name, samples in times.items())

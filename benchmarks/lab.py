@@ -64,7 +64,7 @@ def _template() -> Path:
         plan, disk = host.plan, host.sandbox.folder
         if not all((disk / completion_mark(one).lstrip("/")).exists() for one in plan.runtimes):
             try:
-                with Fleet(plan, boot=True) as fleet:
+                with Fleet(plan, boot=plan.machines) as fleet:
                     facts = checked(fleet, Release.of(plan), warn=False)[MAIN]
                     prepare_host(fleet.main, facts)
                     outdated = [

@@ -12,10 +12,13 @@ from pathlib import Path
 
 from benchmarks.lab import Host, new_host
 from benchmarks.load import load
+from sglrig.agent import layout
 from sglrig.agent.probe.machine import answering
+from sglrig.agent.router import SMG_KEY
 from sglrig.simulated import STAND_IN
 from sglrig.verify.clock import Clock
 from sglrig.verify.exchange import PATHS
+from sglrig.verify.key import VARIABLE
 from sglrig.verify.server import Server
 from sglrig.verify.target import Address
 from sglrig.verify.transport import http_client
@@ -65,6 +68,7 @@ def two_workers(stand_in: bool) -> Iterator[str]:
         _deploy(host)
         plan = host.plan
         urls = {"direct": plan.workers[0].url, "smg": plan.router.url, "proxy and smg": plan.url}
+        os.environ[VARIABLE] = host.sh(f"cat {layout.ROUTER_RUN / SMG_KEY}")  # the others ignore it
         (_, direct), *routed = asyncio.run(_medians(urls)).items()
         for name, median in routed:
             yield f"{name} adds {median - direct:.1f} ms (goal 5) to {direct:.1f} ms: {median / direct:.2f} x"

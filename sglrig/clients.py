@@ -187,8 +187,12 @@ def _claude(endpoint: Endpoint, *_: Endpoint) -> str:
     }
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     # With ANTHROPIC_API_KEY, Claude Code would first ask whether to use it.
-    token = f'"${endpoint.key_variable}"' if endpoint.needs_key else "none"
-    return "\n".join([*lines, f"export ANTHROPIC_AUTH_TOKEN={token}", "unset ANTHROPIC_API_KEY"])
+    lines += ["unset ANTHROPIC_API_KEY CLAUDE_CODE_OAUTH_TOKEN", "export ANTHROPIC_AUTH_TOKEN=none"]
+    # With an empty token, it would send the user's own claude.ai login.
+    key = f'"${{{endpoint.key_variable}-}}"'
+    unset = f"echo '{endpoint.key_variable} is not set, so the server will refuse Claude Code' >&2"
+    choice = f"case {key} in *[![:space:]]*) ANTHROPIC_AUTH_TOKEN={key} ;; *) {unset} ;; esac"
+    return "\n".join([*lines, *[choice] * endpoint.needs_key])
 
 
 def _openai(endpoint: Endpoint, *_: Endpoint) -> str:

@@ -7,6 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from sglrig import hints
+from sglrig.errors import Refused
+
 HEARTBEAT_SECONDS = 30
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -31,9 +34,9 @@ def note(text: str) -> None:
 
 
 def confirmed(question: str) -> bool:
-    """Asks at a terminal. A script is not asked, and goes on."""
-    if not sys.stdin.isatty():
-        return True
+    """Asks at a terminal. Without one, nobody can answer, so it refuses."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Refused(f"there is no terminal at which to ask: {question}", f"to go on, add {hints.yes()}")
     note(f"{question} [y/N]")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 

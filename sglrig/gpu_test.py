@@ -6,9 +6,9 @@ from sglrig import verification
 from sglrig.console import say
 from sglrig.deploy.kernel_tests import TINY_V4, run_kernel_tests
 from sglrig.deploy.state import deployed
-from sglrig.plan import make_plan
+from sglrig.plan import Plan, read_ref
 from sglrig.remote.fleet import Fleet
-from sglrig.targets import is_url
+from sglrig.targets import as_served, is_url
 from sglrig.verify.suite import Limits
 
 
@@ -19,8 +19,13 @@ def run(name: str, ssh: str | None, rehearse: bool, junit: Path | None) -> bool:
     return verification.run(name, ssh, {}, [], Limits(), False, junit) and kernels_pass
 
 
+def _served_plan(name: str, ssh: str | None) -> Plan:
+    with as_served(read_ref(name, ssh)) as (plan, _):
+        return plan
+
+
 def _kernels_pass(name: str, ssh: str | None, rehearse: bool) -> bool:
-    plan = None if is_url(name) else make_plan(name, ssh)
+    plan = None if is_url(name) else _served_plan(name, ssh)
     if not (plan and (plan.card.sm or rehearse or plan.model.sparse_mla)):
         say(f"SKIP  kernels: {'the host has no card' if plan else 'a URL gives no way to its cards'}\n")
         return True

@@ -1,12 +1,13 @@
 """The systemd sandbox that each service runs in, and commands that run as a worker inside it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from posixpath import normpath
 
 from sglrig import launch
 from sglrig.agent import layout
-from sglrig.plan import Plan, Service
+from sglrig.agent.unit_files import as_environment_file
+from sglrig.plan import Plan, Service, hub
 
 # CUDA needs the real /dev, and memory that is both writable and executable.
 # ProtectClock would hide the cards.
@@ -86,6 +87,24 @@ def unit_environment(service: Service, runtime: Path) -> dict[str, str]:
     return defaults | launch.environment(service, runtime)
 
 
+def public_environment(service: Service, runtime: Path) -> dict[str, str]:
+    """Returns the variables that may stand in a command, which every user can read."""
+    variables = unit_environment(service, runtime)
+    return {name: value for name, value in variables.items() if name not in service.private_env}
+
+
+def private_environment(service: Service, without: Container[str] = ()) -> str:
+    """Returns the text of the EnvironmentFile that has the others."""
+    return as_environment_file(
+        {name: service.env[name] for name in service.private_env if name not in without}
+    )
+
+
+def worker_argv(plan: Plan, worker: Service) -> list[str]:
+    """Returns a worker's command, with the paths that it sees in its unit."""
+    return launch.with_paths(hub.pinned_argv(worker), mounted_inputs(plan, worker))
+
+
 def properties(plan: Plan, worker: Service) -> list[str]:
     """Returns a worker's sandbox, as systemd-run takes it."""
     binds = bind_directives(mounts(plan, worker), _quoted)
@@ -112,8 +131,12 @@ def systemd_run(
 
 
 def as_worker(
-    plan: Plan, worker: Service, words: Sequence[str], seconds: int, user: str = layout.USER
+    plan: Plan, worker: Service, words: Sequence[str], seconds: int, private: str, user: str = layout.USER
 ) -> list[str]:
-    """Returns the command that runs `words` as that worker's unit would, on the caller's stdin and stdout."""
-    env = unit_environment(worker, layout.RUNTIMES / plan.runtime)
-    return systemd_run(words, user, env, [*properties(plan, worker), f"RuntimeMaxSec={seconds}"], "--pipe")
+    """Returns the command that runs `words` as that worker's unit would, on the caller's stdin and stdout.
+
+    `private` is the file on the host that holds its private variables.
+    """
+    env = public_environment(worker, layout.RUNTIMES / plan.runtime)
+    limits = [f"RuntimeMaxSec={seconds}", f"EnvironmentFile=-{private}"]
+    return systemd_run(words, user, env, [*properties(plan, worker), *limits], "--pipe")

@@ -16,6 +16,10 @@ def command(name: str, host: str, service: str = "", ssh: str = "", yes: bool = 
     return shlex.join(["sglrig", name, host, *[service] * bool(service), *options])
 
 
+def yes() -> str:
+    return "yes=1" if _by_make() else "--yes"
+
+
 def program() -> str:
     """Names the program, for a command that has no target. Under `make` it is not on the PATH."""
     return shlex.quote(str(Path(sys.argv[0]).absolute())) if _by_make() else "sglrig"

@@ -1,6 +1,7 @@
 """Binds a service to a runtime's folder, the same way for `run` and for systemd."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,19 +9,21 @@ from sglrig import simulated
 from sglrig.agent import layout
 from sglrig.agent.protocol import encode
 from sglrig.agent.router import Settings
-from sglrig.plan import Service
+from sglrig.plan import Service, hub
 from sglrig.plan.model import LOOPBACK
+from sglrig.plan.secrets import is_secret
 from sglrig.plan.services import DRAIN_SECONDS
 from sglrig.runtime.bundles import router_bundle
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The shell's own SGLang settings would make `run` differ from the plan, and from a deploy.
 _NOT_INHERITED = ("SGLANG_", "SGL_", "PYTHON", "VIRTUAL_ENV")
+_FOR_REMOTE_CODE = re.compile(r"HOME|USER|LANG|TMPDIR|LD_LIBRARY_PATH|XDG_CACHE_HOME")
 
 
 def command(service: Service, runtime: Path, bundle: Path) -> list[str]:
     """Returns the service's command. `bundle` is the agent's, and the router's lies beside it."""
-    program, *words = simulated.argv(service)
+    program, *words = simulated.argv(service.model_copy(update={"argv": hub.pinned_argv(service)}))
     own = [str(runtime / "bin" / program), *words]
     if not (proxy := service.proxy):
         return own
@@ -39,6 +42,10 @@ def command(service: Service, runtime: Path, bundle: Path) -> list[str]:
         models=proxy.models,
         workers=proxy.workers,
         registers=proxy.registers,
+        origins=proxy.origins,
+        media_hosts=proxy.media_hosts,
+        share_cache=proxy.share_cache,
+        stores=proxy.stores,
     )
     return [str(runtime / "bin/python"), str(bundle.with_name(router_bundle().name)), encode(settings), *own]
 
@@ -55,11 +62,19 @@ def environment(service: Service, runtime: Path, path: str = SYSTEM_PATH) -> dic
 
 def local_environment(service: Service, runtime: Path) -> dict[str, str]:
     """Returns a service's environment on this machine: the plan's, over the shell's."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+    inherited = {name: value for name, value in os.environ.items() if _inherits(service, name)}
     direct = ",".join(filter(None, [LOOPBACK, inherited.get("no_proxy") or inherited.get("NO_PROXY")]))
     inherited |= {"no_proxy": direct, "NO_PROXY": direct}
     own = environment(service, runtime, os.environ["PATH"])
-    return compile_cache(service, runtime, Path.home()) | inherited | own
+    offline = {"HF_HUB_OFFLINE": "1"} if service.runs_remote_code else {}  # its code may name other code
+    return compile_cache(service, runtime, Path.home()) | inherited | own | offline
+
+
+def _inherits(service: Service, name: str) -> bool:
+    """A worker gets none of the shell's secrets, and one that runs a checkpoint's code next to nothing."""
+    if service.runs_remote_code:
+        return bool(_FOR_REMOTE_CODE.fullmatch(name))
+    return not name.startswith(_NOT_INHERITED) and (service.role == "router" or not is_secret(name))
 
 
 def compile_cache(service: Service, runtime: Path, home: Path) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from sglrig.agent import layout
+from sglrig.agent.router.files import replace
 from sglrig.console import say
 from sglrig.errors import Refused
 from sglrig.paths import ASSETS
@@ -24,7 +25,7 @@ def export(plan: Plan, folder: Path) -> None:
         raise Refused(f"{folder} is not a folder", "name one to write the three files in")
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in shared_files(plan).items():
-        (folder / name).write_text(text, "utf-8")
+        replace(folder / name, text)
     say(f"Wrote three files in {folder}. The Prometheus must run on {plan.ssh}, where the ports are open.")
     say(f"  {SCRAPE}: add its jobs to scrape_configs")
     say(f"  {RULES}: list it under rule_files")

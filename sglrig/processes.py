@@ -46,6 +46,14 @@ class Child:
             file.seek(max(0, self.log.stat().st_size - 16_000))
             return tail(file.read().decode(errors="replace"), lines)
 
+    def session(self) -> list[int]:
+        """Returns its own id, and those of all that it has started."""
+        found = []
+        for pid in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
+            with suppress(ProcessLookupError):
+                found += [pid] * (os.getsid(pid) == self.process.pid)
+        return found
+
     def signal_group(self, number: int) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)

@@ -1,5 +1,7 @@
 """`sglrig run`: a plan's services in the foreground on this machine, without systemd."""
 
+import os
+import re
 import resource
 import shutil
 import time
@@ -7,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sglrig import launch, simulated
-from sglrig.agent import registration
+from sglrig import launch, records, simulated
+from sglrig.agent import listeners, registration
 from sglrig.agent.hooks.compile_jobs import jobs_that_fit
+from sglrig.agent.hooks.ready import open_to_the_network
 from sglrig.agent.hooks.stages import Start
-from sglrig.agent.messages import Register
 from sglrig.agent.probe.machine import answering
 from sglrig.apt import install_packages
 from sglrig.capacity import measured
@@ -22,9 +24,9 @@ from sglrig.deploy.tuning import TUNE_SECONDS, tuner_words, tuners_report
 from sglrig.deploy.units import as_the_router_lists
 from sglrig.errors import Failed, Refused, refuse_any
 from sglrig.paths import cache_dir
-from sglrig.plan import Plan, Service
+from sglrig.plan import Plan, Service, hub
 from sglrig.plan.files import shipped_profiles
-from sglrig.plan.model import LOCAL, MAIN, NO_PROFILE, PARSERS
+from sglrig.plan.model import LOCAL, NO_PROFILE, PARSERS
 from sglrig.preflight.machine import run_problems
 from sglrig.preflight.survey import survey
 from sglrig.processes import Child, Children, Interrupted, run_step
@@ -35,7 +37,7 @@ from sglrig.resolve.model import with_detections
 from sglrig.runtime import bundles
 from sglrig.runtime.local import local_runtime
 from sglrig.startup.causes import causes_in
-from sglrig.targets import plans_target
+from sglrig.targets import announced, plans_target
 from sglrig.upgrade.prepare import recipes_of
 from sglrig.verify.smoke_test import START_SECONDS, smoke_test
 
@@ -44,11 +46,14 @@ def run(plan: Plan, once: bool) -> None:
     if len(plan.machines) > 1:
         raise Refused(f"{plan.file} has workers on other machines", "`run` starts only this one's: deploy it")
     here = Fleet(plan.model_copy(update={"ssh": LOCAL}), as_root=False)
+    if hub.wanted(plan):
+        _prepare(plan)
+        plan = _with_weights(plan)
     if simulated.runs_sglang(plan) and not all(map(_parses_as_shipped, plan.by_model())):
-        resolution = resolve(here.plan)
+        resolution = resolve(plan.model_copy(update={"ssh": LOCAL}))
         refuse_any(resolution.problems(plan.sglang, f"correct it in {plan.file}"))
         plan = with_detections(plan, resolution.workers)
-    with started(plan) as stack:
+    with started(plan) as stack, announced(plan):
         try:
             for part in plan.by_model():
                 _test_model(part, here)
@@ -60,6 +65,30 @@ def run(plan: Plan, once: bool) -> None:
             say(f"Serving {names} at {plan.url}/v1. Ctrl-C stops it.")
             _watch(stack, plan)
         note("Stopping")
+
+
+def _prepare(plan: Plan) -> None:
+    """Refuses what cannot start on this machine, and installs the packages that it lacks."""
+    facts = survey(Connection(), plan, reader=None)
+    refuse_any([*run_problems(plan, facts), *key_problems(plan, None)])
+    install_packages(facts.missing_packages)
+
+
+def _with_weights(plan: Plan) -> Plan:
+    """Downloads each model that has a hub id, and pins it to the commit of its last run, as a deploy does."""
+    before, commits, cache = records.commits(plan), {}, ""
+    for reference, revision in hub.wanted(hub.pinned(plan, before)).items():
+        runtime, log = local_runtime(recipes_of(plan)[plan.runtime]), log_folder(plan) / "download.log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        words = ["jobs.config_files", hub.parts(reference)[0], revision, "weights"]
+        argv = launch.agent_command(runtime, bundles.pack(log.parent), *words)
+        run_step(f"Download {reference}", argv, log, os.environ | plan.workers[0].env)
+        snapshot = Path(re.findall(r"(?m)^/.*/snapshots/\w+$", log.read_text(errors="replace"))[-1])
+        commits[reference], cache = snapshot.name, str(snapshot.parents[2])
+    for line in hub.moves(before, commits):
+        note(line)
+    records.save_commits(plan, commits)
+    return hub.pinned(plan, commits, cache)
 
 
 def _parses_as_shipped(plan: Plan) -> bool:
@@ -88,9 +117,7 @@ def _test_model(plan: Plan, here: Fleet) -> None:
 @contextmanager
 def started(plan: Plan) -> Iterator[dict[str, Child]]:
     """Starts the plan's services, and keeps them running until the block ends."""
-    facts = survey(Connection(), plan, reader=None)
-    refuse_any([*run_problems(plan, facts), *key_problems(plan, None)])
-    install_packages(facts.missing_packages)
+    _prepare(plan)
     recipes = recipes_of(plan)
     runtimes = {one.name: local_runtime(recipes[plan.runtime_of(one)]) for one in plan.services}
     logs = log_folder(plan)
@@ -112,15 +139,19 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
                 logs / f"{service.name}.log",
                 jobs
                 | launch.local_environment(service, runtime)
-                | {"SGLRIG_KERNELS_REPORTS": str(_reports(plan, service))},
+                | {"SGLRIG_KERNELS_REPORTS": str(_reports(plan, service))}
+                | ({"RUNTIME_DIRECTORY": str(router_folder(plan))} if service.role == "router" else {}),
                 runtime,
             )
         note(f"Started {', '.join(stack)}. Their logs are in {logs}")
         for service in plan.services:
             _wait_until_ready(service, stack, plan)
+            if service.role != "router" and (ports := listeners.of_processes(stack[service.name].session())):
+                raise Failed(open_to_the_network(service.name, ports))
         if plan.models:  # the router is ready as soon as it has any one of them
             workers = list(map(as_the_router_lists, plan.workers))
-            registration.register(Register(MAIN, plan.router.url, workers))
+            key = registration.smg_key(router_folder(plan))
+            registration.until(lambda: registration.add_missing(plan.router.url, workers, key))
         yield stack
 
 
@@ -133,7 +164,7 @@ def _tune(plan: Plan, runtimes: dict[str, Path], env: dict[str, str]) -> None:
         try:
             run_step(
                 f"Tune the kernels for {worker.name}",
-                [str(runtime / "bin/python"), *tuner_words(worker, worker.argv, report)],
+                [str(runtime / "bin/python"), *tuner_words(worker, hub.pinned_argv(worker), report)],
                 log_folder(plan) / f"{worker.name}-tuning.log",
                 env | launch.local_environment(worker, runtime),
                 TUNE_SECONDS,
@@ -149,6 +180,10 @@ def _tuners_report(plan: Plan, worker: Service) -> Path:
 
 def log_folder(plan: Plan) -> Path:
     return cache_dir().absolute() / "logs" / f"{plan.host}-{plan.router.port}"
+
+
+def router_folder(plan: Plan) -> Path:
+    return _reports(plan, plan.router)
 
 
 def _reports(plan: Plan, service: Service) -> Path:

@@ -3,14 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
+from sglrig import records
 from sglrig.agent import layout
 from sglrig.agent.probe import machine
+from sglrig.agent.system import read
 from sglrig.capacity import as_last_seen
+from sglrig.console import note
 from sglrig.deploy.state import read_state
 from sglrig.errors import Refused
-from sglrig.plan import Plan, make_plan
-from sglrig.plan.model import NO_PROFILE
+from sglrig.plan import HostRef, Plan, make_plan, read_ref
+from sglrig.plan.model import LOCAL, MAIN
 from sglrig.remote.agent import Agent
 from sglrig.remote.fleet import Fleet
 from sglrig.verify.key import VARIABLE, api_key
@@ -32,9 +36,8 @@ def open_targets(name: str, ssh: str | None = None, model: str | None = None) ->
             raise Refused("--ssh goes with a host, and this is a URL", "leave it out")
         yield [Target(Address(base_url(name)))]
         return
-    plan = make_plan(name, ssh)
-    with Fleet(plan, as_root=False) as fleet, ExitStack() as stack:
-        parts = _as_served(plan, fleet).by_model()
+    with as_served(read_ref(name, ssh)) as (plan, fleet), ExitStack() as stack:
+        parts = plan.by_model()
         if model is not None:
             parts = [next((part for part in parts if part.model.name == model), parts[0])]
         yield [stack.enter_context(plans_target(part, fleet)) for part in parts]
@@ -46,13 +49,43 @@ def is_url(name: str) -> bool:
     return "://" in name
 
 
-def _as_served(plan: Plan, fleet: Fleet) -> Plan:
-    """Returns the plan with what SGLang detected at its start, which counts when there is no profile."""
-    if all(part.profile != NO_PROFILE for part in plan.by_model()):
-        return plan
-    if fleet.main.is_local and not os.access(layout.STATE, os.R_OK):  # under `sglrig run`
-        return plan.for_each_model(as_last_seen)
-    return read_state(fleet.main).completing(plan)
+@contextmanager
+def as_served(host: HostRef) -> Iterator[tuple[Plan, Fleet]]:
+    """Yields the plan of what serves: a `sglrig run` of this file, or else the host's release."""
+    running = plan_under_run(host) if host.ssh == LOCAL else None
+    if not running and (host.ssh != LOCAL or layout.STATE.exists()):
+        with Fleet(host) as fleet:
+            is_readable = host.ssh != LOCAL or fleet.reaches(MAIN)
+            if is_readable and (release := read_state(fleet.main).release):
+                yield release.plan.known_as(host), fleet
+                return
+        why = "no deploy has finished" if is_readable else "only root can read the release"
+        note(f"warning: {why} on {host.ssh}, so its services are taken from {host.file}")
+    plan = running or make_plan(str(Path(host.file).absolute()), host.ssh).for_each_model(as_last_seen)
+    with Fleet(host, as_root=False) as fleet:
+        yield plan, fleet
+
+
+@contextmanager
+def announced(plan: Plan) -> Iterator[None]:
+    """Tells other commands, until the block ends, that this process serves the plan."""
+    records.save(plan, "running", {"process": _process(os.getpid()), "plan": plan.model_dump()})
+    try:
+        yield
+    finally:
+        records.save(plan, "running", {})
+
+
+def plan_under_run(host: HostRef) -> Plan | None:
+    record = records.load(host, "running")
+    if not record.get("process") or record["process"] != _process(record["process"][0]):
+        return None
+    return Plan.model_validate(record["plan"]).known_as(host)
+
+
+def _process(pid: int) -> list[object]:
+    """Returns its id and the time of its start, since a killed run leaves its record, and ids come again."""
+    return [pid, *read(f"/proc/{pid}/stat").rpartition(")")[2].split()[19:20]]
 
 
 @contextmanager

@@ -15,7 +15,6 @@ args:
   served-model-name: deepseek-v4-flash
   reasoning-parser: deepseek-v4
   tool-call-parser: deepseekv4
-  trust-remote-code: true
   moe-runner-backend: flashinfer_mxfp4
   mem-fraction-static: 0.92
   cuda-graph-max-bs-decode: 32

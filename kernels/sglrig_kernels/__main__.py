@@ -18,7 +18,7 @@ from sglrig_kernels.calls import MAX_HEADS
 from sglrig_kernels.cuda.build import TARGETS
 from sglrig_kernels.home import write_json
 from sglrig_kernels.isolation import IsolatedRunner
-from sglrig_kernels.table import Key, Table, key_for
+from sglrig_kernels.table import FORCED, MODE, Key, Table, key_for
 from sglrig_kernels.workloads import DRAFT_TOKENS, Workloads
 
 RESULTS_FORMAT = 1
@@ -31,6 +31,7 @@ def run_tune(options: argparse.Namespace) -> int:
     deadline, device = time.monotonic() + options.seconds, _device(options)
     if not stock.place_of("attention"):
         sys.exit("error: tuning compares with SGLang's own kernels, and no SGLang with them is installed")
+    options.mode = os.environ.get(MODE, "auto")  # adopting the server turns the plugin off
     own_heads = [server.adopt(options.server)] if options.server else _ALL_HEADS
     cards = _one_of_each_model() if options.server and device.type == "cuda" else [device]
     finished = [_tune_on(card, options.heads or own_heads, deadline, options) for card in cards]
@@ -38,7 +39,8 @@ def run_tune(options: argparse.Namespace) -> int:
 
 
 def _tune_on(device: torch.device, heads: list[int], deadline: float, options: argparse.Namespace) -> bool:
-    table, finished = Table.load(key_for(device)), True
+    table, finished = Table.load(key_for(device, options.mode)), True
+    only = options.mode if options.mode in FORCED else None
 
     def report() -> None:
         if options.report:
@@ -52,9 +54,9 @@ def _tune_on(device: torch.device, heads: list[int], deadline: float, options: a
                 yield one
 
     if heads := [count for count in heads if not (options.if_missing and count in table.heads)]:
-        choose = tune.first_right if options.rehearse else tune.winner
+        choose = tune.first_right if options.rehearse or only else tune.winner
         with closing(_runner(device)) as runner:
-            contests = pending(tune.contests(runner.workloads, heads, runner))
+            contests = pending(tune.contests(runner.workloads, heads, runner, only))
             finished = tune.tune(table, contests, deadline - time.monotonic(), runner.lost, choose)
         for name, why in runner.lost.items():
             print(f"warning: {name} serves no shape, because {why}", file=sys.stderr)

@@ -6,11 +6,11 @@ from typing import Any
 
 from sglrig_kernels import interface, stock
 from sglrig_kernels.calls import Attention, UnsupportedInput, attention_call, indexer_call
-from sglrig_kernels.table import STOCK, Table, own_key
+from sglrig_kernels.table import FORCED, STOCK, Table, own_key
 from sglrig_kernels.variants import VARIANTS
 from sglrig_kernels.workloads import KINDS, WINDOW, WINDOW_PAGE
 
-MODES = ("auto", "cuda", "triton", STOCK)
+MODES = ("auto", *FORCED, STOCK)
 Original = Callable[..., Any]
 Note = Callable[[str, str], None]
 
@@ -70,12 +70,12 @@ class Dispatcher:
         return backend
 
     def _backend(self, shape: str, rows: int) -> str:
-        return self._table.backend(shape, rows) if self._mode == "auto" else self._mode
+        return self._table.backend(shape, rows)
 
     @cached_property
     def _table(self) -> Table:
         """Read at the first call, when this rank has its card."""
-        table = Table.load(own_key())
+        table = Table.load(own_key(self._mode))
         self._served("table", str(table.path) if table.winners else "none")
         return table
 

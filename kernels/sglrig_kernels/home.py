@@ -29,8 +29,11 @@ def source_hash() -> str:
 
 
 def write_json(path: Path, content: object) -> None:
-    """Replaces the file in one step, since other processes read it."""
+    """Replaces the file in one step, since other processes read it, and the power may fail."""
     path.parent.mkdir(parents=True, exist_ok=True)
     new = path.with_name(f".{path.name}.{os.getpid()}")
-    new.write_text(json.dumps(content, indent=1))
+    with new.open("w") as file:
+        json.dump(content, file, indent=1)
+        file.flush()
+        os.fsync(file.fileno())
     new.replace(path)

@@ -10,7 +10,7 @@ from pathlib import Path
 from sglrig_kernels import stock
 from sglrig_kernels.dispatch import MODES, Dispatcher
 from sglrig_kernels.home import write_json
-from sglrig_kernels.table import STOCK, Key, own_key
+from sglrig_kernels.table import MODE, STOCK, Key, own_key
 
 logger = logging.getLogger(__name__)
 _MOST_REASONS = 4  # one may name a size, and so differ at each call
@@ -29,7 +29,7 @@ class Report:
 
     def note(self, what: str, backend: str) -> None:
         if what == "table":
-            self.key = own_key()
+            self.key = own_key(self.mode)
         self._add(self.served.setdefault(what, []), backend)
 
     def explain(self, what: str, why: str) -> None:
@@ -50,7 +50,7 @@ class Report:
 
 
 def register() -> None:
-    report = Report(os.environ.get("SGLRIG_KERNELS", "auto"))
+    report = Report(os.environ.get(MODE, "auto"))
     if report.mode not in MODES:
         report.problems.append(f"SGLRIG_KERNELS is {report.mode!r}: use {', '.join(MODES)}")
     elif report.mode != STOCK:

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import sys
+import time
 from bisect import bisect_left
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,6 +18,8 @@ from sglrig_kernels.workloads import DRAFT_TOKENS
 
 FORMAT = 1
 STOCK = "stock"
+MODE = "SGLRIG_KERNELS"
+FORCED = ("cuda", "triton")  # the modes in which one backend serves wherever it is right
 # Stock changes its kernel above 64 rows.
 ROWS = (1, 2, 4, 8, 16, 32, 64, 65, 128, 256, 2048)
 _VERSIONS = ("torch", "triton", "sglang", "flashinfer-python", "tilelang")
@@ -25,7 +29,7 @@ _SETTINGS = ("SGLANG_SM120_FLASHMLA_BACKEND", "SGLANG_SM120_TRITON_FLASHMLA")
 Key = dict[str, str | None]
 
 
-def key_for(device: torch.device) -> Key:
+def key_for(device: torch.device, mode: str = "auto") -> Key:
     card = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
     indexer, usual = stock.indexer_role(), next(filter(stock.place_of, stock.INDEXERS), None)
     return {
@@ -37,12 +41,13 @@ def key_for(device: torch.device) -> Key:
         **{name: os.environ.get(name) for name in _SETTINGS},
         stock.INDEXERS["indexer"]: None if indexer == usual else indexer or "DeepGEMM",
         DRAFT_TOKENS: server.draft_tokens(),
+        **({MODE: mode} if mode in FORCED else {}),
     }
 
 
-def own_key() -> Key:
+def own_key(mode: str) -> Key:
     """Returns the key of the rank that asks."""
-    return key_for(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    return key_for(torch.device("cuda" if torch.cuda.is_available() else "cpu"), mode)
 
 
 @dataclass
@@ -57,11 +62,15 @@ class Table:
     @classmethod
     def load(cls, key: Key) -> "Table":
         """An empty one, in which stock serves everything, unless a valid one is stored."""
+        return cls._stored(key) or cls(key)
+
+    @classmethod
+    def _stored(cls, key: Key) -> "Table | None":
         try:
             table = cls(**json.loads(cls(key).path.read_bytes()))
         except (OSError, ValueError, TypeError):
-            return cls(key)
-        return table if (table.format, table.key) == (FORMAT, key) else cls(key)
+            return None
+        return table if (table.format, table.key) == (FORMAT, key) else None
 
     @property
     def path(self) -> Path:
@@ -73,6 +82,10 @@ class Table:
         return any(one != STOCK for by_rows in self.winners.values() for one in by_rows.values())
 
     def save(self) -> None:
+        """Saves it. A stored one that cannot be read, such as a later release's, is first set aside."""
+        if self.path.exists() and not self._stored(self.key):
+            aside = self.path.rename(f"{self.path}.unreadable-{time.time_ns()}")
+            print(f"warning: {self.path} cannot be read, and is kept as {aside.name}", file=sys.stderr)
         write_json(self.path, asdict(self))
 
     def backend(self, shape: str, rows: int) -> str:
@@ -82,12 +95,14 @@ class Table:
 
     def why_stock(self, shape: str, rows: int) -> str:
         if not self.winners:
-            return "no table was tuned for this card and these settings"
+            return (
+                f"no table was {'checked' if MODE in self.key else 'tuned'} for this card and these settings"
+            )
         size = next(size for size in _around(rows) if self.backend(shape, size) == STOCK)
         rounds = self.evidence.get(f"{shape}, {size} rows", {}).values()
         if not rounds:
             return "some shapes are not tuned"
-        if failure := next((times[STOCK] for times in rounds if isinstance(times[STOCK], str)), None):
+        if failure := next((times[STOCK] for times in rounds if isinstance(times.get(STOCK), str)), None):
             return f"SGLang's own kernel could not be timed ({failure})"
         ours_ran = all(sum(isinstance(one, float) for one in times.values()) > 1 for times in rounds)
         return "it was as fast at some shapes" if ours_ran else "ours failed the tuner's check at some shapes"

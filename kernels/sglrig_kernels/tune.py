@@ -8,6 +8,7 @@ from functools import cache, partial
 from sglrig_kernels.isolation import Outcome, Runner, attempt
 from sglrig_kernels.table import ROWS, STOCK, Table
 from sglrig_kernels.trials import PREFILL_ROWS, AttentionTrials, IndexerTrials
+from sglrig_kernels.variants import VARIANTS
 from sglrig_kernels.workloads import C4, C128_1M, C128_8K, C128_128K, MAX_CONTEXT, SWA, Layer, Workloads
 
 __all__ = ["Contest", "Times", "attempt", "attention_round", "contests", "indexer_round", "tune", "winner"]
@@ -40,7 +41,7 @@ def winner(rounds: Sequence[Times], barred: Collection[str] = ()) -> str:
 
 
 def first_right(rounds: Sequence[Times], barred: Collection[str] = ()) -> str:
-    """Returns the winner of a rehearsal, whose times mean nothing."""
+    """Returns the winner where times do not count: in a rehearsal, and for a backend that was asked for."""
     right = (name for name in rounds[0] if all(isinstance(times[name], float) for times in rounds))
     return next((name for name in right if name not in barred), STOCK)
 
@@ -74,18 +75,20 @@ def tune(
 
 
 def contests(
-    workloads: Workloads, head_counts: Sequence[int], runner: Runner | None = None
+    workloads: Workloads, head_counts: Sequence[int], runner: Runner | None = None, only: str | None = None
 ) -> Iterator[Contest]:
     """Yields the small sizes first, since decoding spends its time there.
 
-    On the CPU, one trial of two rows stands for every size.
+    On the CPU, one trial of two rows stands for every size. `only` is a backend that has no rival.
     """
     on_card = workloads.device.type == "cuda"
-    rehearsed = cache(lambda play, *words: play(workloads, *words, runner=runner))
+    rehearsed = cache(lambda play, *words: play(workloads, *words, runner=runner, only=only))
 
     def a_round(play: Callable[..., Times], *words: object) -> Callable[[], Times]:
         return (
-            partial(play, workloads, *words, runner=runner) if on_card else partial(rehearsed, play, *words)
+            partial(play, workloads, *words, runner=runner, only=only)
+            if on_card
+            else partial(rehearsed, play, *words)
         )
 
     for size in ROWS:
@@ -100,18 +103,28 @@ def contests(
 
 
 def attention_round(
-    workloads: Workloads, layer: Layer, rows: int, heads: int, runner: Runner | None = None
+    workloads: Workloads,
+    layer: Layer,
+    rows: int,
+    heads: int,
+    runner: Runner | None = None,
+    only: str | None = None,
 ) -> Times:
     run, trials = (runner or Runner(workloads)).run, AttentionTrials(layer, rows, heads)
+    if only:
+        return {only: run(only, partial(trials.ours, VARIANTS[only]))}
     times = {one.label: run(one.label, partial(trials.ours, one)) for one in trials.variants(workloads)}
     return times | {STOCK: run(STOCK, trials.stock, essential=True)}
 
 
-def indexer_round(workloads: Workloads, rows: int, context: int, runner: Runner | None = None) -> Times:
+def indexer_round(
+    workloads: Workloads, rows: int, context: int, runner: Runner | None = None, only: str | None = None
+) -> Times:
     # Only a graph, and so only decoding, sizes the logits for the maximum context.
     decodes = rows <= PREFILL_ROWS and workloads.device.type == "cuda"
     run, trials = (
         (runner or Runner(workloads)).run,
         IndexerTrials(rows, context, MAX_CONTEXT if decodes else context),
     )
-    return {"triton": run(_INDEXER, trials.ours), STOCK: run(STOCK, trials.stock, essential=True)}
+    times = {"triton": run(_INDEXER, trials.ours)}
+    return times if only else times | {STOCK: run(STOCK, trials.stock, essential=True)}

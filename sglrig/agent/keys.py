@@ -9,11 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sglrig.agent import layout
+from sglrig.agent import layout, secrets
 from sglrig.agent.protocol import decode, encode, endpoint
-from sglrig.agent.system import replace
-
-FORMAT = 1
+from sglrig.agent.router.keys import FORMAT
 
 
 @dataclass
@@ -33,7 +31,7 @@ def named_keys() -> dict[str, NamedKey]:
             raise OSError(f"a newer sglrig wrote {layout.NAMED_KEYS}: upgrade sglrig")
         return dict(decode(dict[str, NamedKey], document["keys"]))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise OSError(f"{layout.NAMED_KEYS} is damaged, so mend it or delete it: {error!r}") from None
+        raise OSError(f"{layout.NAMED_KEYS} is damaged, so fix it or delete it: {error!r}") from None
 
 
 @endpoint
@@ -53,12 +51,10 @@ def revoke_key(name: str) -> bool:
 @contextmanager
 def _editing() -> Iterator[dict[str, NamedKey]]:
     """Has a lock of its own, so that a key can be revoked in the middle of a deploy."""
-    layout.SECRETS.mkdir(exist_ok=True)
-    layout.SECRETS.chmod(0o755)
-    folder = os.open(layout.SECRETS, os.O_RDONLY)
+    folder = os.open(secrets.folder(), os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
         yield (keys := named_keys())
-        replace(layout.NAMED_KEYS, encode({"format": FORMAT, "keys": keys}), 0o640, layout.USER)
+        secrets.store_for_the_router(str(layout.NAMED_KEYS), encode({"format": FORMAT, "keys": keys}))
     finally:
         os.close(folder)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 MAIN = ""  # the machine that has the router and the state; any other goes by its `ssh`
-USER = "sglrig"
+USER = "sglrig"  # of the workers and the monitoring
+ROUTER_USER = "sglrig-router"  # the only service that can read a key
 HOME = Path("/var/lib/sglrig")  # weights and compile caches: they outlive every release
 HUB_CACHE = HOME / ".cache/huggingface/hub"
 ROOTS_CACHES = Path("/root/.cache")  # uv keeps the runtimes' packages there
@@ -11,6 +12,7 @@ ROOT = Path("/opt/sglrig")
 TOOLS = ROOT / "tools"
 UV = TOOLS / "uv"
 BUNDLE = TOOLS / "runtime.pyz"
+UNPACKED = TOOLS / "unpacked"  # packages whose units would clash with the owner's own
 PYTHONS = TOOLS / "python"  # used only where the host's own Python does not suit the lock
 FILES = TOOLS / "files"  # the agent's bundles and the monitoring's configuration, named by their content
 RUNTIMES = ROOT / "runtimes"
@@ -30,7 +32,8 @@ UNITS = Path("/etc/systemd/system")
 TARGET = "sglrig.target"
 ROUTER_UNIT = "sglrig-router.service"
 ROUTER_SOCKET = "sglrig-router.socket"
-ROUTER_STARTED_FROM = Path("/run/sglrig-router/unit")  # a copy of its unit's text, while it runs
+ROUTER_RUN = Path("/run/sglrig-router")
+ROUTER_STARTED_FROM = ROUTER_RUN / "unit"  # a copy of its unit's text, while it runs
 ROLLBACK_UNIT = "sglrig-rollback.service"
 CANARY_UNIT = "sglrig-canary.service"
 CANARY_TIMER = "sglrig-canary.timer"

@@ -54,6 +54,7 @@ class Job:
     argv: list[str]
     title: str = ""
     purpose: str = ""  # of jobs with the same one, the first does the work of all
+    variables: str = ""  # the text of its EnvironmentFile
 
 
 @dataclass

@@ -3,48 +3,56 @@
 from __future__ import annotations
 
 import time
+from pathlib import Path
 from typing import Callable
 
+from sglrig.agent import layout
 from sglrig.agent.messages import Deregister, Register, Worker
 from sglrig.agent.protocol import endpoint
-from sglrig.agent.system import NO_ANSWER, Json, answers, fetch
+from sglrig.agent.router import SMG_KEY
+from sglrig.agent.system import NO_ANSWER, Json, answers, fetch, read
 
 WAIT_SECONDS = 60
 _TYPES = {"both": "regular"}
 
 
-def listed(router: str) -> dict[str, Json]:
-    return {worker["url"]: worker for worker in fetch(f"{router}/workers")["workers"]}
+def smg_key(folder: Path = layout.ROUTER_RUN) -> str:
+    """Returns the key of the router that runs now. `folder` is its runtime directory."""
+    return read(folder / SMG_KEY)
 
 
-def add_missing(router: str, workers: list[Worker]) -> bool:
+def listed(router: str, key: str) -> dict[str, Json]:
+    return {worker["url"]: worker for worker in fetch(f"{router}/workers", key=key)["workers"]}
+
+
+def add_missing(router: str, workers: list[Worker], key: str) -> bool:
     """Registers those that answer and are not listed. Returns whether the router routes to all."""
-    known = listed(router)
+    known = listed(router, key)
     for worker in workers:
         if worker.url not in known and answers(f"{worker.url}/health"):
             bootstrap = {"bootstrap_port": worker.bootstrap_port} if worker.role == "prefill" else {}
             kind = _TYPES.get(worker.role, worker.role)
-            fetch(f"{router}/workers", {"url": worker.url, "worker_type": kind, **bootstrap})
+            fetch(f"{router}/workers", {"url": worker.url, "worker_type": kind, **bootstrap}, key=key)
     return all(known.get(worker.url, {}).get("is_healthy") for worker in workers)
 
 
 @endpoint
 def register(step: Register) -> None:
-    _until(lambda: add_missing(step.router, step.workers))
+    until(lambda: add_missing(step.router, step.workers, smg_key()))
 
 
 @endpoint
 def deregister(step: Deregister) -> None:
     def is_gone() -> bool:
-        entry = listed(step.router).get(step.worker.url)
+        entry = listed(step.router, smg_key()).get(step.worker.url)
         if entry:
-            fetch(f"{step.router}/workers/{entry['id']}", method="DELETE")
+            fetch(f"{step.router}/workers/{entry['id']}", method="DELETE", key=smg_key())
         return not entry
 
-    _until(is_gone)
+    until(is_gone)
 
 
-def _until(done: Callable[[], bool]) -> None:
+def until(done: Callable[[], bool]) -> None:
     deadline, trouble = time.monotonic() + WAIT_SECONDS, "its list of workers does not change"
     while time.monotonic() < deadline:
         try:

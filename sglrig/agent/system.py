@@ -1,10 +1,8 @@
-"""What the agent's modules share: systemctl, plain HTTP, and writing a file safely."""
+"""What the agent's modules share: systemctl, plain HTTP, and reading a file."""
 
 from __future__ import annotations
 
 import json
-import os
-import shutil
 import subprocess
 import urllib.request
 from http.client import HTTPException
@@ -63,16 +61,3 @@ def read(path: str | Path) -> str:
         return Path(path).read_text("utf-8", "replace")
     except OSError:
         return ""
-
-
-def replace(path: Path, content: str | bytes, mode: int = 0o644, group: str = "") -> None:
-    """Writes a file whole or not at all, even through a power cut."""
-    partial = path.with_name(f".{path.name}.partial")
-    with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(content.encode() if isinstance(content, str) else content)
-        if group:
-            shutil.chown(partial, group=group)
-        partial.chmod(mode)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)

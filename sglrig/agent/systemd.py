@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Callable, Optional
 
-from sglrig.agent import layout, registration
+from sglrig.agent import layout, registration, secrets, unit_files
 from sglrig.agent.jobs.download import COMPLETE
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import (
@@ -29,7 +29,8 @@ from sglrig.agent.messages import (
 )
 from sglrig.agent.probe.machine import files, units
 from sglrig.agent.protocol import decode, endpoint
-from sglrig.agent.system import read, replace, systemctl
+from sglrig.agent.router.files import replace
+from sglrig.agent.system import read, systemctl
 
 PENDING_FORMAT = 1
 _ROLLBACK_UNIT = f"""\
@@ -98,10 +99,11 @@ def stop(step: Stop) -> None:
 
 
 def install(step: Install) -> None:
+    secrets.store_variables(step)
     for path in step.delete:
         Path(path).unlink(missing_ok=True)
     for path, text in step.write.items():
-        replace(Path(path), text)
+        replace(Path(path), unit_files.split(text)[0])
     for path, to in step.link.items():
         Path(path).parent.mkdir(mode=0o755, exist_ok=True)
         Path(path).unlink(missing_ok=True)
@@ -113,11 +115,14 @@ def install(step: Install) -> None:
 def start(step: Start) -> None:
     """Returns at once: a worker's unit is active only when it is ready, which can take an hour."""
     systemctl("daemon-reload", check=True)  # an install may have been cut short before its own
+    if layout.ROUTER_UNIT in step.units:
+        secrets.hand_to_the_router()
     systemctl("start", "--no-block", "--", *step.units, check=True)
 
 
 @endpoint
 def commit(step: Commit) -> None:
+    secrets.hand_to_the_router()  # after a power cut, the router may have started by itself
     if step.state is not None:
         replace(layout.STATE, step.state, 0o600)
     layout.PENDING.unlink(missing_ok=True)
@@ -144,13 +149,6 @@ def delete(step: Delete) -> None:
             path.unlink(missing_ok=True)
     with suppress(OSError):  # something else is in it
         layout.ROOT.rmdir()
-
-
-@endpoint
-def store_secret(path: str, group: str, secret: str) -> None:
-    layout.SECRETS.mkdir(exist_ok=True)
-    layout.SECRETS.chmod(0o755)
-    replace(Path(path), secret, 0o640, group)
 
 
 ACTIONS: dict[type[Step], Callable[[Any], None]] = {

@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from sglrig.agent.messages import Worker
+from sglrig.agent.unit_files import private_variables, split
 
 # systemd applies these to a running service when it reloads, or needs them only at the next start.
 _WITHOUT_A_RESTART = re.compile(
@@ -48,7 +49,18 @@ class UnitText:
 
     @property
     def environment(self) -> dict[str, str]:
-        return dict(words[0].split("=", 1) for words in self.values("Environment"))
+        public = dict(words[0].split("=", 1) for words in self.values("Environment"))
+        return {**public, **private_variables(self.text)}
+
+    @property
+    def user(self) -> str:
+        return dict(_lines(self.text)).get("User", "")
+
+    @property
+    def tls_files(self) -> list[str]:
+        """Returns the router's certificate and key."""
+        settings = (json.loads(word) for word in self.command[:3] if word.startswith("{"))
+        return [path.replace("%%", "%").replace("$$", "$") for one in settings for path in one.get("tls", ())]
 
     @property
     def command(self) -> list[str]:
@@ -124,7 +136,7 @@ def restart_reason(old: str, new: str) -> str:
 
 @lru_cache
 def _lines(text: str) -> list[tuple[str, str]]:
-    return re.findall(r"^(\w+)=(.*)$", text.replace(" \\\n    ", " "), re.MULTILINE)
+    return re.findall(r"^(\w+)=(.*)$", split(text)[0].replace(" \\\n    ", " "), re.MULTILINE)
 
 
 @lru_cache(maxsize=1024)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import AwareDatetime, BaseModel
 
+from sglrig.agent.router.files import replace
 from sglrig.console import note
 from sglrig.errors import Refused
 
@@ -36,9 +37,7 @@ class Result(BaseModel):
         return folder / (re.sub(r"\W+", "-", name.strip()) + ".json")
 
     def save(self, path: Path) -> None:
-        partial = path.with_suffix(".partial")
-        partial.write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
-        partial.replace(path)
+        replace(path, self.model_dump_json(indent=1) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> Self:

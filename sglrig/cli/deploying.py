@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sglrig.cli.options import AsJson, Host, Ssh, plan_and_warn, plan_for
+from sglrig.cli.options import AsJson, Host, Ssh, plan_and_warn, ref_for
 from sglrig.console import say
 from sglrig.errors import Refused
 
@@ -112,7 +112,7 @@ def rollback(host: Host, ssh: Ssh = None) -> None:
     """Return to the release before this one, and verify it. The host needs no network."""
     from sglrig.deploy import commands
 
-    commands.rollback(plan_for(host, ssh))
+    commands.rollback(ref_for(host, ssh))
 
 
 @app.command()
@@ -120,7 +120,7 @@ def tune(host: Host, ssh: Ssh = None) -> None:
     """Check and time the kernels on the host's card. The workers stop for up to 5 minutes."""
     from sglrig.deploy import commands
 
-    commands.tune(plan_for(host, ssh))
+    commands.tune(ref_for(host, ssh))
 
 
 @app.command()
@@ -130,4 +130,4 @@ def remove(
     """Take sglrig off the host, and give back the units that it replaced. Weights stay."""
     from sglrig.deploy import commands
 
-    commands.remove(plan_for(host, ssh), yes)
+    commands.remove(ref_for(host, ssh), yes)

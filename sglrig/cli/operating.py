@@ -11,6 +11,7 @@ from sglrig.cli.options import (
     ModelName,
     Ssh,
     plan_for,
+    ref_for,
 )
 
 app = typer.Typer()
@@ -25,7 +26,7 @@ def status(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
     """Show the release, each service and the last canary. Exits 1 unless all is well."""
     from sglrig.deploy.status import status
 
-    status(plan_for(host, ssh), as_json)
+    status(ref_for(host, ssh), as_json)
 
 
 @app.command()
@@ -33,7 +34,7 @@ def stop(host: Host, ssh: Ssh = None) -> None:
     """Finish the answers in flight, and free the cards. The host stays stopped after a reboot."""
     from sglrig.deploy import lifecycle
 
-    lifecycle.stop(plan_for(host, ssh))
+    lifecycle.stop(ref_for(host, ssh))
 
 
 @app.command()
@@ -41,7 +42,7 @@ def start(host: Host, ssh: Ssh = None) -> None:
     """Start the release that the host has, and run the smoke test."""
     from sglrig.deploy import lifecycle
 
-    lifecycle.start(plan_for(host, ssh))
+    lifecycle.start(ref_for(host, ssh))
 
 
 @app.command()
@@ -49,7 +50,7 @@ def restart(host: Host, service: Service = None, ssh: Ssh = None) -> None:
     """Restart all the services, or some. Where a role has two workers, no request is lost."""
     from sglrig.deploy import lifecycle
 
-    lifecycle.restart(plan_for(host, ssh), service)
+    lifecycle.restart(ref_for(host, ssh), service)
 
 
 @app.command()
@@ -62,7 +63,7 @@ def prune(
     """List the runtimes, caches and weights on the host, with their sizes and what uses them."""
     from sglrig.deploy.prune import prune
 
-    prune(plan_for(host, ssh), yes, as_json)
+    prune(ref_for(host, ssh), yes, as_json)
 
 
 @app.command()
@@ -93,7 +94,7 @@ def logs(
     """Show the journal of all the services, or of one."""
     from sglrig.deploy.logs import logs
 
-    logs(plan_for(host, ssh), service, lines, follow, since, grep, request)
+    logs(ref_for(host, ssh), service, lines, follow, since, grep, request)
 
 
 @app.command()
@@ -103,7 +104,7 @@ def report(
     """Write the plan, the host's facts, its logs and the last results into one archive, without secrets."""
     from sglrig.report.command import write_report
 
-    write_report(plan_for(host, ssh), file)
+    write_report(ref_for(host, ssh), file)
 
 
 @app.command()
@@ -133,7 +134,7 @@ def keys_add(
     """Make a key, and print it this once. It works at once."""
     from sglrig.deploy import keys
 
-    keys.add(plan_for(host, ssh), name, limit)
+    keys.add(ref_for(host, ssh), name, limit)
 
 
 @keys_app.command("list")
@@ -141,7 +142,7 @@ def keys_list(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
     """Show each key's name, limit, requests and tokens."""
     from sglrig.deploy import keys
 
-    keys.show(plan_for(host, ssh), as_json)
+    keys.show(ref_for(host, ssh), as_json)
 
 
 @keys_app.command("revoke")
@@ -149,4 +150,4 @@ def keys_revoke(host: Host, name: str, ssh: Ssh = None) -> None:
     """Refuse a key from now on."""
     from sglrig.deploy import keys
 
-    keys.revoke(plan_for(host, ssh), name)
+    keys.revoke(ref_for(host, ssh), name)

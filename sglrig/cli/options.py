@@ -8,7 +8,7 @@ import typer
 from sglrig.console import note
 
 if TYPE_CHECKING:
-    from sglrig.plan import Plan
+    from sglrig.plan import HostRef, Plan
 
 
 Host = Annotated[str, typer.Argument(help="A shipped host's name, or the path of a host file.")]
@@ -38,6 +38,13 @@ def plan_for(host: str, ssh: str | None) -> "Plan":
     from sglrig.plan import make_plan
 
     return make_plan(host, ssh)
+
+
+def ref_for(host: str, ssh: str | None) -> "HostRef":
+    """Finds a host for a command that operates its release, and so must work if the file does not plan."""
+    from sglrig.plan import read_ref
+
+    return read_ref(host, ssh)
 
 
 def plan_and_warn(host: str, ssh: str | None) -> "Plan":

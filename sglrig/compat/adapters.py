@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sglrig.agent import layout, registration, systemd
+from sglrig.agent import layout, registration, secrets, systemd
 from sglrig.agent import steps as planner
 from sglrig.agent.executor import execute
 from sglrig.agent.hooks.stages import RANKS_WAIT, STALLED
@@ -215,7 +215,7 @@ def prune(connection: Connection, state: State) -> None:
 def store_key(connection: Connection, plan: Plan) -> bool:
     has = Agent(connection).call(systemd.observe, []).key_digest
     if changes := plan.exposed and systemd.key_digest(api_key()) not in ("", has):
-        Agent(connection).call(systemd.store_secret, str(layout.API_KEY), layout.USER, api_key())
+        Agent(connection).call(secrets.store_for_the_router, str(layout.API_KEY), api_key())
     return changes
 
 

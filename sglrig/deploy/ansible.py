@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 import tempfile
@@ -9,17 +10,18 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import yaml
 
-from sglrig.console import Progress, step
+from sglrig.console import Progress, note, step
 from sglrig.errors import Failed, tail
 from sglrig.paths import ASSETS
-from sglrig.plan.guards import SECRETS
 from sglrig.processes import signals_ignored
 from sglrig.remote.connection import Connection
 
 PROJECT = ASSETS / "deploy"
+_INHERITED = re.compile(r"HOME|USER|LOGNAME|PATH|TMPDIR|SSH_AUTH_SOCK|KRB5CCNAME|(?i:(https?|no)_proxy)")
 Event = dict[str, Any]
 
 
@@ -43,15 +45,13 @@ def play(
     cancel: Callable[[], object] = str,
 ) -> None:
     """Runs a playbook. `watch` gives its progress. On Ctrl-C it still ends, which `cancel` may hasten."""
-    import ansible_runner
-
     connection.require_lease()
     events: list[Event] = []
     done = threading.Event()
     with tempfile.TemporaryDirectory(prefix="sglrig-ansible-") as folder, step(title) as progress:
         values = json.loads(json.dumps(variables, default=str))
         Path(folder, "vars.yml").write_text(yaml.dump(values, Dumper=_LiteralText))
-        thread, runner = ansible_runner.run_async(
+        runner = _runner(
             private_data_dir=folder,
             project_dir=str(PROJECT),
             playbook=f"playbooks/{playbook}.yml",
@@ -65,6 +65,8 @@ def play(
             finished_callback=lambda _runner: done.set(),
             cancel_callback=lambda: False,  # without one, it takes over the signal handlers
         )
+        thread = threading.Thread(target=runner.run)
+        thread.start()
         try:
             while not done.wait(1) and thread.is_alive():
                 _show(progress, events, watch)
@@ -77,6 +79,22 @@ def play(
         if runner.rc != 0:
             connection.require_lease()
             raise _failure(events, connection.target)
+    for event in events:
+        if event.get("event") == "runner_on_failed":  # one that the play goes on after
+            note(f"warning: this task failed on {connection.target}: {event['event_data']['task']}")
+            note("\n".join(f"  | {line}" for line in tail(_said(event), 3).splitlines()))
+
+
+def _runner(**options: Any) -> Any:
+    """Returns a runner that has only those of the operator's variables that a connection needs.
+
+    ansible-runner copies them all. ANSIBLE_RUN_TAGS, for one, would have a play do nothing and report ok.
+    """
+    from ansible_runner.interface import init_runner
+
+    inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    with patch.dict(os.environ, inherited, clear=True):
+        return init_runner(**options)
 
 
 def _host_variables(connection: Connection) -> dict[str, object]:
@@ -85,6 +103,7 @@ def _host_variables(connection: Connection) -> dict[str, object]:
         "ansible_host": connection.target,
         "ansible_ssh_args": shlex.join(connection.options),
         "ansible_become": connection.sudo,
+        "ansible_python_interpreter": connection.python,
     }
 
 
@@ -93,7 +112,6 @@ def _environment(folder: str) -> dict[str, str]:
         "ANSIBLE_CONFIG": str(PROJECT / "ansible.cfg"),
         "ANSIBLE_HOME": folder,
         "ANSIBLE_HOST_KEY_CHECKING": "True",  # ansible-runner turns it off otherwise
-        **dict.fromkeys(SECRETS, ""),  # it writes its environment into its artifacts
         "LC_ALL": "C.UTF-8",
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
     }
@@ -106,10 +124,15 @@ def _show(progress: Progress, events: list[Event], watch: Callable[[], str]) -> 
     progress.detail = watch() or "".join(tasks[-1:])
 
 
+def _said(event: Event) -> str:
+    result = event["event_data"]["res"]
+    return "\n".join(str(result[key]).strip() for key in ("msg", "stderr") if result.get(key))
+
+
 def _failure(events: list[Event], target: str) -> TaskFailed:
     for event in events:
-        if event.get("event") in ("runner_item_on_failed", "runner_on_failed", "runner_on_unreachable"):
-            task, result = event["event_data"]["task"], event["event_data"]["res"]
-            said = "\n".join(str(result[key]).strip() for key in ("msg", "stderr") if result.get(key))
-            return TaskFailed(f"this task failed on {target}: {task}", evidence=tail(said, 12))
+        failed = event.get("event") in ("runner_item_on_failed", "runner_on_failed", "runner_on_unreachable")
+        if failed and not event["event_data"].get("ignore_errors"):
+            task = event["event_data"]["task"]
+            return TaskFailed(f"this task failed on {target}: {task}", evidence=tail(_said(event), 12))
     return TaskFailed("Ansible failed", tail("\n".join(event.get("stdout", "") for event in events)))

@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
-from sglrig import hints
+from sglrig import hints, records
 from sglrig.agent import layout
-from sglrig.agent.executor import execute
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Job, SetKey, Step
-from sglrig.agent.probe.facts import Facts
 from sglrig.agent.steps import steps
 from sglrig.agent.systemd import key_digest
 from sglrig.clients import directions
@@ -17,13 +15,14 @@ from sglrig.deploy.goals import Situation, job_goal, release_goal, removal_goal
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.jobs import Outcome
 from sglrig.deploy.preflight import checked
-from sglrig.deploy.provision import provisioning, unbuilt
+from sglrig.deploy.preparation import Preparation, prepared, surveyed
+from sglrig.deploy.provision import unbuilt
 from sglrig.deploy.rehearsal import precompile, rehearse_changes
 from sglrig.deploy.state import Release, deployed, read_state
 from sglrig.deploy.transaction import change, look
 from sglrig.deploy.tuning import tuning_jobs
 from sglrig.errors import Failed, Refused
-from sglrig.plan import Plan
+from sglrig.plan import HostRef, Plan, hub, plan_if_it_can
 from sglrig.remote.fleet import Fleet
 from sglrig.resolve.model import with_detections
 from sglrig.upgrade.prepare import recipes_of
@@ -34,21 +33,23 @@ from sglrig.verify.key import VARIABLE, api_key
 class _Outlook:
     """What a deploy would do, as far as that is known before anything is built."""
 
-    facts: dict[str, Facts]
+    preparation: Preparation
     now: Situation
     release: Release
-    preparation: list[Step]
     steps: list[Step]
 
 
-def _outlook(fleet: Fleet) -> _Outlook:
-    plan = fleet.plan
-    facts, now = checked(fleet, Release.of(plan)), look(RemoteHost(fleet, plan), plan.replaces)
-    _warn_of_the_dead(fleet)
-    release = Release.of(now.state.completing(plan))
-    preparation = [step for machine, found in facts.items() for step in provisioning(fleet, machine, found)]
+def _outlook(fleet: Fleet, plan: Plan) -> _Outlook:
+    preparation, now = surveyed(fleet, plan), look(RemoteHost(fleet, plan), plan.replaces)
+    _warn_of_the_dead(fleet, plan)
+    release = Release.of(now.state.completing(preparation.plan))
     todo = steps(now.machines, release_goal(now, release, _new_key(plan)))
-    return _Outlook(facts, now, release, preparation, [*preparation, *todo])
+    return _Outlook(preparation, now, release, [*preparation.steps, *todo])
+
+
+def _say_what_moves(now: Situation, plan: Plan) -> None:
+    for line in hub.moves(now.state.commits, plan.commits):
+        note(line)
 
 
 def _new_key(plan: Plan) -> str:
@@ -58,12 +59,12 @@ def _new_key(plan: Plan) -> str:
 def _fleet_for(plan: Plan, lock: bool = False) -> Fleet:
     """Refuses a runtime that cannot be built, before any host is contacted."""
     recipes_of(plan)
-    return Fleet(plan, boot=True, lock=lock)
+    return Fleet(plan, boot=plan.machines, lock=lock)
 
 
 def preflight(plan: Plan) -> None:
     with _fleet_for(plan) as fleet:
-        facts = checked(fleet, Release.of(plan))
+        facts = surveyed(fleet, plan).facts
     if packages := sorted({name for found in facts.values() for name in found.missing_packages}):
         say(f"A deploy will install {' '.join(packages)}.")
     say(f"{plan.ssh} can take this deploy.")
@@ -72,8 +73,9 @@ def preflight(plan: Plan) -> None:
 def check(plan: Plan, resolve: bool = True) -> None:
     """Prints the steps of a deploy, and refuses what a deploy would refuse. It changes nothing."""
     with _fleet_for(plan) as fleet:
-        ahead = _outlook(fleet)
-        rehearse_changes(fleet, ahead.release, ahead.facts, resolve)
+        ahead = _outlook(fleet, plan)
+        _say_what_moves(ahead.now, ahead.release.plan)
+        rehearse_changes(fleet, ahead.preparation.plan, ahead.release, ahead.preparation.facts, resolve)
     if not any(step.changes for step in ahead.steps):
         say(f"Release {ahead.release.id} is installed. A deploy would change nothing.")
         return
@@ -84,14 +86,15 @@ def check(plan: Plan, resolve: bool = True) -> None:
 def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
     """Deploys the plan. Without `resolve`, SGLang only parses the workers' flags before they start."""
     with _fleet_for(plan, lock=True) as fleet:
-        ahead = _outlook(fleet)
+        ahead = _outlook(fleet, plan)
         for line in preview.restarts(ahead.steps, plan.ssh):
             note(line)
         if SetKey(MAIN, replaces=True) in ahead.steps and not yes:
             confirm_the_key(plan)
-        execute(RemoteHost(fleet, plan), ahead.preparation)
-        facts = checked(fleet, ahead.release, warn=False) if ahead.preparation else ahead.facts
-        release, resolutions = ahead.release, rehearse_changes(fleet, ahead.release, facts, resolve)
+        ready = prepared(fleet, ahead.preparation)
+        plan, facts, release = ready.plan, ready.facts, Release.of(ahead.now.state.completing(ready.plan))
+        _say_what_moves(ahead.now, plan)
+        resolutions = rehearse_changes(fleet, plan, release, facts, resolve)
         for machine, resolution in resolutions.items():
             precompile(fleet[machine], plan, resolution, facts[machine])
         found = [worker for resolution in resolutions.values() for worker in resolution.workers]
@@ -99,7 +102,7 @@ def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
             release = Release.of(ahead.now.state.completing(with_detections(plan, found)))
             for model in (part.model for part in release.plan.by_model() if part.model.detected):
                 note(f"By the chat template of {model.name}: {model.detected}")
-        taken = [*ahead.preparation, *put_in_service(fleet, release, _new_key(plan))]
+        taken = [*ahead.preparation.steps, *put_in_service(fleet, release, _new_key(plan))]
     changed = any(step.changes for step in taken)
     say(
         f"Deployed release {release.id}." if changed else f"Release {release.id} is serving. Nothing changed."
@@ -108,21 +111,22 @@ def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
 
 
 def confirm_the_key(plan: Plan) -> None:
-    """Asks at a terminal. A script gets the warning alone."""
     note(f"warning: {VARIABLE} is not the key that {plan.ssh} has. Its clients will need the new one.")
     if not confirmed("Replace the key?"):
         raise Refused(f"the API key of {plan.ssh} was not replaced", f"to keep it, `unset {VARIABLE}`")
 
 
-def rollback(plan: Plan) -> None:
+def rollback(host: HostRef) -> None:
     """Returns to the previous release. The host holds all of it, so nothing is fetched."""
-    with Fleet(plan, lock=True) as fleet:
-        previous = read_state(fleet.main).previous
-        if previous is None:
-            raise Refused(f"{plan.ssh} has no earlier release", "it keeps one from its second deploy on")
+    with Fleet(host, lock=True) as fleet:
+        state = read_state(fleet.main)
+        if (previous := state.previous) is None:
+            raise Refused(f"{host.ssh} has no earlier release", "it keeps one from its second deploy on")
         refuse_unless_it_can_start(fleet, previous)
+        for line in hub.moves(state.commits, previous.plan.commits):
+            note(line)
         put_in_service(fleet, previous)
-        _warn_of_the_dead(fleet)
+        _warn_of_the_dead(fleet, previous.plan)
     say(f"Rolled back to release {previous.id}. Another rollback undoes this one.")
 
 
@@ -131,12 +135,18 @@ def refuse_unless_it_can_start(fleet: Fleet, stored: Release) -> None:
         if unbuilt(stored.plan.on(machine), found):
             gone = f"the runtime of release {stored.id} is gone from {fleet[machine].target}"
             raise Refused(gone, "deploy its host file again")
+        for reference, commit in stored.plan.commits.items():
+            if reference in found.downloaded and not found.downloaded[reference].complete:
+                raise Refused(
+                    f"commit {commit} of {hub.parts(reference)[0]} is gone from {fleet[machine].target}",
+                    f"deploy its host file again, with `revision: {commit}` under args",
+                )
 
 
-def refuse_if_stopped(now: Situation, plan: Plan) -> None:
+def refuse_if_stopped(now: Situation, host: HostRef) -> None:
     if now.stopped:
         raise Refused(
-            f"{plan.ssh} was stopped on purpose", f"start it first: {hints.command('start', plan.file)}"
+            f"{host.ssh} was stopped on purpose", f"start it first: {hints.command('start', host.file)}"
         )
 
 
@@ -145,23 +155,25 @@ def put_in_service(fleet: Fleet, release: Release, key: str = "") -> list[Step]:
     host = RemoteHost(fleet, release.plan)
     now = look(host, release.plan.replaces)
     if now.stopped:
-        note(f"{fleet.plan.ssh} was stopped on purpose, and this starts it.")
-    return change(host, now, release_goal(now, release, key), host.verifying)
+        note(f"{fleet.host.ssh} was stopped on purpose, and this starts it.")
+    taken = change(host, now, release_goal(now, release, key), host.verifying)
+    records.save_commits(fleet.host, release.plan.commits)
+    return taken
 
 
-def tune(plan: Plan) -> None:
+def tune(ref: HostRef) -> None:
     """Tunes the kernels for the release that the host has, which may be older than the host file."""
-    with Fleet(plan, lock=True) as fleet:
-        live = deployed(fleet.main, plan).plan
+    with Fleet(ref, lock=True) as fleet:
+        live = deployed(fleet.main, ref).plan
         if not (jobs := tuning_jobs(live, again=True)):
-            if any(part.kernels == "auto" for part in live.by_model()):
+            if any(part.kernels != "stock" and part.model.sparse_mla for part in live.by_model()):
                 raise Refused(
-                    f"the release on {plan.ssh} is from an sglrig whose tables its ranks could not find",
-                    f"{hints.command('deploy', plan.file)} tunes the new one",
+                    f"the release on {ref.ssh} is from an sglrig whose ranks read no table",
+                    f"{hints.command('deploy', ref.file)} tunes the new one",
                 )
             raise Refused(
-                f"the release on {plan.ssh} has kernels: {live.kernels}, and reads no table",
-                "only `kernels: auto` does, for DeepSeek-V4 on sm_120",
+                f"the release on {ref.ssh} has kernels: {live.kernels}, and reads no table",
+                "only DeepSeek-V4 on sm_120 does, unless it has `kernels: stock`",
             )
         for outcome in run_on_free_cards(fleet, live, jobs):
             if not outcome.succeeded:
@@ -172,30 +184,30 @@ def run_on_free_cards(fleet: Fleet, live: Plan, jobs: dict[str, list[Job]]) -> l
     """Stops those workers, runs their jobs, and starts them again."""
     host = RemoteHost(fleet, live, quiet=True)
     now = look(host)
-    refuse_if_stopped(now, fleet.plan)
+    refuse_if_stopped(now, fleet.host)
     change(host, now, job_goal(now, jobs), host.verifying)
     return host.outcomes
 
 
-def remove(plan: Plan, yes: bool = False) -> None:
-    question = f"Stop the services on {plan.ssh}, and delete its runtimes, its releases and its API keys?"
+def remove(ref: HostRef, yes: bool = False) -> None:
+    question = f"Stop the services on {ref.ssh}, and delete its runtimes, its releases and its API keys?"
     if not (yes or confirmed(question)):
-        raise Refused(f"sglrig stays on {plan.ssh}", f"to free the cards: {hints.command('stop', plan.file)}")
-    with Fleet(plan, lock=True) as fleet:
-        host = RemoteHost(fleet, plan, needs_all=False)
+        raise Refused(f"sglrig stays on {ref.ssh}", f"to free the cards: {hints.command('stop', ref.file)}")
+    with Fleet(ref, lock=True) as fleet:
+        host = RemoteHost(fleet, plan := plan_if_it_can(ref), needs_all=False)
         now = look(host)
         touched = {step.machine for step in change(host, now, removal_goal(now), host.verifying)}
         for machine in now.machines:
             target = fleet[machine].target
-            removed = f"Removed sglrig from {target}. Its user, and the weights in {layout.HOME}, stay."
+            removed = f"Removed sglrig from {target}. Its users, and the weights in {layout.HOME}, stay."
             say(removed if machine in touched else f"sglrig is not on {target}.")
-        _warn_of_the_dead(fleet)
+        _warn_of_the_dead(fleet, plan)
 
 
-def _warn_of_the_dead(fleet: Fleet) -> None:
+def _warn_of_the_dead(fleet: Fleet, plan: Plan | None) -> None:
     for machine, error in fleet.unreachable.items():
-        target = "" if machine in fleet.plan.machines else machine
+        target = "" if plan and machine in plan.machines else machine
         note(
             f"warning: {error.problems[0].message}, so {machine} keeps its services. "
-            f"If it comes back, run: {hints.command('remove', fleet.plan.file, ssh=target)}"
+            f"If it comes back, run: {hints.command('remove', fleet.host.file, ssh=target)}"
         )

@@ -8,20 +8,22 @@ from sglrig.console import note
 from sglrig.deploy.jobs import job_on, run_job
 from sglrig.deploy.secrets import hub_token
 from sglrig.deploy.units import agent_command
-from sglrig.plan import Plan
+from sglrig.plan import Plan, hub
 from sglrig.plan.warnings import taken_for_a_hub_id
-from sglrig.preflight import weights
 from sglrig.remote.connection import Connection
 
 A_DAY = 24 * 3600
 
 
-def download(connection: Connection, plan: Plan, model: str) -> None:
-    words = agent_command(plan, "jobs.download", model, weights.revision(plan, model))[1:]
+def download(connection: Connection, plan: Plan, reference: str) -> None:
+    model = hub.parts(reference)[0]
+    words = agent_command(plan, "jobs.download", model, hub.wanted(plan)[reference])[1:]
     connection.run(["systemctl", "stop", "sglrig-download-*"])  # of a deploy that was killed
     with hub_token(connection) as properties:
         properties = [*properties, "EnvironmentFile=-/etc/environment"]  # proxies
-        job = job_on(plan, plan.workers[0], "download", words, A_DAY, properties, HF_HUB_OFFLINE="0")
+        # Files that the hub's library shares between models would outlive the folder that `prune` deletes.
+        env = {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_SHARED_BLOBS": "1"}
+        job = job_on(plan, plan.workers[0], "download", words, A_DAY, properties, **env)
         hint = "no service was touched, and the next deploy resumes. For a gated model, export HF_TOKEN"
         run_job(
             connection,
@@ -35,8 +37,7 @@ def download(connection: Connection, plan: Plan, model: str) -> None:
 def link(connection: Connection, plan: Plan, model: str, cached: Cached) -> None:
     """Has the workers read a model where it lies, in someone else's cache."""
     folder = str(PurePosixPath(cached.snapshot).parents[1])
-    words = agent_command(
-        plan, "jobs.link_snapshot", folder, weights.revision(plan, model), hardening.mounted(cached.elsewhere)
-    )
-    connection.output(hardening.as_worker(plan, plan.workers[0], words, seconds=60))
+    words = agent_command(plan, "jobs.link_snapshot", folder, hardening.mounted(cached.elsewhere))
+    with connection.private_file(hardening.private_environment(plan.workers[0])) as private:
+        connection.output(hardening.as_worker(plan, plan.workers[0], words, 60, private))
     note(f"Using {model} where it lies, in {cached.elsewhere}")

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from sglrig import launch
 from sglrig.agent import layout
 from sglrig.agent.jobs import flags
 from sglrig.console import note, step
 from sglrig.errors import Failed, tail
+from sglrig.hardening import public_environment
 from sglrig.importing.flags import flags_named
 from sglrig.plan import Plan, Service
 from sglrig.plan.schema import DEFAULT_SGLANG
@@ -22,7 +22,7 @@ def check_flags(connection: Connection, plan: Plan, services: Sequence[Service])
 
 def _parse(connection: Connection, plan: Plan, services: Sequence[Service]) -> None:
     runtime = layout.RUNTIMES / plan.runtime_of(services[0])
-    variables = [f"{name}={value}" for name, value in launch.environment(services[0], runtime).items()]
+    variables = [f"{name}={value}" for name, value in public_environment(services[0], runtime).items()]
     python = ["runuser", "-u", layout.USER, "--", "env", "-C", "/", *variables, str(runtime / "bin/python")]
     agent = Agent(connection, 600, lambda words: [*python, *words])
     try:

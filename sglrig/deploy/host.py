@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from sglrig import capacity
-from sglrig.agent import layout, systemd
+from sglrig.agent import layout, secrets, systemd, unit_files
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Install, Machine, Register, RunJob, SetKey, SmokeTest, Step, WaitReady
 from sglrig.agent.probe.facts import Facts
@@ -29,11 +29,16 @@ from sglrig.verify.smoke_test import smoke_test
 @dataclass
 class RemoteHost:
     fleet: Fleet
-    plan: Plan  # of the services that it waits for and tests
+    wanted: Plan | None  # with the services that it waits for and tests
     quiet: bool = False
     needs_all: bool = True  # whether each of the plan's machines must answer
     outcomes: list[Outcome] = field(default_factory=list)  # of the jobs that it has run
     _ready: Facts = field(default_factory=Facts)
+
+    @property
+    def plan(self) -> Plan:
+        assert self.wanted
+        return self.wanted
 
     def verifying(self, release: Release) -> "RemoteHost":
         return RemoteHost(self.fleet, release.plan, quiet=True, needs_all=False)
@@ -42,9 +47,10 @@ class RemoteHost:
         """Returns what each machine has. One that is no longer needed may be dead, and is then left out."""
         have = {MAIN: Agent(self.fleet.main).call(systemd.observe, others)}
         recorded = Situation(have).state.release
-        known = [*self.plan.machines, *(recorded.plan.machines if recorded else ()), *self.fleet.reached]
+        wanted = self.wanted.machines if self.wanted else {}
+        known = [*wanted, *(recorded.plan.machines if recorded else ()), *self.fleet.reached]
         for machine in dict.fromkeys(known):
-            needed = self.needs_all and machine in self.plan.machines
+            needed = self.needs_all and machine in wanted
             if machine != MAIN and (needed or self.fleet.reaches(machine)):
                 have[machine] = Agent(self.fleet[machine]).call(systemd.observe, [])
         return have
@@ -79,7 +85,7 @@ class RemoteHost:
             say(f"The workers hold {held}.")
             for shortfall in dict.fromkeys(held.shortfalls(plan)):
                 note(f"warning: {shortfall}")
-            remember(plan.known_as(fleet.plan), held)
+            remember(plan.known_as(fleet.host), held)
 
 
 def apply_on(connection: Connection, todo: Step) -> Outcome | None:
@@ -90,17 +96,15 @@ def apply_on(connection: Connection, todo: Step) -> Outcome | None:
         case Provision():
             todo.run()
         case Install():
-            play(
-                connection,
-                "units",
-                title,
-                {f"units_{name}": getattr(todo, name) for name in ("write", "delete", "link")},
-            )
+            Agent(connection).call(secrets.store_variables, todo)  # they never pass through Ansible
+            public = {path: unit_files.split(text)[0] for path, text in todo.write.items()}
+            variables = {"units_write": public, "units_delete": todo.delete, "units_link": todo.link}
+            play(connection, "units", title, variables)
         case RunJob():
             return run_job(connection, todo.job, title)  # the services start again, however it ends
         case SetKey():
             with step(title):
-                Agent(connection).call(systemd.store_secret, str(layout.API_KEY), layout.USER, api_key())
+                Agent(connection).call(secrets.store_for_the_router, str(layout.API_KEY), api_key())
         case _:
             with step(title):
                 Agent(connection, 2 * DRAIN_SECONDS).call(systemd.ACTIONS[type(todo)], todo)

@@ -12,7 +12,7 @@ from sglrig.agent.messages import Job
 from sglrig.console import note, step
 from sglrig.errors import Failed, tail
 from sglrig.plan import Plan, Service
-from sglrig.remote.connection import Connection
+from sglrig.remote.connection import Connection, private_path
 from sglrig.remote.journal import journal_tail
 
 
@@ -36,15 +36,21 @@ def job_on(
     runtime, unit = layout.RUNTIMES / plan.runtime, f"sglrig-{name}-{uuid.uuid4().hex[:8]}.service"
     # The pause lets the journal learn which unit the last line came from.
     command = ["sh", "-c", '"$@"; status=$?; sleep 1; exit $status', "-", str(runtime / "bin/python"), *words]
-    variables = hardening.unit_environment(worker, runtime) | env
-    limits = [f"RuntimeMaxSec={seconds}", "KillSignal=SIGKILL", *properties]
-    return Job(unit, hardening.systemd_run(command, layout.USER, variables, limits, f"--unit={unit}"))
+    variables = hardening.public_environment(worker, runtime) | env
+    limits = [
+        f"RuntimeMaxSec={seconds}",
+        "KillSignal=SIGKILL",
+        *properties,
+        f"EnvironmentFile=-{private_path(unit)}",
+    ]
+    argv = hardening.systemd_run(command, layout.USER, variables, limits, f"--unit={unit}")
+    return Job(unit, argv, variables=hardening.private_environment(worker, without=env))
 
 
 def run_job(connection: Connection, job: Job, title: str, failure: str = "", help: str = "") -> Outcome:
     """Runs a job, with its latest line as the progress. If it fails and `failure` is given, this raises."""
     quiet = subprocess.DEVNULL
-    with step(title) as progress:
+    with step(title) as progress, connection.private_file(job.variables, job.unit):
         waiting = subprocess.Popen(connection.argv(job.argv), stdin=quiet, stdout=quiet, stderr=quiet)
         try:
             while waiting.poll() is None:

@@ -106,7 +106,9 @@ def _check_hooks(plan: Plan, worker: Service, processes: list[ProcessReport]) ->
         )
     used = {backend for one in processes for backend in one.served.get("attention", ())}
     if (worker.gpus or plan.model.sparse_mla) and plan.kernels != "auto" and plan.kernels not in used:
-        raise Failed(f"no attention call of {worker.name} reached the {plan.kernels} kernel", _HINT)
+        reasons = _merged([one.reasons for one in processes]).get("attention", [])
+        message = f"no attention call of {worker.name} reached the {plan.kernels} kernel"
+        raise Failed(message, _HINT, "\n".join(reasons))
 
 
 def _check_tables(plan: Plan, worker: Service, reports: Reports) -> None:

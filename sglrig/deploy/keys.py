@@ -14,7 +14,7 @@ from sglrig.agent.systemd import key_digest
 from sglrig.console import note, say
 from sglrig.deploy.state import deployed
 from sglrig.errors import Refused
-from sglrig.plan import Plan
+from sglrig.plan import HostRef, Plan
 from sglrig.plan.model import LOOPBACK
 from sglrig.plan.values import suggestion
 from sglrig.remote.agent import Agent
@@ -34,7 +34,7 @@ _COUNTS = {
 }
 
 
-def add(plan: Plan, name: str, limit: int | None = None) -> None:
+def add(ref: HostRef, name: str, limit: int | None = None) -> None:
     """Prints the new key, and nothing else, on stdout. The host gets only its digest."""
     if not _NAME.fullmatch(name):
         raise Refused(f"{name!r} cannot name a key", "use up to 64 letters, digits and the signs _ . @ + -")
@@ -42,35 +42,38 @@ def add(plan: Plan, name: str, limit: int | None = None) -> None:
         raise Refused(f"{name} stands for the requests that have no named key", "choose another name")
     key = f"sglrig-{secrets.token_urlsafe(32)}"
     stored = on_host.NamedKey(key_digest(key), limit, datetime.date.today().isoformat())
-    with Fleet(plan) as fleet:
-        live = deployed(fleet.main, plan).plan
+    with Fleet(ref) as fleet:
+        live = deployed(fleet.main, ref).plan
         if not _usage_port(live):
-            raise Refused(f"the release on {plan.ssh} has no named keys", hints.command("deploy", plan.file))
+            raise Refused(f"the release on {ref.ssh} has no named keys", hints.command("deploy", ref.file))
         if not Agent(fleet.main).call(on_host.add_key, name, stored):
-            raise Refused(f"{plan.ssh} has a key named {name}", "to replace it, revoke it first")
+            raise Refused(f"{ref.ssh} has a key named {name}", "to replace it, revoke it first")
     say(key)
     note(f"The key {name} works now. It is shown only this once.")
     if not live.exposed:
         note("warning: router.expose is not set, so a request without a key is served too")
 
 
-def revoke(plan: Plan, name: str) -> None:
-    with Fleet(plan) as fleet:
-        deployed(fleet.main, plan)
+def revoke(ref: HostRef, name: str) -> None:
+    with Fleet(ref) as fleet:
+        deployed(fleet.main, ref)
         agent = Agent(fleet.main)
         if not agent.call(on_host.revoke_key, name):
             known = agent.call(on_host.named_keys)
             hint = suggestion(name, known) if known else "it has none"
             if name == OWNER.name:
                 hint = "to replace the host's own key, deploy with another one in SGLRIG_API_KEY"
-            raise Refused(f"{plan.ssh} has no named key {name!r}", hint)
+            raise Refused(f"{ref.ssh} has no named key {name!r}", hint)
     say(f"The key {name} opens nothing from now on. Its answers in flight will finish.")
 
 
-def show(plan: Plan, as_json: bool = False) -> None:
-    with Fleet(plan) as fleet:
-        rows = usage(fleet, deployed(fleet.main, plan).plan)
-    say(json.dumps({"keys": rows}, indent=2) if as_json else table(rows) or f"{plan.ssh} has no named keys.")
+def show(ref: HostRef, as_json: bool = False) -> None:
+    with Fleet(ref) as fleet:
+        live = deployed(fleet.main, ref).plan
+        rows = usage(fleet, live)
+        if fault := usage_fault(fleet, live):
+            note(f"warning: {fault}")
+    say(json.dumps({"keys": rows}, indent=2) if as_json else table(rows) or f"{ref.ssh} has no named keys.")
 
 
 def usage(fleet: Fleet, live: Plan) -> list[Json]:
@@ -90,6 +93,12 @@ def usage(fleet: Fleet, live: Plan) -> list[Json]:
         | (counts or {}).get(name, {})
         for name in sorted({*named, *(counts or {})})
     ]
+
+
+def usage_fault(fleet: Fleet, live: Plan) -> str:
+    """Says why the router does not save the counts, if it does not."""
+    port = _usage_port(live)
+    return Agent(fleet.main).call(probe.usage_fault, f"http://{LOOPBACK}:{port}/fault") if port else ""
 
 
 def table(rows: list[Json]) -> str:

@@ -15,7 +15,7 @@ from sglrig.deploy.selection import units_named
 from sglrig.deploy.state import Release, deployed
 from sglrig.deploy.transaction import change, look
 from sglrig.errors import Failed, Refused
-from sglrig.plan import Plan
+from sglrig.plan import HostRef
 from sglrig.preflight.machine import holder_name
 from sglrig.remote.agent import Agent
 from sglrig.remote.connection import Connection
@@ -24,9 +24,9 @@ from sglrig.remote.fleet import Fleet
 FREE_SECONDS = 60  # the driver can take a while to release the memory of a process that has ended
 
 
-def stop(plan: Plan) -> None:
-    with Fleet(plan, lock=True) as fleet:
-        live = deployed(fleet.main, plan).plan
+def stop(ref: HostRef) -> None:
+    with Fleet(ref, lock=True) as fleet:
+        live = deployed(fleet.main, ref).plan
         host = RemoteHost(fleet, live, needs_all=False)
         now = look(host)
         change(host, now, stop_goal(now), host.verifying)
@@ -36,9 +36,9 @@ def stop(plan: Plan) -> None:
         if dead := [machine for machine in live.machines if machine not in now.machines]:
             raise Failed(
                 f"{', '.join(dead)} does not answer, and may still run its workers. The rest is stopped",
-                f"when it is back, run: {hints.command('stop', plan.file)}",
+                f"when it is back, run: {hints.command('stop', ref.file)}",
             )
-    say(f"{plan.ssh} stays stopped, after a reboot too. To start it: {hints.command('start', plan.file)}")
+    say(f"{ref.ssh} stays stopped, after a reboot too. To start it: {hints.command('start', ref.file)}")
 
 
 def wait_until_free(connection: Connection, cards: list[int], seconds: float = FREE_SECONDS) -> None:
@@ -59,28 +59,28 @@ def wait_until_free(connection: Connection, cards: list[int], seconds: float = F
             time.sleep(1)
 
 
-def start(plan: Plan) -> None:
-    with Fleet(plan, lock=True) as fleet:
-        release = deployed(fleet.main, plan)
+def start(ref: HostRef) -> None:
+    with Fleet(ref, lock=True) as fleet:
+        release = deployed(fleet.main, ref)
         refuse_unless_it_can_start(fleet, release)
         put_in_service(fleet, release)
     say(f"Release {release.id} is serving.")
-    say(directions(release.plan.known_as(plan)))
+    say(directions(release.plan.known_as(ref)))
 
 
-def restart(plan: Plan, service: str | None) -> None:
-    with Fleet(plan, lock=True) as fleet:
-        release = deployed(fleet.main, plan)
+def restart(ref: HostRef, service: str | None) -> None:
+    with Fleet(ref, lock=True) as fleet:
+        release = deployed(fleet.main, ref)
         host = RemoteHost(fleet, release.plan, quiet=True)
         now = look(host)
-        refuse_if_stopped(now, plan)
+        refuse_if_stopped(now, ref)
         if not (units := _units_to_restart(release, service, now)):
             raise Refused(
-                f"{service} does not run on {plan.ssh}",
-                f"{hints.command('status', plan.file)} lists what does",
+                f"{service} does not run on {ref.ssh}",
+                f"{hints.command('status', ref.file)} lists what does",
             )
         goal = restart_goal(now, units)
-        for line in preview.restarts(steps(now.machines, goal), plan.ssh):
+        for line in preview.restarts(steps(now.machines, goal), ref.ssh):
             note(line)
         change(host, now, goal, host.verifying)
     say(f"Restarted {service or 'the services'}, and release {release.id} passed the smoke test.")

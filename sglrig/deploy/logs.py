@@ -3,13 +3,15 @@
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from sglrig.agent.router import VALID_ID
 from sglrig.console import note, say
 from sglrig.deploy.selection import units_named
+from sglrig.deploy.state import read_state
 from sglrig.errors import Failed, Refused
-from sglrig.plan import Plan
+from sglrig.plan import HostRef, plan_if_it_can
+from sglrig.plan.model import MAIN
 from sglrig.remote.connection import Connection
 from sglrig.remote.fleet import Fleet
 
@@ -23,7 +25,7 @@ shift 3
 
 
 def logs(
-    plan: Plan,
+    ref: HostRef,
     service: str | None,
     lines: int | None,
     follow: bool,
@@ -32,17 +34,14 @@ def logs(
     request: str | None = None,
 ) -> None:
     """Prints the last `lines` that match. By default those are 100, or all that `since` takes in."""
-    wanted = units_named(plan, service)
     if request is not None and grep is not None:
         raise Refused("--request is a search, and so is --grep", "give one of them")
     pattern = grep if request is None else _whole_id(request)
     period = [] if since is None else [f"--since={_as_journalctl_takes(since)}"]
     lines = LINES if lines is None and not period else lines
-    with (
-        Fleet(plan) as fleet,
-        ThreadPoolExecutor(len(wanted) if follow else 1) as printers,
-        ExitStack() as stack,
-    ):
+    with Fleet(ref) as fleet, ExitStack() as stack:
+        wanted = _units(fleet, service)
+        printers = stack.enter_context(ThreadPoolExecutor(len(wanted) if follow else 1))
         _refuse_what_cannot_be_read(fleet.main, period, pattern)
         readers = []
         for machine, units in wanted.items():
@@ -55,7 +54,26 @@ def logs(
             )
             stack.callback(readers[-1].terminate)
         if any(list(printers.map(_print, readers))):
-            raise Failed(f"journalctl failed on {plan.ssh}")
+            raise Failed(f"journalctl failed on {ref.ssh}")
+
+
+def _units(fleet: Fleet, service: str | None) -> dict[str, list[str]]:
+    """Returns the release's units by machine, and those that a failed deploy of the file has left logs of."""
+    connection, release = fleet.main, None
+    try:
+        release = read_state(connection).release
+    except Refused as error:
+        note(f"warning: {error.problems[0].message}")
+    live, planned = release.plan.known_as(fleet.host) if release else None, plan_if_it_can(fleet.host)
+    if not (first := live or planned):
+        return {MAIN: [f"sglrig-{service or ''}*"]}
+    found: dict[str, list[str]] = {}
+    for plan in filter(None, [live, planned]):
+        with suppress(Refused):
+            for machine, units in units_named(plan, service).items():
+                if machine in first.machines:
+                    found[machine] = list(dict.fromkeys([*found.get(machine, ()), *units]))
+    return found or units_named(first, service)
 
 
 def command(

@@ -6,9 +6,10 @@ from dataclasses import replace
 from sglrig.agent import layout
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts
+from sglrig.agent.unit_text import UnitText
 from sglrig.console import note, step
 from sglrig.deploy import secrets
-from sglrig.deploy.provision import completion_mark, release_files, unbuilt
+from sglrig.deploy.provision import DAEMONS, completion_mark, release_files, unbuilt
 from sglrig.deploy.state import Release, read_state
 from sglrig.errors import Problem, refuse_any
 from sglrig.plan.model import MAIN
@@ -29,15 +30,17 @@ def checked(fleet: Fleet, release: Release, warn: bool = True, sets_key: bool = 
         paths = [
             *map(completion_mark, plan.runtimes),
             str(layout.API_KEY),
-            *release_files(fleet.plan, machine),
+            *release_files(release.plan, machine),
         ]
-        asked = question(probe.units, [*plan.replaces, *release.units_on(machine)])
+        asked = question(probe.units, [*plan.replaces, *release.units_on(machine), *DAEMONS.values()])
         asked |= question(probe.existing, paths) | resources.questions(plan) | weights.questions(plan)
         with step(f"Check {connection.target}"):
             found = facts[machine] = survey(connection, plan, layout.USER, **asked)
             as_workers = try_as_workers(connection, plan, found)
             if machine == MAIN and not as_workers:
-                problems += certificate_problems(connection, plan, found)
+                problems += certificate_problems(
+                    connection, plan, found, UnitText(release.text_of(plan.router)).user
+                )
         builds = plan.runtime in unbuilt(plan, found)
         own = [
             *deploy_problems(plan, found),

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sglrig.agent.messages import Deregister, Install, Machine, Start, Step, Stop
+from sglrig.agent.unit_files import without_values
 
 
 def diffs(todo: list[Step], have: dict[str, Machine]) -> Iterator[str]:
     for step in todo:
         for path, text in step.write.items() if isinstance(step, Install) else ():
             if was := have[step.machine].installed.get(Path(path).name):
-                yield from difflib.unified_diff(
-                    was.text.splitlines(), text.splitlines(), path, path, lineterm="", n=2
-                )
+                before, after = (without_values(one).splitlines() for one in (was.text, text))
+                yield from difflib.unified_diff(before, after, path, path, lineterm="", n=2)
 
 
 def numbered(todo: list[Step], main: str) -> Iterator[str]:

@@ -29,7 +29,7 @@ from sglrig.runtime.bundles import agent_bundle, router_bundle
 from sglrig.runtime.recipe import Recipe, build_command
 from sglrig.upgrade.prepare import recipes_of
 
-_DAEMONS = {"prometheus": "prometheus.service", "grafana": "grafana-server.service"}
+DAEMONS = {"prometheus": "prometheus.service", "grafana": "grafana-server.service"}
 
 
 @dataclass
@@ -44,14 +44,15 @@ class Provision(Step):
         return f"{self.verb}: {' '.join(self.names)}"
 
 
-def provisioning(fleet: Fleet, machine: str, facts: Facts) -> list[Step]:
-    """Returns the steps that bring a machine all that it lacks for the fleet's plan."""
-    plan, connection = fleet.plan.on(machine), fleet[machine]
-    system = facts.missing_packages + [f"(the user {layout.USER})"] * (not facts.system.has_user)
-    files = [Path(path).name for path in release_files(fleet.plan, machine) if path not in facts.existing]
+def provisioning(fleet: Fleet, whole: Plan, machine: str, facts: Facts) -> list[Step]:
+    """Returns the steps that bring a machine all that it lacks for a plan."""
+    plan, connection = whole.on(machine), fleet[machine]
+    users = {layout.USER: facts.system.has_user, layout.ROUTER_USER: facts.system.has_router_user}
+    system = facts.missing_packages + [f"(the user {user})" for user, exists in users.items() if not exists]
+    files = [Path(path).name for path in release_files(whole, machine) if path not in facts.existing]
     todo = [
         Provision(machine, "install", system, partial(prepare_host, connection, facts)),
-        Provision(machine, "copy", files, partial(copy_files, connection, fleet.plan, machine, facts)),
+        Provision(machine, "copy", files, partial(copy_files, connection, whole, machine, facts)),
         Provision(machine, "build", unbuilt(plan, facts), partial(build_runtimes, connection, plan, facts)),
         *(
             Provision(machine, "read in place", [one.elsewhere], partial(link, connection, plan, model, one))
@@ -75,14 +76,19 @@ def unbuilt(plan: Plan, facts: Facts) -> list[str]:
 
 
 def prepare_host(connection: Connection, facts: Facts) -> None:
-    if facts.missing_packages or not facts.system.has_user:
-        variables = {
-            "host_user": layout.USER,
-            "host_home": layout.HOME,
-            "host_packages": facts.missing_packages,
-            "host_daemons": [unit for package, unit in _DAEMONS.items() if package in facts.missing_packages],
-        }
-        play(connection, "prepare", "Prepare the host", variables)
+    """Installs the packages and adds the users. A package would take over a unit of the same name."""
+    daemons = {package: unit for package, unit in DAEMONS.items() if package in facts.missing_packages}
+    unpacked = [package for package, unit in daemons.items() if facts.units[unit].load != "not-found"]
+    variables = {
+        "host_user": layout.USER,
+        "host_router_user": layout.ROUTER_USER,
+        "host_home": layout.HOME,
+        "host_packages": [package for package in facts.missing_packages if package not in unpacked],
+        "host_daemons": [unit for package, unit in daemons.items() if package not in unpacked],
+        "host_unpacked": unpacked,
+        "host_unpacked_folder": layout.UNPACKED,
+    }
+    play(connection, "prepare", "Prepare the host", variables)
 
 
 def release_files(plan: Plan, machine: str) -> dict[str, bytes]:

@@ -86,7 +86,7 @@ def stop_if_any_died(fleet: Fleet, services: Sequence[Service], before: Facts, n
 def _failure(fleet: Fleet, service: Service, invocation: str, message: str) -> Failed:
     return Failed(
         message,
-        f"for more of its journal: {hints.command('logs', fleet.plan.file, service.name)}",
+        f"for more of its journal: {hints.command('logs', fleet.host.file, service.name)}",
         journal_tail(fleet[service.machine], service.unit, invocation),
         causes_in_journal(fleet, service, invocation),
     )

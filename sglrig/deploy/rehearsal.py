@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Sequence
 
-from sglrig import hardening, hints, launch, records, simulated
+from sglrig import hardening, hints, records, simulated
 from sglrig.agent import layout
 from sglrig.agent.hooks.compile_jobs import jobs_that_fit
 from sglrig.agent.probe.facts import Facts
@@ -29,10 +29,10 @@ _UNTOUCHED = f"No service was touched. `{hints.program()} deploy --no-resolve` s
 
 
 def rehearse_changes(
-    fleet: Fleet, release: Release, facts: dict[str, Facts], resolve: bool
+    fleet: Fleet, plan: Plan, release: Release, facts: dict[str, Facts], resolve: bool
 ) -> dict[str, Resolution]:
     """Has the release's own code judge each service that will restart, as far as each machine can yet."""
-    plan, resolutions, rehearsed = fleet.plan, {}, []
+    resolutions, rehearsed = {}, []
     changing = to_judge(release, facts)
     for machine, found in facts.items():
         own = [one for one in plan.on(machine).services if one.name in changing]
@@ -92,8 +92,9 @@ def rehearse_on(
     def run(worker: Service) -> subprocess.CompletedProcess[str]:
         python = str(layout.RUNTIMES / plan.runtime / "bin/python")
         words = [python, *bootstrapped("rehearsal", _request(plan, worker, facts, whole))]
-        command = hardening.as_worker(plan, worker, words, rehearse.SECONDS)
-        return connection.run(command, bundle_line(), rehearse.SECONDS)
+        with connection.private_file(hardening.private_environment(worker)) as private:
+            command = hardening.as_worker(plan, worker, words, rehearse.SECONDS, private)
+            return connection.run(command, bundle_line(), rehearse.SECONDS)
 
     with step(f"Rehearse {', '.join(worker.name for worker in workers)} with SGLang {plan.sglang}"):
         found = rehearse.rehearse(plan, workers, run, whole)
@@ -138,5 +139,5 @@ def precompile(connection: Connection, plan: Plan, resolution: Resolution, facts
 
 def _request(plan: Plan, worker: Service, facts: Facts, whole: bool = True) -> str:
     sizes = [card.memory_mib for card in facts.gpus.cards if card.index in worker.gpus and card.memory_mib]
-    argv = launch.with_paths(worker.argv, hardening.mounted_inputs(plan, worker))
+    argv = hardening.worker_argv(plan, worker)
     return rehearse.request(plan.of(worker), argv, min(sizes, default=None), whole)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sglrig.agent import layout, systemd
+from sglrig.agent import layout, secrets, systemd
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Delete
 from sglrig.agent.probe.facts import Facts
@@ -36,7 +36,7 @@ def hub_token(connection: Connection) -> Iterator[list[str]]:
     if not token:
         yield []
         return
-    Agent(connection).call(systemd.store_secret, str(layout.HUB_TOKEN), "root", token)
+    Agent(connection).call(secrets.store_for_root, str(layout.HUB_TOKEN), token)
     try:
         yield [f"LoadCredential=hub-token:{layout.HUB_TOKEN}"]
     finally:

@@ -22,5 +22,5 @@ def units_named(plan: Plan, wanted: str | None) -> dict[str, list[str]]:
         for machine in names[name]:
             found.setdefault(machine, []).append(f"sglrig-{name}.service")
     if not found:
-        raise Refused(f"{plan.file} has no service {wanted!r}", suggestion(str(wanted), names))
+        raise Refused(f"{plan.ssh} has no service {wanted!r}", suggestion(str(wanted), names))
     return found

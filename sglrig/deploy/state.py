@@ -11,7 +11,7 @@ from sglrig.agent.messages import Replaced
 from sglrig.agent.probe import machine as probe
 from sglrig.deploy.units import render_units
 from sglrig.errors import Refused
-from sglrig.plan import Plan, Service
+from sglrig.plan import HostRef, Plan, Service, hub
 from sglrig.plan.model import MAIN
 from sglrig.remote.agent import Agent
 from sglrig.remote.connection import Connection
@@ -65,17 +65,21 @@ class State(BaseModel):
         return self.model_copy(update={"release": release, "previous": self.release})
 
     def completing(self, plan: Plan) -> Plan:
-        """Returns the plan, with what its last deploy detected in the same checkpoint."""
+        """Returns the plan, with its last deploy's commits, and what that detected in the same checkpoint."""
         were = self.release.plan.by_model() if self.release else []
 
         def completed(part: Plan) -> Plan:
             earlier = next((was.model.detected for was in were if was.detects_like(part)), None)
             return part if part.model.detected else part.with_detected(earlier)
 
-        return plan.for_each_model(completed)
+        return hub.pinned(plan.for_each_model(completed), self.commits)
 
     def replacing(self, replaced: dict[str, Replaced]) -> "State":
         return self.model_copy(update={"replaced": replaced})
+
+    @property
+    def commits(self) -> dict[str, str]:
+        return self.release.plan.commits if self.release else {}
 
     @property
     def runtimes(self) -> list[str]:
@@ -92,11 +96,11 @@ def read_state(connection: Connection) -> State:
     return parse_state(Agent(connection).call(probe.files, [str(layout.STATE)]).get(str(layout.STATE)))
 
 
-def deployed(connection: Connection, plan: Plan) -> Release:
+def deployed(connection: Connection, host: HostRef) -> Release:
     """Returns the release that the host has, which may be older than the host file."""
     release = read_state(connection).release
     if release is None:
-        raise Refused(f"no deploy has finished on {plan.ssh}", hints.command("deploy", plan.file))
+        raise Refused(f"no deploy has finished on {host.ssh}", hints.command("deploy", host.file))
     return release
 
 

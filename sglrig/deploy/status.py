@@ -9,6 +9,7 @@ from sglrig.agent.canary.report import Report
 from sglrig.agent.messages import Machine
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts, Unit
+from sglrig.agent.unit_text import UnitText
 from sglrig.console import say
 from sglrig.deploy import keys
 from sglrig.deploy.goals import Situation
@@ -16,7 +17,8 @@ from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.deploy.readiness import look
 from sglrig.deploy.state import Release, State, read_state
 from sglrig.errors import Failed, Problem
-from sglrig.plan import Plan, Service
+from sglrig.plan import HostRef, Plan, Service, plan_if_it_can
+from sglrig.preflight.certificate import readable_key_problems
 from sglrig.remote.agent import Agent, question
 from sglrig.remote.fleet import Fleet
 from sglrig.simulated import STAND_IN
@@ -26,12 +28,12 @@ _STALE_SECONDS = 300
 Json = dict[str, Any]
 
 
-def status(plan: Plan, as_json: bool = False) -> None:
-    with Fleet(plan) as fleet:
+def status(ref: HostRef, as_json: bool = False) -> None:
+    with Fleet(ref) as fleet:
         state = read_state(fleet.main)
         if state.release is None:
             report: Json = {"release": None}
-            problems = [Problem(f"no deploy has finished on {plan.ssh}", hints.command("deploy", plan.file))]
+            problems = [Problem(f"no deploy has finished on {ref.ssh}", hints.command("deploy", ref.file))]
         else:
             report, problems = _gather(fleet, state, state.release)
     if as_json:
@@ -42,14 +44,16 @@ def status(plan: Plan, as_json: bool = False) -> None:
         )
     elif state.release:
         say(_table(report))
-        if report["planned"] != report["release"]:
-            say(f"\n{plan.file} plans another release than this one.")
+        if report["planned"] is None:
+            say(f"\n{ref.file} does not plan. To see why: {hints.command('plan', ref.file)}")
+        elif report["planned"] != report["release"]:
+            say(f"\n{ref.file} plans another release than this one.")
     if problems:
         raise Failed(problems[0].message, problems[0].help, problems[0].evidence, problems[1:])
 
 
 def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Problem]]:
-    live, file, problems = release.plan, fleet.plan.file, []
+    live, file, problems = release.plan, fleet.host.file, []
     asked = question(probe.units, []) | question(probe.unpatched, str(layout.RUNTIMES / live.runtime))
     machines = {
         one: Agent(fleet[one]).ask(asked | question(probe.canary))
@@ -70,7 +74,7 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
     if stopped:
         problems.append(
             Problem(
-                f"{fleet.plan.ssh} was stopped on purpose", f"to start it: {hints.command('start', file)}"
+                f"{fleet.host.ssh} was stopped on purpose", f"to start it: {hints.command('start', file)}"
             )
         )
     elif late:
@@ -99,21 +103,31 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
         if canary
         else []
     )
+    if fault := keys.usage_fault(fleet, live):
+        problems.append(
+            Problem(
+                fault, "fix that file or move it away. The counts since the router's start are then added"
+            )
+        )
+    if UnitText(release.text_of(live.router)).user == layout.ROUTER_USER:
+        problems += readable_key_problems(fleet.main, live, layout.USER)
+    planned = plan_if_it_can(fleet.host)
     return {
         "release": release.id,
         "previous": state.previous and state.previous.id,
-        "planned": Release.of(state.completing(fleet.plan)).id,
+        "planned": planned and Release.of(state.completing(planned)).id,
         "sglrig": release.sglrig,
         "stopped": stopped,
         "models": [{"name": part.model.name, "profile": part.profile} for part in live.by_model()],
         "model": live.model.name,
+        "commits": live.commits,
         "profile": live.profile,
         "runtime": live.runtime,
         "patches": "changed" if edited else "intact",
         "stand_in": live.stand_in,
         "kernels": kernels,
         "url": f"{live.url}/v1",
-        "client_url": f"{live.known_as(fleet.plan).client_url}/v1",
+        "client_url": f"{live.known_as(fleet.host).client_url}/v1",
         "replaces": list(state.replaced),
         "services": services,
         "canary": canary,
@@ -158,6 +172,7 @@ def _table(report: Json) -> str:
         "sglrig": f"deployed by {report['sglrig'] or 'an earlier one'}; this is {version()}",
         "state": report["stopped"] and "stopped on purpose",
         "model": "; ".join(f"{one['name']}, profile {one['profile']}" for one in report["models"]),
+        "commit": "; ".join(f"{commit} of {model}" for model, commit in report["commits"].items()),
         "runtime": f"{report['runtime']}, patches {report['patches']}",
         "workers": report["stand_in"] and STAND_IN,
         "kernels": report["kernels"],
@@ -166,9 +181,6 @@ def _table(report: Json) -> str:
         "canary": f"{verdict}, {canary['age_seconds']} s ago; passed: {passed}"
         if canary
         else not report["stopped"] and "has not run",
-        "warning": canary
-        and canary["open_ports"]
-        and f"nftables cannot close the ports of {', '.join(canary['open_ports'])}",
     }
     lines = [f"{name:<10}{value}" for name, value in rows.items() if value]
     lines.append(f"\n{'SERVICE':<12}{'STATE':<12}{'PORT':<7}{'RESTARTS':<10}GPUS")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sglrig import hardening, launch
+from sglrig import hardening
 from sglrig.agent import layout
 from sglrig.agent.messages import Job
 from sglrig.deploy.jobs import job_on
@@ -19,12 +19,13 @@ def tuning_jobs(plan: Plan, again: bool = False) -> dict[str, list[Job]]:
     jobs, renewed = {}, set()
     for worker in (one for one in plan.workers if one.tuning):
         part, table = plan.of(worker), (worker.machine, worker.tuning)
-        argv = launch.with_paths(worker.argv, hardening.mounted_inputs(part, worker))
+        argv = hardening.worker_argv(part, worker)
         report, anew = tuners_report(plan, worker), again and table not in renewed
         renewed.add(table)
         words = tuner_words(worker, argv, report, anew)
         job = job_on(part, worker, "tune", words, TUNE_SECONDS, hardening.properties(part, worker))
-        title = f"tune the kernels for {worker.name}" + ("" if anew else ", where no result is stored")
+        verb = "tune" if part.kernels == "auto" else "check"
+        title = f"{verb} the kernels for {worker.name}" + ("" if anew else ", where no result is stored")
         jobs[worker.unit] = [replace(job, title=title, purpose=report.name)]
     return jobs
 

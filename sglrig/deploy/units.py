@@ -1,14 +1,14 @@
 """A plan's systemd units, as text."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sglrig import hardening, launch, monitoring
-from sglrig.agent import layout
+from sglrig.agent import layout, unit_files
 from sglrig.agent.canary.run import Route, Settings, Watched
 from sglrig.agent.hooks.firewall import Rule
 from sglrig.agent.messages import Worker
@@ -46,7 +46,7 @@ def agent_command(plan: Plan, module: str, *arguments: str, runtime: str = "") -
 
 def render_units(plan: Plan, machine: str = MAIN) -> dict[str, str]:
     """Returns the text of each of a machine's units, by name. A service's names only its part of the plan."""
-    units = {service.unit: _service(plan.of(service), service) for service in plan.on(machine).services}
+    units = {service.unit: _service(plan, service) for service in plan.on(machine).services}
     units |= {f"sglrig-{name}.service": text for name, text in _monitors(plan, machine).items()}
     units[layout.CANARY_TIMER] = _render("timer.j2")
     if machine == MAIN and (proxy := plan.router.proxy):
@@ -62,7 +62,7 @@ def render_units(plan: Plan, machine: str = MAIN) -> dict[str, str]:
 def units_as_text(plan: Plan) -> str:
     """Returns every machine's units, each under its path, as `systemctl cat` shows them."""
     return "\n".join(
-        f"# {f'{machine}:' * bool(machine)}{layout.UNITS / name}\n{text}"
+        f"# {f'{machine}:' * bool(machine)}{layout.UNITS / name}\n{unit_files.without_values(text)}"
         for machine in plan.machines
         for name, text in render_units(plan, machine).items()
     ).rstrip("\n")
@@ -80,24 +80,37 @@ def _render(template: str, **values: object) -> str:
 
 
 def _daemon(
-    name: str, runtime: str, commands: Sequence[Command], environment: Mapping[str, str], **more: Any
+    name: str,
+    runtime: str,
+    commands: Sequence[Command],
+    environment: Mapping[str, str],
+    private: Collection[str] = (),
+    **more: Any,
 ) -> str:
+    """Returns a service's text. `private` names the variables whose values only root may read."""
     values = {"model": "", "environment_file": "", "start_seconds": 900, "paths": [], "socket": ""} | more
-    sandbox = [*hardening.DIRECTIVES, *[hardening.NO_SECRETS] * (name != "router")]
-    return _render(
+    is_router = name == "router"
+    sandbox = [*hardening.DIRECTIVES, *[hardening.NO_SECRETS] * (not is_router)]
+    public = _render(
         "service.j2",
         name=name,
-        user=layout.USER,
+        user=layout.ROUTER_USER if is_router else layout.USER,
+        groups=layout.USER * is_router,  # its state lies in that user's home
         runtime=layout.RUNTIMES / runtime,
-        environment=environment,
+        environment={one: value for one, value in environment.items() if one not in private},
+        private_file=private and unit_files.variables_file(f"sglrig-{name}.service"),
         commands=commands,
         stop_seconds=DRAIN_SECONDS + 20,
         sandbox=sandbox + hardening.bind_directives(more.get("mounts", ()), quoted),
         **values,
     )
+    return unit_files.joined(
+        public, unit_files.as_environment_file({one: environment[one] for one in private})
+    )
 
 
-def _service(plan: Plan, service: Service) -> str:
+def _service(whole: Plan, service: Service) -> str:
+    plan = whole.of(service)
     # Its hooks run in its own runtime too, so another service's new runtime leaves this text alone.
     runtime_id = plan.runtime_of(service)
     runtime = layout.RUNTIMES / runtime_id
@@ -106,7 +119,9 @@ def _service(plan: Plan, service: Service) -> str:
         launch.command(service, runtime, layout.FILES / plan.onhost), hardening.mounted_inputs(plan, service)
     )
     environment = hardening.unit_environment(service, runtime)
-    version = hashlib.sha256(repr((command, environment)).encode()).hexdigest()[:12]
+    # Every user can read this digest, and could guess a short password from it.
+    public = {name: "" if name in service.private_env else value for name, value in environment.items()}
+    version = hashlib.sha256(repr((command, public)).encode()).hexdigest()[:12]
     commands: list[Command] = [
         ("ExecStartPre=-", hook("hooks.backoff", "starting", version)),
         ("ExecStart=", command),
@@ -114,10 +129,17 @@ def _service(plan: Plan, service: Service) -> str:
     ]
     ready = hook("hooks.ready", f"{service.url}/health")
     if service.role == "router":  # it learns the model's name once, so a new name must restart it too
-        copy = ["cp", str(layout.UNITS / service.unit), str(layout.ROUTER_STARTED_FROM)]
-        commands += [("ExecStartPre=-", copy), ("ExecStartPost=", ready)]
+        commands += [("ExecStartPre=-+", hook("hooks.started_from")), ("ExecStartPost=", ready)]
         socket = layout.ROUTER_SOCKET if service.proxy else ""
-        return _daemon("router", runtime_id, commands, environment, model=plan.model.name, socket=socket)
+        return _daemon(
+            "router",
+            runtime_id,
+            commands,
+            environment,
+            service.private_env,
+            model=plan.model.name,
+            socket=socket,
+        )
     if service.gpus:
         # After a boot the first CUDA program makes the device nodes, which NoNewPrivileges forbids.
         # As root, nvidia-smi makes those of the cards, and nvidia-modprobe those of unified memory.
@@ -127,13 +149,14 @@ def _service(plan: Plan, service: Service) -> str:
     jobs_file = "" if "MAX_JOBS" in environment else f"/run/sglrig-{service.name}.env"
     if jobs_file:
         commands.append(("ExecStartPre=-+", hook("hooks.compile_jobs", jobs_file)))
-    commands += _firewall(plan, service.name, _block(service))
-    commands.append(("ExecStartPost=+", [*ready, str(max(1, len(service.gpus)))]))
+    commands += _firewall(whole, service.name, _block(service))
+    commands.append(("ExecStartPost=+", [*ready, str(max(1, len(service.gpus))), service.name]))
     return _daemon(
         service.name,
         runtime_id,
         commands,
         environment,
+        service.private_env,
         model=plan.model.name,
         environment_file=jobs_file,
         start_seconds="infinity",  # the hook ends a start that makes no progress
@@ -147,13 +170,15 @@ def _block(worker: Service) -> str:
 
 
 def _rule(plan: Plan, ports: str) -> Rule:
-    peers = sorted(set(plan.machines.values()) - {LOOPBACK})
-    return Rule(ports, peers, layout.USER, plan.router.port) if peers else Rule(ports, [])
+    return Rule(ports, sorted(set(plan.machines.values()) - {LOOPBACK}), layout.USER)
 
 
 def _firewall(plan: Plan, name: str, ports: str) -> list[Command]:
+    """On one machine a worker stays on loopback, so it can start without nftables."""
+    rule = _rule(plan, ports)
+    close = agent_command(plan, "hooks.firewall", "close", name, encode(rule))
     return [
-        ("ExecStartPre=-+", agent_command(plan, "hooks.firewall", "close", name, encode(_rule(plan, ports)))),
+        ("ExecStartPre=+" if rule.peers else "ExecStartPre=-+", close),
         ("ExecStopPost=-+", agent_command(plan, "hooks.firewall", "open", name)),
     ]
 
@@ -189,6 +214,7 @@ def _monitors(plan: Plan, machine: str) -> dict[str, str]:
     units = {"exporter": _daemon("exporter", plan.runtime, exporter, {})}
     if watch.prometheus_port:
         argv = [
+            "env",
             "prometheus",
             f"--config.file={folder}/prometheus.yml",
             f"--storage.tsdb.path={_HOME}/prometheus",
@@ -196,10 +222,14 @@ def _monitors(plan: Plan, machine: str) -> dict[str, str]:
         argv += [
             f"--web.listen-address={LOOPBACK}:{watch.prometheus_port}",
             "--storage.tsdb.retention.size=5GB",
+            "--web.cors.origin=none",  # by default any web page may read it
         ]
         ready = agent_command(plan, "hooks.ready", f"http://{LOOPBACK}:{watch.prometheus_port}/-/ready")
         units["prometheus"] = _daemon(
-            "prometheus", plan.runtime, [("ExecStart=", argv), ("ExecStartPost=", ready)], {}
+            "prometheus",
+            plan.runtime,
+            [("ExecStart=", argv), ("ExecStartPost=", ready)],
+            {"PATH": f"{launch.SYSTEM_PATH}:{layout.UNPACKED}/usr/bin"},
         )
     if watch.grafana_port:
         settings = {
@@ -210,6 +240,7 @@ def _monitors(plan: Plan, machine: str) -> dict[str, str]:
             # It shows what Prometheus shows to anyone on this host, and has no admin with a known password.
             "GF_AUTH_ANONYMOUS_ENABLED": "true",
             "GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION": "true",
+            "GF_PLUGINS_PREINSTALL_DISABLED": "true",  # it would update its plugins under the read-only /usr
             "GF_ANALYTICS_REPORTING_ENABLED": "false",
         }
         argv = ["/usr/share/grafana/bin/grafana", "server", "--homepath=/usr/share/grafana"]

@@ -132,7 +132,9 @@ def _router(routers: Sequence[Launch], workers: Sequence[Worker], notes: list[st
         )
         port = "30000"
     if host not in ("127.0.0.1", "localhost"):
-        notes.append("the old server listened on the network: for that, add `expose: true` under router")
+        notes.append(
+            "the old server listened on the network: for that, add `expose: true` and `tls` under router"
+        )
     return {"port": port} | router
 
 

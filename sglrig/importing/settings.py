@@ -7,8 +7,8 @@ from typing import Any
 from sglrig.hardening import CACHE_VARIABLES, HOMES, is_under
 from sglrig.importing.flags import Flags, known_flags
 from sglrig.importing.launch import UNKNOWN, Launch
-from sglrig.plan.guards import is_secret
 from sglrig.plan.schema import DEFAULT_SGLANG
+from sglrig.plan.secrets import holds_a_secret, is_secret
 
 HUB_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE")
 _SECRET = "a secret would show in the unit. Export SGLRIG_API_KEY or HF_TOKEN in the shell that deploys"
@@ -68,6 +68,6 @@ def _reason_to_drop(name: str, text: str) -> str:
 
 
 def _unfit(name: str, text: str) -> str:
-    if is_secret(name) or re.search(r"://[^/\s]*:[^/\s]*@", text):
+    if is_secret(name) or holds_a_secret(text):
         return _SECRET
     return _NOT_SPELT_OUT * (UNKNOWN in text)

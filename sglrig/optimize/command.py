@@ -67,7 +67,7 @@ def optimize(
         _announce(original, budget, release, wanted, yes)
         search, path = _open(original, wanted, options, out or data_dir() / "optimize", fresh)
         client_runtime(), local_runtime(harness_recipe())  # built while the host still serves
-        testbed = HostTestbed(fleet, search, options)
+        testbed = HostTestbed(fleet, plan, search, options)
         searcher = Searcher(search, original, testbed, time.monotonic() + seconds, lambda: search.save(path))
         try:
             with testbed.restoring(release):

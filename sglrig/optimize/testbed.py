@@ -14,8 +14,7 @@ from sglrig.bench.subject import Subject, survey
 from sglrig.console import note
 from sglrig.deploy.goals import recorded_goal, trial_goal
 from sglrig.deploy.host import RemoteHost
-from sglrig.deploy.preflight import checked
-from sglrig.deploy.provision import provisioning
+from sglrig.deploy.preparation import prepared, surveyed
 from sglrig.deploy.rehearsal import rehearse_changes
 from sglrig.deploy.state import Release, read_state
 from sglrig.deploy.transaction import look
@@ -24,6 +23,7 @@ from sglrig.evaluation.questions import Question
 from sglrig.evaluation.results import Answer
 from sglrig.evaluation.scoring import score, settings_for
 from sglrig.optimize.results import ROUNDS, Search, Trial
+from sglrig.plan import Plan
 from sglrig.plan.candidates import Configuration
 from sglrig.remote.fleet import Fleet
 from sglrig.targets import plans_target
@@ -41,9 +41,8 @@ class Options:
 
 @dataclass
 class HostTestbed:
-    """The fleet's plan is the configuration that was last rehearsed."""
-
     fleet: Fleet
+    plan: Plan  # of the configuration that was last rehearsed
     search: Search
     options: Options
     touched: bool = False
@@ -51,19 +50,16 @@ class HostTestbed:
     def rehearse(self, configuration: Configuration) -> None:
         fleet, trial = self.fleet, configuration.trial_plan
         # Under another name, its rehearsal does not replace the host file's own record.
-        fleet.plan = read_state(fleet.main).completing(
-            trial.model_copy(update={"host": f"{trial.host}-trial"})
-        )
-        release = Release.of(fleet.plan)
-        facts = checked(fleet, release, warn=False, sets_key=False)
-        if todo := [step for name, found in facts.items() for step in provisioning(fleet, name, found)]:
-            execute(RemoteHost(fleet, fleet.plan), todo)
-            facts = checked(fleet, release, warn=False, sets_key=False)
-        for resolution in rehearse_changes(fleet, release, facts, resolve=True).values():
-            fleet.plan = fleet.plan.with_detected(resolution.detected)
+        trial = trial.model_copy(update={"host": f"{trial.host}-trial"})
+        ready = prepared(fleet, surveyed(fleet, trial, warn=False, sets_key=False), sets_key=False)
+        self.plan = read_state(fleet.main).completing(ready.plan)
+        for resolution in rehearse_changes(
+            fleet, self.plan, Release.of(self.plan), ready.facts, True
+        ).values():
+            self.plan = self.plan.with_detected(resolution.detected)
 
     def start(self) -> None:
-        host, self.touched = RemoteHost(self.fleet, self.fleet.plan, quiet=True), True
+        host, self.touched = RemoteHost(self.fleet, self.plan, quiet=True), True
         now = look(host)
         execute(host, steps(now.machines, trial_goal(now, Release.of(host.plan))))
 
@@ -93,7 +89,7 @@ class HostTestbed:
             return score(subject, self.search.settings, self.options.questions, 8, math.inf)
 
     def check_connection(self) -> None:
-        look(RemoteHost(self.fleet, self.fleet.plan))
+        look(RemoteHost(self.fleet, self.plan))
 
     @contextmanager
     def restoring(self, release: Release) -> Iterator[None]:
@@ -113,5 +109,5 @@ class HostTestbed:
 
     @contextmanager
     def _subject(self) -> Iterator[Subject]:
-        with plans_target(self.fleet.plan, self.fleet) as target:
+        with plans_target(self.plan, self.fleet) as target:
             yield survey(target)

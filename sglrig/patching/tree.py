@@ -6,6 +6,7 @@ each file's hash before and after, so a run that was killed half-way can always 
 
 import hashlib
 import json
+import os
 import re
 import shutil
 from dataclasses import dataclass
@@ -180,7 +181,10 @@ def _replace(path: Path, content: bytes) -> None:
     """Swaps in a new file, because the old one may be a hard link into uv's cache."""
     path.parent.mkdir(parents=True, exist_ok=True)
     new = _beside(path)
-    new.write_bytes(content)
+    with new.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
     if path.exists():
         shutil.copymode(path, new)
     new.replace(path)

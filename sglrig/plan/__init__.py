@@ -1,10 +1,13 @@
 """Host file + profile -> Plan. Every decision is made here, and nothing is contacted."""
 
-from sglrig.errors import refuse_any
-from sglrig.plan.files import Sources, read_sources, shipped_profiles
+from pathlib import Path
+
+from sglrig.errors import Refused, refuse_any
+from sglrig.plan import hub
+from sglrig.plan.files import Sources, read_ref, read_sources, shipped_profiles
 from sglrig.plan.grouping import by_model
 from sglrig.plan.guards import setting_problems
-from sglrig.plan.model import MAIN, SOURCES, Model, Plan, Served, Service, Watch
+from sglrig.plan.model import MAIN, SOURCES, HostRef, Model, Plan, Served, Service, Watch
 from sglrig.plan.ports import router_block
 from sglrig.plan.rules import host_problems
 from sglrig.plan.schema import MAX_PROBLEMS
@@ -21,7 +24,7 @@ from sglrig.plan.values import HUB_ID
 from sglrig.runtime.bundles import bundle_name
 from sglrig.runtime.recipe import runtime_id
 
-__all__ = ["Plan", "Service", "make_plan", "shipped_efforts"]
+__all__ = ["HostRef", "Plan", "Service", "make_plan", "plan_if_it_can", "read_ref", "shipped_efforts"]
 
 ROOTS_HUB_CACHE = "/root/.cache/huggingface/hub"
 _WEIGHT_FLAGS = ("tokenizer-path", "speculative-draft-model-path", "speculative-draft-model")
@@ -30,6 +33,14 @@ _WEIGHT_FLAGS = ("tokenizer-path", "speculative-draft-model-path", "speculative-
 def make_plan(host: str, ssh: str | None = None) -> Plan:
     """Plans a host. `host` is a shipped host's name or a host file's path; `ssh` overrides the file's."""
     return plan_of(read_sources(host, ssh))
+
+
+def plan_if_it_can(host: HostRef) -> Plan | None:
+    """Plans the host's file, for a command that can do without."""
+    try:
+        return make_plan(str(Path(host.file).absolute()), host.ssh)
+    except Refused:
+        return None
 
 
 def plan_of(sources: Sources) -> Plan:
@@ -60,7 +71,11 @@ def plan_of(sources: Sources) -> Plan:
 
 
 def _served(sources: Sources, services: list[Service]) -> Served:
-    shared_flag(sources, "disaggregation-transfer-backend")
+    for flag in ("disaggregation-transfer-backend", "revision"):
+        shared_flag(sources, flag)
+    drafts = [hub.references(services[index]).get(hub.DRAFT) for index in sources.workers]
+    if len(set(filter(None, drafts))) > len({hub.parts(one)[0] for one in drafts if one}):
+        shared_flag(sources, hub.REVISIONS[hub.DRAFT])
     return Served(
         workers=[services[index].name for index in sources.workers],
         profile=sources.profile_name,

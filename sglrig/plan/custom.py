@@ -16,6 +16,7 @@ from sglrig.runtime.custom import Commit, Custom, OwnPatch, Wheel
 MAX_PATCH_BYTES = 20_000_000
 COMMIT = re.compile(r"[0-9a-f]{7,40}")
 _SOURCES = "write it as in 0.5.23, {git: URL, ref: COMMIT} or {wheel: FILE}"
+_SHORTEST_TOKEN = 20  # a shorter user in a URL is taken for a login
 _SCP_STYLE = re.compile(r"[^/]+:")
 
 Source = str | dict[str, str]
@@ -113,9 +114,11 @@ def _project(wheel: str) -> str | None:
 
 
 def _without_password(url: str) -> str:
-    if urlsplit(url).password:
+    parts = urlsplit(url)
+    if parts.password or len(parts.username or "") >= _SHORTEST_TOKEN:
         raise BadValue(
-            "has a password in its URL, which the host would keep", "use SSH, or a credential helper"
+            "has a password or a token in its URL, which the host would keep",
+            "use SSH, or a credential helper",
         )
     return url
 

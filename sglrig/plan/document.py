@@ -3,6 +3,7 @@
 YAML would turn `010` into 8, `1.10` into 1.1 and `12:30` into 750. Here the schema says what is a number.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,22 @@ class Unquoted(str):
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    return parse_document(_content(path), path)
+
+
+def read_key(path: Path, key: str) -> Any:
+    """Returns one key at the top of a file. If the file's YAML is broken, that key's own line is read."""
+    content = _content(path)
+    try:
+        return parse_document(content, path).get(key)
+    except Refused:
+        lines = re.findall(rf"""^["']?{key}["']?[ \t]*:.*""", content.decode("utf-8-sig", "replace"), re.M)
+        if len(lines) != 1:
+            raise
+        return parse_document(lines[0].encode(), path)[key]
+
+
+def _content(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -28,7 +45,7 @@ def read_document(path: Path) -> dict[str, Any]:
         raise Refused(f"{path}: {error.strerror}", "give the path of a YAML file that you can read") from None
     if len(content) > MAX_BYTES:
         raise Refused(f"{path}: the file is over 1 MB", "a host file is a few lines; check the path")
-    return parse_document(content, path)
+    return content
 
 
 def parse_document(content: bytes, path: Path) -> dict[str, Any]:

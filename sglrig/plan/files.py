@@ -12,8 +12,8 @@ from sglrig.plan import values
 from sglrig.plan.cards import CARDS
 from sglrig.plan.checkpoint import assumed_profile
 from sglrig.plan.custom import read_custom
-from sglrig.plan.document import read_document
-from sglrig.plan.model import LOOPBACK, MAIN, NO_PROFILE, Card
+from sglrig.plan.document import read_document, read_key
+from sglrig.plan.model import LOOPBACK, MAIN, NO_PROFILE, Card, HostRef
 from sglrig.plan.schema import HostFile, Profile, Section, Worker, validate
 from sglrig.runtime.custom import Custom
 
@@ -37,6 +37,10 @@ class Sources:
     @property
     def profile_name(self) -> str:
         return NO_PROFILE if self.host.profile is None else self.profile_path.stem
+
+    @property
+    def profile_is_shipped(self) -> bool:
+        return self.profile_path.parent == PROFILES
 
     @cached_property
     def custom(self) -> Custom | None:
@@ -77,16 +81,31 @@ class Sources:
 
 
 def read_sources(host: str, ssh: str | None) -> Sources:
-    host_path = _locate(host, HOSTS, Path(), "there is no host")
-    if host_path.is_relative_to(Path.cwd()):
-        host_path = host_path.relative_to(Path.cwd())
-    document = read_document(host_path)
-    if ssh is not None:
-        try:
-            document["ssh"] = values.ssh_target(ssh)
-        except values.BadValue as error:
-            raise Refused(f"--ssh {error}", error.help) from None
-    return sources_of(document, host_path)
+    host_path = _host_path(host)
+    override = {} if ssh is None else {"ssh": _ssh_target(ssh, "--ssh")}
+    return sources_of(read_document(host_path) | override, host_path)
+
+
+def read_ref(host: str, ssh: str | None) -> HostRef:
+    """Reads a host file's `ssh` alone, however broken the rest of it is."""
+    path = _host_path(host)
+    if ssh is None or not path.exists():
+        target = _ssh_target(read_key(path, "ssh"), f"{path}: ssh")
+    else:
+        target = _ssh_target(ssh, "--ssh")
+    return HostRef(host=path.stem, file=str(path), ssh=target)
+
+
+def _host_path(host: str) -> Path:
+    path = _locate(host, HOSTS, Path(), "there is no host")
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _ssh_target(typed: object, where: str) -> str:
+    try:
+        return values.ssh_target(typed)
+    except values.BadValue as error:
+        raise Refused(f"{where} {error}", error.help) from None
 
 
 def sources_of(document: dict[str, Any], host_path: Path) -> Sources:

@@ -1,19 +1,16 @@
 """Refuses flags and variables that bypass the patches, or that would undo what the plan decided."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from sglrig.errors import Problem
 from sglrig.plan.files import Sources
 from sglrig.plan.model import PARSERS
 from sglrig.plan.schema import Section
+from sglrig.plan.secrets import holds_a_secret, is_secret
 from sglrig.plan.values import FlagValue
 
 Reason = tuple[str, str]  # what the setting would do, and the fix
 SECRETS = ("SGLRIG_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
-_SECRET_NAME = re.compile(
-    r"(\b|api)keys?$|(?<!per-)\btoken$|secret|passw(or)?d|credential|\bauth(orization)?$"
-)
 
 _BYPASS = ("bypasses the Python chat layer, and with it every patch", "remove it")
 _UNSEEN = ("hides settings from the plan's checks", "write the flags under args")
@@ -22,7 +19,11 @@ _MORE_CARDS = ("needs more cards than the worker's gpus", "remove it, and add wo
 _FROM_ROLE = ("follows from the workers and their roles", "remove it")
 _ADDRESS = ("is assigned by the plan", "remove it; router.port and base_port move the ports")
 _KEY = ("would show the key in ps and in the unit", "remove it; see router.expose")
-_SECRET = ("would show the secret in the unit", "remove it, and set it in the shell that runs the deploy")
+_IN_A_FLAG = (
+    "holds a secret, which every user of the host could read in ps and in the unit",
+    "remove it. A variable under env is kept where only root reads it",
+)
+_SECRET = ("would hand that secret to the service", "remove it, and set it in the shell that runs the deploy")
 _TEMPLATE = ("overrides the model's own encoder, and can swallow the answer", "remove it")
 
 
@@ -45,7 +46,7 @@ WORKER_VARIABLES = {
     **_each("SGLANG_RUST_SERVER SGLANG_GRPC_PORT", _BYPASS),
     **_each("PYTHONPATH PYTHONHOME", ("can load another SGLang than the patched one", "remove it")),
     **_each("CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER", _FROM_GPUS),
-    **_each("SGLANG_HOST_IP MC_MIN_RPC_PORT MC_MAX_RPC_PORT", _ADDRESS),
+    **_each("SGLANG_HOST_IP SGLRIG_PEERS MC_MIN_RPC_PORT MC_MAX_RPC_PORT", _ADDRESS),
     **_each(" ".join(SECRETS), _SECRET),
     "SGLRIG_KERNELS": ("is set by the key kernels", "write `kernels: ...` at the top of the host file"),
 }
@@ -53,17 +54,13 @@ ROUTER_FLAGS = {
     **_each("worker-urls prefill decode encode pd-disaggregation epd-disaggregation", _FROM_ROLE),
     **_each("service-discovery discovery-provider discovery-file", _FROM_ROLE),
     **_each("host port prometheus-host prometheus-port", _ADDRESS),
+    **_each("enable-mesh", ("opens a port that the proxy does not guard", "remove it")),
     **_each("api-key control-plane-api-keys tenant-api-key", _KEY),
     **_each(
         "chat-template reasoning-parser tool-call-parser",
         ("belongs to the router's gRPC mode, which bypasses every patch", "remove it"),
     ),
 }
-
-
-def is_secret(name: str) -> bool:
-    """Whether a flag's or a variable's name says that its value is a key, a token or a password."""
-    return bool(_SECRET_NAME.search(name.lower().replace("_", "-")))
 
 
 def names(typed: str, flag: str) -> bool:
@@ -89,12 +86,14 @@ def setting_problems(sources: Sources) -> list[Problem]:
 
 def refused_for_the_router(section: Section) -> Iterator[tuple[str, Reason]]:
     yield from _guarded(section.args, ROUTER_FLAGS)
+    yield from _secrets(section.args, ROUTER_FLAGS)
     yield from ((f"env.{name}", _SECRET) for name in section.env if name in SECRETS)
 
 
 def refused_for_a_worker(section: Section, sources: Sources) -> Iterator[tuple[str, Reason]]:
     profile = sources.profile
     yield from _guarded(section.args, WORKER_FLAGS | (TEMPLATE_FLAGS if profile.own_encoder else {}))
+    yield from _secrets(section.args, WORKER_FLAGS)
 
     # With DP attention, dp-size divides the worker's own cards.
     divides = any(layer.args.get("enable-dp-attention") for layer in (profile, sources.host, section))
@@ -125,3 +124,12 @@ def _guarded(args: Mapping[str, FlagValue], guarded: Mapping[str, Reason]) -> It
         reason = next((reason for flag, reason in guarded.items() if names(name, flag)), None)
         if reason and value is not False:
             yield f"args.{name}", reason
+
+
+def _secrets(args: Mapping[str, FlagValue], guarded: Mapping[str, Reason]) -> Iterator[tuple[str, Reason]]:
+    """Yields the flags that hold a secret, but for those that are refused anyway."""
+    for name, value in args.items():
+        words = [] if isinstance(value, bool) else [value] if isinstance(value, str) else value
+        is_refused = any(names(name, flag) for flag in guarded)
+        if words and not is_refused and (is_secret(name) or any(map(holds_a_secret, words))):
+            yield f"args.{name}", _IN_A_FLAG

@@ -26,6 +26,14 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
+class HostRef(Frozen):
+    """All that a command takes from a host file, if it operates the release that the host has."""
+
+    host: str
+    file: str
+    ssh: str
+
+
 class Card(Frozen):
     name: str
     memory_gb: int | float  # as the maker states it, which is in GiB
@@ -94,6 +102,10 @@ class Proxy(Frozen):
     workers: list[str] = Field(default=[], exclude_if=lambda value: not value)
     # Beside prefill and decode, smg's flags cannot name a worker of the role both.
     registers: list[str] = Field(default=[], exclude_if=lambda value: not value)
+    origins: list[str] = Field(default=[], exclude_if=lambda value: not value)
+    media_hosts: list[str] = Field(default=[], exclude_if=lambda value: not value)
+    share_cache: bool = Field(default=False, exclude_if=lambda value: not value)
+    stores: list[str] = Field(default=[], exclude_if=lambda value: not value)  # the workers of the role both
 
     @property
     def listens_on(self) -> list[str]:
@@ -117,6 +129,10 @@ class Service(Frozen):
     stand_in: bool = False  # see sglrig/simulated.py
     # Workers with the same one read the same kernel table. It is empty for a worker that reads none.
     tuning: str = Field(default="", exclude_if=lambda value: not value)
+    # The variables that the owner's files set. Any of them may be a secret.
+    private_env: list[str] = Field(default=[], exclude_if=lambda value: not value)
+    # By flag, the folder of the commit that it loads in the place of a hub id. See hub.py.
+    snapshots: dict[str, str] = Field(default={}, exclude_if=lambda value: not value)
 
     def flag(self, name: str) -> str | None:
         """Returns the value of one of its flags, in whichever spelling argparse would take."""
@@ -126,6 +142,10 @@ class Service(Frozen):
             if len(typed) > 2 and f"--{name}".startswith(typed):
                 value = rest if joined else following
         return value
+
+    @property
+    def runs_remote_code(self) -> bool:
+        return any(len(word) > 2 and "--trust-remote-code".startswith(word) for word in self.argv)
 
     @property
     def auto_parsers(self) -> list[str]:
@@ -182,10 +202,7 @@ class Served(Frozen):
     assumptions: list[str]
 
 
-class Plan(Frozen):
-    host: str
-    file: str
-    ssh: str
+class Plan(HostRef):
     card: Card
     profile: str
     evidence: str
@@ -207,6 +224,7 @@ class Plan(Frozen):
     custom: Custom | None = Field(default=None, exclude_if=lambda value: value is None)
     # With several, `weights` and `downloads` cover them all, and the other fields describe the first.
     models: list[Served] = Field(default=[], exclude_if=lambda value: not value)
+    commits: dict[str, str] = Field(default={}, exclude_if=lambda value: not value)  # see hub.py
 
     @property
     def workers(self) -> list[Service]:
@@ -234,7 +252,7 @@ class Plan(Frozen):
     def is_here(self) -> bool:
         return self.ssh.partition(":")[0] in (LOCAL, SANDBOX)
 
-    def known_as(self, other: "Plan") -> "Plan":
+    def known_as(self, other: HostRef) -> "Plan":
         """Returns a stored plan under today's host file, which may be another, or have another path."""
         return self.model_copy(update={"host": other.host, "file": other.file, "ssh": other.ssh})
 

@@ -23,6 +23,7 @@ def host_problems(sources: Sources, *others: Sources) -> list[Problem]:
         *([] if any(map(kernels_can_serve, models)) else _kernels(sources)),
         *(problem for one in models for problem in (*simulated.host_problems(one), *_roles(one))),
         *_machines(sources),
+        *_exposure(sources),
         *_monitoring(sources),
         *([problem for one in models for problem in _card(one)] or _gpus(models)),
     ]
@@ -84,6 +85,15 @@ def _machines(sources: Sources) -> Iterator[tuple[str, str]]:
             yield f"{key} differs from its machine's {address}", "give each machine one address"
         elif owners.setdefault(address, machine) != machine:
             yield f"{key} is that of another ssh target", "give each machine one ssh and one address"
+
+
+def _exposure(sources: Sources) -> Iterator[tuple[str, str]]:
+    if sources.host.router.expose and sources.host.router.says_nothing_of_tls:
+        yield (
+            "router.expose is set without router.tls, so keys and prompts would travel as plain text",
+            "name a certificate, as in `tls: {cert: /etc/tls/cert.pem, key: /etc/tls/key.pem}`.\n"
+            "If a VPN or a reverse proxy of your own encrypts the way, write `tls: false`",
+        )
 
 
 def _monitoring(sources: Sources) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """The keys of a host file and of a profile, and errors that name the file, the key and the fix."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -65,6 +66,24 @@ class Router(Section):
     port: Port = 30000
     expose: Annotated[str | None, BeforeValidator(values.exposure)] = None
     tls: Tls | None = None
+    origins: Annotated[list[str], BeforeValidator(values.origins)] = []
+    media_hosts: Annotated[list[str], BeforeValidator(values.hosts)] = []
+    share_cache: Switch = False
+    _declines_tls: bool = False
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _tls_may_be_false(cls, typed: Any, validate: Callable[[Any], "Router"]) -> "Router":
+        tls = typed.get("tls") if isinstance(typed, dict) else None
+        if not (isinstance(tls, str) and tls.strip().lower() in ("false", "no", "off")):
+            return validate(typed)
+        router = validate(typed | {"tls": None})
+        router._declines_tls = True
+        return router
+
+    @property
+    def says_nothing_of_tls(self) -> bool:
+        return not (self.tls or self._declines_tls)
 
 
 class Canary(Keys):

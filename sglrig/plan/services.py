@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from sglrig.errors import Refused
+from sglrig.plan import hub
 from sglrig.plan.files import Sources
-from sglrig.plan.model import HOOKED_SM, LOOPBACK, Kernels, Proxy, Service, Tls
+from sglrig.plan.model import HOOKED_SM, LOOPBACK, MAIN, Kernels, Proxy, Service, Tls
 from sglrig.plan.ports import Block, router_block, worker_block
 from sglrig.plan.schema import Worker
 from sglrig.plan.values import FlagValue
@@ -58,6 +59,8 @@ _ROUTER_FLAGS: Flags = {
     "cb-success-threshold": "1",
     # The workers tokenize, so the router has no reason to fetch anything from a hub.
     "disable-tokenizer-autoload": True,
+    # By default any web page may read what smg's own port answers without a key.
+    "cors-allowed-origins": "http://none.invalid",
     "log-level": "warn",
 }
 _ROUTER_ENV = {"RUST_LOG": "warn,[http_request]=info"}  # the warnings, and each request with its id
@@ -93,6 +96,8 @@ def worker_flags(sources: Sources, worker: Worker) -> Flags:
         flags = {name: value for name, value in flags.items() if name not in layer} | layer
     if flags.get("speculative-algorithm") is False:
         flags |= {name: False for name in flags if name.startswith("speculative-")}
+    if flags.get(hub.REVISIONS[hub.DRAFT]) and not flag_value(flags, hub.DRAFT):
+        flags[hub.DRAFT] = model_source(sources)  # as SGLang takes it, but with a commit of its own
     return flags
 
 
@@ -165,6 +170,10 @@ def _worker(sources: Sources, worker: Worker, number: int, block: Block) -> Serv
             "SGLANG_DISAGGREGATION_WAITING_TIMEOUT": _AN_HOUR,
             "SGLANG_DISAGGREGATION_BOOTSTRAP_TIMEOUT": _AN_HOUR,
         }
+    if sources.spans_machines:  # sglrig_worker refuses all others, even while the firewall is reloaded
+        machines = {MAIN, *map(sources.machine, sources.host.workers)}
+        env["SGLRIG_PEERS"] = " ".join(sorted(map(sources.address, machines)))
+    own = sources.host.env | worker.env
     if worker.role == "prefill":
         fixed["disaggregation-bootstrap-port"] = str(block.bootstrap)
         other_ports.append(block.bootstrap)
@@ -172,7 +181,8 @@ def _worker(sources: Sources, worker: Worker, number: int, block: Block) -> Serv
         name=f"{'worker' if worker.role == 'both' else worker.role}-{number}",
         role=worker.role,
         argv=["sglang", "serve", *_words(fixed), *_words(flags)],
-        env=env | sources.profile.env | sources.host.env | worker.env,
+        env=env | sources.profile.env | own,
+        private_env=sorted(own if sources.profile_is_shipped else sources.profile.env | own),
         gpus=worker.gpus,
         port=block.http,
         other_ports=other_ports,
@@ -180,7 +190,7 @@ def _worker(sources: Sources, worker: Worker, number: int, block: Block) -> Serv
         machine=machine,
         address=address,
         stand_in=sources.host.stand_in,
-        tuning=_tuning(sources, worker) if kernels(sources) == "auto" else "",
+        tuning=_tuning(sources, worker) if kernels(sources) != "stock" and kernels_can_serve(sources) else "",
     )
 
 
@@ -194,8 +204,9 @@ def _tuning(sources: Sources, worker: Worker) -> str:
         sources.host.env,
         worker.env,
     ]
+    forced = [sources.host.kernels] * (sources.host.kernels != "auto")
     return hashlib.sha256(
-        json.dumps([model_source(sources), len(worker.gpus), settings], sort_keys=True).encode()
+        json.dumps([model_source(sources), len(worker.gpus), settings, *forced], sort_keys=True).encode()
     ).hexdigest()[:12]
 
 
@@ -218,6 +229,10 @@ def _router(sources: Sources, workers: list[Service], models: list[str]) -> Serv
         models=models if models[1:] else [],
         workers=[one.url for one in workers if models[1:]],
         registers=[one.url for one in workers if one not in listed],
+        origins=router.origins,
+        media_hosts=router.media_hosts,
+        share_cache=router.share_cache,
+        stores=sorted(one.url for one in workers if one.role == "both"),
     )
     argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(own_port)]
     argv += ["--prometheus-host", LOOPBACK, "--prometheus-port", str(block.metrics)]
@@ -235,6 +250,7 @@ def _router(sources: Sources, workers: list[Service], models: list[str]) -> Serv
         role="router",
         argv=argv + _words(_ROUTER_FLAGS | router.args),
         env=({} if "log-level" in router.args else _ROUTER_ENV) | router.env,
+        private_env=sorted(router.env),
         gpus=[],
         port=router.port,
         other_ports=list(dict.fromkeys([block.metrics, block.proxy, own_port, block.usage])),

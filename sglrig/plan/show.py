@@ -20,6 +20,9 @@ def describe(plan: Plan) -> str:
     if proxy := plan.router.proxy:
         where = ", ".join(proxy.listens_on)
         lines.append(f"proxy     {where}, {'with' if proxy.needs_key else 'without'} an API key")
+        lines += [f"origin    {origin}" for origin in proxy.origins]
+        lines += [f"media     from {host}" for host in proxy.media_hosts]
+        lines += ["cache     shared by all keys"] * proxy.share_cache
         if proxy.tls:
             lines.append(f"tls       {proxy.tls.cert}, with the key {proxy.tls.key}")
     if plan.replaces:

@@ -22,6 +22,8 @@ FlagValue = bool | str | list[str]
 _SWITCH_WORDS = {"true": True, "yes": True, "false": False, "no": False}
 _SWITCH_NAMES = ("enable-", "disable-", "trust-", "skip-", "no-")
 _JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?", re.ASCII)
+_HOST = r"[\w.-]+|\[[0-9a-f:]+\]"
+_USUAL_PORTS = (("http", ":80"), ("https", ":443"))
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -162,6 +164,40 @@ def exposure(value: object) -> str | None:
         return "0.0.0.0" if switch(value) else None
     except BadValue:
         return address(value, everywhere=True)
+
+
+def origins(value: object) -> list[str]:
+    """Returns each page's origin, as a browser writes it."""
+    found = []
+    for typed in _words(value):
+        origin = re.fullmatch(rf"([a-z][a-z0-9+.-]*)://({_HOST})(:[0-9]{{1,5}})?/?", typed.lower(), re.ASCII)
+        if not origin:
+            raise BadValue(
+                f"has {typed!r}, which is not a page's origin",
+                "write each as in https://chat.example.com or http://localhost:3000, without a path or a *",
+            )
+        scheme, host, port = origin.groups("")
+        found.append(f"{scheme}://{host}{'' if (scheme, port) in _USUAL_PORTS else port}")
+    return list(dict.fromkeys(found))
+
+
+def hosts(value: object) -> list[str]:
+    """Returns each host's name or address, with its port if one is given."""
+    found = []
+    for typed in _words(value):
+        host = re.fullmatch(rf"(?:https?://)?({_HOST})(:[0-9]{{1,5}})?/?", typed.lower(), re.ASCII)
+        if not host:
+            raise BadValue(
+                f"has {typed!r}, which is not a host",
+                "write each as in images.example.com or 192.168.1.20:8080, without a path or a *",
+            )
+        found.append(host[1].strip("[]") + (host[2] or ""))
+    return list(dict.fromkeys(found))
+
+
+def _words(value: object) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    return [word for item in items for word in text(item).replace(",", " ").split()]
 
 
 def gpus(value: object) -> list[int]:

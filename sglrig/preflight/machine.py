@@ -131,6 +131,11 @@ def _units(plan: Plan, facts: Facts) -> Iterator[Problem]:
                 f"{name} is transient, so it could not be given back once stopped",
                 f"stop it yourself with `systemctl stop {name}`, and take it out of replaces",
             )
+    if "grafana" in facts.missing_packages and facts.units["grafana-server.service"].load != "not-found":
+        yield Problem(
+            "the host has a grafana-server.service, which Grafana's package would take over",
+            "remove monitoring.grafana. `sglrig monitoring` writes the dashboard for a Grafana of your own",
+        )
     for name, unit in facts.units.items():
         if name.startswith("sglrig") and unit.load != "not-found" and name not in facts.installed:
             yield Problem(

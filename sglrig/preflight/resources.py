@@ -8,7 +8,7 @@ from sglrig.agent import layout
 from sglrig.agent.probe import resources as probe
 from sglrig.agent.probe.facts import Facts
 from sglrig.errors import Problem
-from sglrig.plan import Plan
+from sglrig.plan import Plan, hub
 from sglrig.plan.model import GIB, LOOPBACK
 from sglrig.preflight import weights
 from sglrig.remote.agent import Questions, question
@@ -23,7 +23,7 @@ _OVER_TCP = "mooncake_tcp"
 
 def questions(plan: Plan) -> Questions:
     addresses = sorted({worker.address for worker in plan.workers} | set(_proxy_addresses(plan)) - {LOOPBACK})
-    asked = question(probe.capacity, [str(layout.RUNTIMES), weights.hub_cache(plan)], addresses)
+    asked = question(probe.capacity, [str(layout.RUNTIMES), hub.hub_cache(plan)], addresses)
     if _cards(plan):
         asked |= question(probe.cuda, _cuda_home(plan), _cards(plan))
     return asked
@@ -46,6 +46,11 @@ def problems(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
         yield Problem(
             f"the host has no address {address}", f"correct it in {plan.file}; `ip address` lists them"
         )
+    if not has.can_filter and any(worker.address != LOOPBACK for worker in plan.workers):
+        yield Problem(
+            "nftables cannot run here, so the workers' ports would be open to the whole network",
+            "give its container CAP_NET_ADMIN, or put all the workers on one machine",
+        )
     yield from _disk(plan, facts, builds)
     if _cards(plan):
         yield from _cuda(plan, facts)
@@ -54,9 +59,9 @@ def problems(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
 def _disk(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
     wanted = {str(layout.RUNTIMES): RUNTIME_BYTES * builds}
     sizes = {part.model.source: int(part.weights_gb * 1e9) for part in plan.by_model()}
-    if absent := [source for source in weights.absent(facts) if source in sizes]:
-        wanted[weights.hub_cache(plan)] = sum(
-            max(0, sizes[one] - facts.downloaded[one].bytes) for one in absent
+    if absent := [source for source in weights.absent(facts) if hub.parts(source)[0] in sizes]:
+        wanted[hub.hub_cache(plan)] = sum(
+            max(0, sizes[hub.parts(one)[0]] - facts.downloaded[one].bytes) for one in absent
         )
     disks, by_device = facts.capacity.disks, Counter[int]()
     for path, size in wanted.items():
@@ -102,11 +107,6 @@ def _cuda(plan: Plan, facts: Facts) -> Iterator[Problem]:
 
 def warnings(plan: Plan, facts: Facts) -> Iterator[str]:
     cuda, has = facts.cuda, facts.capacity
-    if plan.workers and not has.can_filter:
-        yield (
-            "this host cannot run nftables, so the workers' NCCL and transfer ports are open to its network: "
-            "close them in the firewall around it"
-        )
     if not _cards(plan):
         return
     if cuda.nvcc and _version(cuda.nvcc)[0] != CUDA[0]:

@@ -1,33 +1,27 @@
 """Judges the weights on a host: whether each shard is whole, and what is still to download."""
 
-from collections.abc import Iterator
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Iterator
 
 from sglrig.agent import layout
 from sglrig.agent.probe import resources as probe
 from sglrig.agent.probe.facts import Cached, Facts
 from sglrig.errors import Problem, tail
-from sglrig.plan import Plan
+from sglrig.plan import Plan, hub
 from sglrig.remote.agent import Questions, question
 
 
-def hub_cache(plan: Plan) -> str:
-    env = plan.workers[0].env if plan.workers else {}
-    home = env.get("HF_HOME") or PurePosixPath(
-        env.get("XDG_CACHE_HOME") or layout.HOME / ".cache", "huggingface"
-    )
-    return env.get("HF_HUB_CACHE") or f"{home}/hub"
-
-
-def revision(plan: Plan, model: str) -> str:
-    argv = next((part.workers[0].argv for part in plan.by_model() if part.model.source == model), [])
-    return argv[argv.index("--revision") + 1] if "--revision" in argv else "main"
-
-
 def questions(plan: Plan) -> Questions:
-    revisions = {model: revision(plan, model) for model in plan.downloads}
-    downloaded = question(probe.downloaded, hub_cache(plan), revisions, plan.hub_caches, str(layout.MOUNTS))
+    cache, mounts = hub.hub_cache(plan), str(layout.MOUNTS)
+    downloaded = question(probe.downloaded, cache, hub.wanted(plan), plan.hub_caches, mounts)
     return question(probe.broken_shards, plan.weights) | downloaded
+
+
+def cached_commits(machines: Iterable[Facts]) -> dict[str, str]:
+    """Returns the commit of each model that a machine has whole. The first machine that has one decides."""
+    found: dict[str, str] = {}
+    for facts in machines:
+        found = {model: one.commit for model, one in facts.downloaded.items() if one.commit} | found
+    return found
 
 
 def absent(facts: Facts) -> list[str]:

@@ -9,8 +9,7 @@ from sglrig.agent.probe import machine
 from sglrig.agent.probe import worker as probe
 from sglrig.agent.probe.facts import Facts
 from sglrig.errors import Failed, Problem
-from sglrig.plan import Plan, Service
-from sglrig.preflight import weights
+from sglrig.plan import Plan, Service, hub
 from sglrig.remote.agent import Agent, Questions, question
 from sglrig.remote.connection import Connection, LeaseLost
 
@@ -24,8 +23,9 @@ def try_as_workers(connection: Connection, plan: Plan, facts: Facts) -> list[Pro
     for worker in plan.workers:
         asked = questions(plan, worker, facts)
         try:
-            launcher = partial(_python_as_worker, plan, worker, user)
-            seen = Agent(connection, SECONDS, launcher).ask(asked)
+            with connection.private_file(hardening.private_environment(worker)) as private:
+                launcher = partial(_python_as_worker, plan, worker, user, connection.python, private)
+                seen = Agent(connection, SECONDS, launcher).ask(asked)
         except LeaseLost:
             raise
         except Failed as error:
@@ -36,9 +36,10 @@ def try_as_workers(connection: Connection, plan: Plan, facts: Facts) -> list[Pro
     return list(dict.fromkeys(found))
 
 
-def _python_as_worker(plan: Plan, worker: Service, user: str, arguments: list[str]) -> list[str]:
-    # `env` finds Python on the unit's PATH. systemd-run would search the caller's, which may be private.
-    return hardening.as_worker(plan, worker, ["env", "python3", "-I", "-B", *arguments], SECONDS, user)
+def _python_as_worker(
+    plan: Plan, worker: Service, user: str, python: str, private: str, arguments: list[str]
+) -> list[str]:
+    return hardening.as_worker(plan, worker, [python, "-I", "-B", *arguments], SECONDS, private, user)
 
 
 def questions(plan: Plan, worker: Service, facts: Facts) -> Questions:
@@ -75,7 +76,7 @@ def problems(plan: Plan, seen: Facts, has_user: bool) -> Iterator[Problem]:
                 else f"a worker's unit makes /root, /home, /usr and /etc read-only. Remove the variable from "
                 f"{plan.file}, or point it elsewhere. `hub_cache:` names a hub cache that is only read",
             )
-    if plan.downloads and hardening.is_under(cache := weights.hub_cache(plan), hardening.PRIVATE_TMP):
+    if plan.downloads and hardening.is_under(cache := hub.hub_cache(plan), hardening.PRIVATE_TMP):
         yield Problem(f"{who} could not read the weights in {cache}", _reading_hint(plan, cache))
     if seen.closed_devices:
         yield Problem(

@@ -37,7 +37,7 @@ def bootstrapped(module: str, *arguments: str) -> list[str]:
 
 
 def hosts_python(connection: Connection) -> list[str]:
-    return [sys.executable if connection.is_local else "python3", "-I", "-B"]
+    return [sys.executable if connection.is_local else connection.python, "-I", "-B"]
 
 
 @dataclass(frozen=True)

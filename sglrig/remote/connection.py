@@ -1,10 +1,12 @@
 """Runs commands on a host, through the user's own ssh or on this machine."""
 
+import re
 import shlex
 import shutil
 import socket
 import subprocess
 import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,7 +21,9 @@ _FIRST_LOOK = """
 [ "$(id -u)" = 0 ] && echo root || { sudo -n true && echo sudo; }
 [ -d /etc/pve ] && echo proxmox
 [ -d /run/systemd/system ] && echo systemd
-command -v python3 >/dev/null && echo python
+for python in /usr/bin/python3 python3; do
+    "$python" -Ic 'import sys; print("python=" + sys.executable)' && break
+done
 exit 0
 """
 
@@ -43,6 +47,7 @@ class Connection:
     target: str = LOCAL
     options: tuple[str, ...] = ()
     sudo: bool = False
+    python: str = "/usr/bin/python3"  # the system's own, since the first on the PATH may be a dead shim
     lease: subprocess.Popen[bytes] | None = None  # holds the host's deploy lock
 
     @property
@@ -79,6 +84,18 @@ class Connection:
         return result.stdout
 
     @contextmanager
+    def private_file(self, text: str, name: str = "") -> Iterator[str]:
+        """Yields the path of a file that only root reads, for the block's time. For no text, none is made."""
+        path = private_path(name or f"sglrig-{uuid.uuid4().hex[:8]}")
+        try:
+            if text:
+                self.output(["sh", "-c", 'umask 077 && cat > "$1"', "-", path], text)
+            yield path
+        finally:
+            if text:
+                self.run(["rm", "-f", path])
+
+    @contextmanager
     def forward(self, port: int, address: str = LOOPBACK) -> Iterator[str]:
         """Yields a URL on this machine that leads to that port, as the host reaches it."""
         if self.is_local:
@@ -103,6 +120,10 @@ class Connection:
         )
         if check and result.returncode:
             raise Failed(f"ssh cannot forward a port to {self.target}", evidence=tail(result.stderr))
+
+
+def private_path(name: str) -> str:
+    return f"/run/{name}.env"
 
 
 @contextmanager
@@ -137,11 +158,11 @@ def _as_root(connection: Connection, plan: Destination) -> Connection:
             f"the login on {target} is not root, and cannot use sudo without a password",
             "log in as root (ssh=root@ADDRESS), or add `USER ALL=(ALL) NOPASSWD: ALL` with visudo",
         )
-    if "python" not in has:
+    if not (python := re.search(r"^python=(.+)", result.stdout, re.MULTILINE)):
         raise Refused(
             f"{target} has no python3, which Ansible needs", "there, run: apt-get install -y python3"
         )
-    return replace(connection, sudo="root" not in has)
+    return replace(connection, sudo="root" not in has, python=python[1])
 
 
 def _unreachable(plan: Destination, stderr: str) -> Refused:

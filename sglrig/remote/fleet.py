@@ -1,10 +1,11 @@
-"""The connections to a plan's machines."""
+"""The connections to a host's machines."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager, ExitStack
 
 from sglrig import simulated
 from sglrig.errors import Refused
-from sglrig.plan import Plan
+from sglrig.plan import HostRef
 from sglrig.plan.model import LOCAL, MAIN
 from sglrig.remote.connection import Connection, Destination, connect
 from sglrig.remote.lease import leased
@@ -17,12 +18,15 @@ def reach(plan: Destination, boot: bool = False) -> AbstractContextManager[Conne
 class Fleet(ExitStack):
     """Connects to a machine when it is first asked for. To change one, `lock` must be set."""
 
-    def __init__(self, plan: Plan, boot: bool = False, lock: bool = False, as_root: bool = True) -> None:
+    def __init__(
+        self, host: HostRef, boot: Collection[str] = (), lock: bool = False, as_root: bool = True
+    ) -> None:
+        """`boot` names the machines to start, if they are sandboxes."""
         super().__init__()
-        self.plan, self._boot, self._lock = plan, boot, lock
+        self.host, self._boot, self._lock = host, boot, lock
         self._open: dict[str, Connection] = {}
         self.unreachable: dict[str, Refused] = {}
-        if plan.ssh == LOCAL and not as_root:  # a stack under `sglrig run` has neither root nor systemd
+        if host.ssh == LOCAL and not as_root:  # a stack under `sglrig run` has neither root nor systemd
             self._open[MAIN] = Connection()
 
     def __getitem__(self, machine: str) -> Connection:
@@ -34,8 +38,8 @@ class Fleet(ExitStack):
         """Connects, and returns whether that worked. A lock that someone else holds still raises."""
         if machine not in self._open and machine not in self.unreachable:
             try:
-                boot = self._boot and machine in self.plan.machines
-                connection = self.enter_context(reach(self.plan.on(machine), boot))
+                there = self.host.model_copy(update={"ssh": machine or self.host.ssh})
+                connection = self.enter_context(reach(there, machine in self._boot))
             except Refused as error:
                 self.unreachable[machine] = error
                 return False

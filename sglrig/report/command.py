@@ -15,18 +15,21 @@ from pathlib import Path
 from sglrig import records
 from sglrig.agent import layout
 from sglrig.agent.probe import machine as probe
+from sglrig.agent.router.files import replace
 from sglrig.bench.results import last_run
 from sglrig.console import note, say, step
+from sglrig.deploy.state import read_state
 from sglrig.errors import Refused, SglrigError
 from sglrig.paths import data_dir
-from sglrig.plan import Plan
-from sglrig.plan.guards import is_secret
+from sglrig.plan import HostRef, Plan, make_plan, plan_if_it_can
 from sglrig.plan.model import LOCAL
+from sglrig.plan.secrets import is_secret
 from sglrig.preflight import resources, weights
 from sglrig.preflight.survey import survey
 from sglrig.remote.agent import Agent, question
 from sglrig.remote.fleet import Fleet
-from sglrig.report.redaction import redact, secrets_in
+from sglrig.report.redaction import redact
+from sglrig.report.settings import Withheld
 from sglrig.run import log_folder
 from sglrig.version import version
 
@@ -47,32 +50,42 @@ class _Report:
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
         self.secrets = [value.strip() for name, value in os.environ.items() if is_secret(name)]
+        self.withheld = Withheld()
         self.missing: list[str] = []
 
     def add(self, name: str, document: object) -> None:
-        self.secrets += secrets_in(document)
-        self.texts[name] = json.dumps(document, indent=1, default=str) + "\n"
+        self.texts[name] = json.dumps(self.withheld.masked(document), indent=1, default=str) + "\n"
 
 
-def write_report(plan: Plan, file: Path) -> None:
+def write_report(host: HostRef, file: Path) -> None:
     """Writes the archive. A host that cannot be reached still gets a report, which says what it lacks."""
     _refuse_to_lose(file)
     report = _Report()
-    _from_this_machine(plan, report)
-    with Fleet(plan) as fleet:
+    with Fleet(host) as fleet:
+        planned, live = plan_if_it_can(host), _served(fleet)
+        plan = live or planned or make_plan(str(Path(host.file).absolute()), host.ssh)  # which refuses
+        report.missing += [f"the plan of {host.file}, which is refused"] * (not planned)
+        _from_this_machine(planned or plan, report)
         for number, machine in enumerate(plan.machines):
             try:
                 with step(f"Read {plan.on(machine).ssh}"):
-                    _from_a_host(fleet, machine, f"host-{number}", report)
+                    _from_a_host(fleet, plan.on(machine), machine, f"host-{number}", report)
             except SglrigError as error:
                 report.missing.append(
                     f"the facts and journals of {plan.on(machine).ssh}: {error.problems[0].message}"
                 )
     report.texts["missing.txt"] = "".join(f"{line}\n" for line in report.missing)
-    _write(file, redact(report.texts, report.secrets))
+    _write(file, redact(report.texts, [*report.secrets, *report.withheld.values]))
     for line in report.missing:
         note(f"warning: the report lacks {line}")
-    say(f"Wrote {file}. Keys and tokens are taken out. It still holds addresses, paths and logs.")
+    say(f"Wrote {file}. All that may be a secret is taken out. It still holds addresses, paths and logs.")
+
+
+def _served(fleet: Fleet) -> Plan | None:
+    with suppress(SglrigError):
+        if release := read_state(fleet.main).release:
+            return release.plan.known_as(fleet.host)
+    return None
 
 
 def _refuse_to_lose(file: Path) -> None:
@@ -115,15 +128,16 @@ def _saved_results(plan: Plan, folder: str, report: _Report) -> None:
             report.missing.append(f"a result of `sglrig {name}`: this machine has none for {whose}")
 
 
-def _from_a_host(fleet: Fleet, machine: str, folder: str, report: _Report) -> None:
-    plan, connection = fleet.plan.on(machine), fleet[machine]
+def _from_a_host(fleet: Fleet, plan: Plan, machine: str, folder: str, report: _Report) -> None:
+    connection = fleet[machine]
     files = Agent(connection).call(
         probe.files, list(map(str, (layout.API_KEY, layout.HUB_TOKEN, layout.STATE)))
     )
     if state := files.pop(str(layout.STATE), ""):
-        report.texts[f"{folder}/state.json"] = state
-        with suppress(ValueError):  # a damaged one is worth sending too
-            report.secrets += secrets_in(json.loads(state))
+        try:
+            report.add(f"{folder}/state.json", json.loads(state))
+        except ValueError as error:  # its secrets could not be told from the rest
+            report.missing.append(f"{layout.STATE} of {plan.ssh}, which is damaged: {error}")
     report.secrets += map(str.strip, files.values())
     env = plan.workers[0].env if plan.workers else {}
     tables = env.get("SGLRIG_KERNELS_HOME") or Path(
@@ -170,4 +184,4 @@ def _write(file: Path, texts: dict[str, str]) -> None:
                 info = tarfile.TarInfo(name)
                 info.size, info.mtime = len(content), int(time.time())
                 tar.addfile(info, io.BytesIO(content))
-    file.write_bytes(packed.getvalue())
+    replace(file, packed.getvalue(), 0o600)

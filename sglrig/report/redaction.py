@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from sglrig.plan.guards import is_secret
+from sglrig.plan.secrets import TOKEN, URL_USER, is_secret
 
 MASK = "[redacted]"
 _SHORTEST = 6  # a shorter value would match ordinary words
@@ -17,27 +16,7 @@ _NAMED = re.compile(
 )
 # A count, a switch, the next flag or a nested value, as in `ms_token: 12.5`.
 _NO_SECRET = re.compile(r"\d{1,3}(\.\d+)?|None|null|[Ff]alse|[Tt]rue|(--|[{\[]).*")
-_SHAPES = re.compile(
-    r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-)[\w-]{16,}"
-    r"|(?<=[Bb]earer )[\w.~+/=-]{8,}|(?<=://)[^/\s@\"']+:[^/\s@\"']+(?=@)"
-)
-
-
-def secrets_in(document: Any) -> Iterator[str]:
-    """Yields the value of each variable and flag, in a plan or a state, whose name marks it as secret."""
-    if isinstance(document, dict):
-        for name, value in document.items():
-            yield from [value] if isinstance(value, str) and is_secret(name) else secrets_in(value)
-    elif isinstance(document, list):
-        for word, following in zip(document, [*document[1:], None], strict=False):
-            if (
-                isinstance(word, str)
-                and word.startswith("--")
-                and is_secret(word)
-                and isinstance(following, str)
-            ):
-                yield from [following] * (not following.startswith("--"))
-            yield from secrets_in(word)
+_SHAPES = re.compile(rf"{TOKEN}|(?<=[Bb]earer )[\w.~+/=-]{{8,}}|{URL_USER}")
 
 
 def _named(text: str) -> Iterator[re.Match[str]]:

@@ -11,11 +11,10 @@ import yaml
 from sglrig.agent.probe import machine
 from sglrig.errors import Refused, tail
 from sglrig.paths import CHECKPOINTS
-from sglrig.plan import Plan
+from sglrig.plan import Plan, hub
 from sglrig.plan.model import LOCAL
 from sglrig.plan.values import suggestion
 from sglrig.plan.warnings import taken_for_a_hub_id
-from sglrig.preflight import weights
 from sglrig.remote.agent import Agent
 from sglrig.remote.fleet import reach
 
@@ -30,13 +29,14 @@ _CONFIG_FILES = (
 Helper = Callable[[Sequence[str]], subprocess.CompletedProcess[str]]
 
 
-def config_folder(plan: Plan, source: str, scratch: Path, helper: Helper) -> tuple[str, str]:
+def config_folder(plan: Plan, reference: str, scratch: Path, helper: Helper) -> tuple[str, str]:
     """Returns a folder on this machine for one of the plan's weights, and where its files came from."""
+    source = reference if reference in plan.weights else hub.parts(reference)[0]
     if source in plan.weights:
         if _is_here(source):
             return source, f"{source}, on this machine"
         return str(_from_the_host(plan, source, scratch)), f"{source}, on the host"
-    result = helper(["jobs.config_files", source, weights.revision(plan, source)])
+    result = helper(["jobs.config_files", source, hub.wanted(plan)[reference]])
     if not result.returncode:
         return result.stdout.splitlines()[-1], f"{source}, from the hub"
     if source != plan.model.source or not plan.checkpoint:

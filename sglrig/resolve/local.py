@@ -9,10 +9,10 @@ from pathlib import Path
 from sglrig import launch, records
 from sglrig.agent.probe.machine import missing_packages
 from sglrig.apt import install_packages
-from sglrig.console import say, step
+from sglrig.console import note, say, step
 from sglrig.errors import Failed, refuse_any
 from sglrig.hardening import CACHE_VARIABLES
-from sglrig.plan import Plan, Service
+from sglrig.plan import Plan, Service, hub
 from sglrig.plan.show import describe
 from sglrig.resolve import rehearse
 from sglrig.resolve.checkpoints import config_folder
@@ -25,6 +25,7 @@ from sglrig.upgrade.prepare import recipe_of
 
 
 def resolve(plan: Plan) -> Resolution:
+    plan = hub.pinned(plan, records.commits(plan))
     install_packages(missing_packages(system_needs("cpu")))
     runtime = local_runtime(recipe_of(plan, "cpu"))
     with tempfile.TemporaryDirectory() as scratch, step(f"Rehearse with SGLang {plan.sglang}"):
@@ -46,7 +47,7 @@ def resolve(plan: Plan) -> Resolution:
             except subprocess.TimeoutExpired:
                 return subprocess.CompletedProcess(argv, 1, "", f"no result within {rehearse.SECONDS} s")
 
-        parts = {source: part for part in plan.by_model() for source in (*part.weights, *part.downloads)}
+        parts = {source: part for part in plan.by_model() for source in (*part.weights, *hub.wanted(part))}
         found = {
             source: config_folder(part, source, Path(scratch, str(number), Path(source).name), helper)
             for number, (source, part) in enumerate(parts.items())
@@ -56,15 +57,31 @@ def resolve(plan: Plan) -> Resolution:
         def run(worker: Service) -> subprocess.CompletedProcess[str]:
             # The host's cache folders are not to be made on this machine.
             own = {name: value for name, value in worker.env.items() if name not in CACHE_VARIABLES}
-            env = launch.local_environment(worker.model_copy(update={"env": own}), runtime)
+            snapshots = {flag: folders[one] for flag, one in hub.references(worker).items()}
+            here = worker.model_copy(update={"env": own, "snapshots": snapshots})
+            here = _without_unpinned_code(plan, here)
+            env = launch.local_environment(here, runtime)
             env |= {"HF_HUB_OFFLINE": "1", "SGLANG_CACHE_DIR": scratch, "FLASHINFER_WORKSPACE_BASE": scratch}
-            return helper(
-                ["rehearsal", rehearse.request(plan.of(worker), launch.with_paths(worker.argv, folders))], env
-            )
+            env |= {"HOME": scratch} if here.runs_remote_code else {}
+            argv = launch.with_paths(hub.pinned_argv(here), {one: folders[one] for one in plan.weights})
+            return helper(["rehearsal", rehearse.request(plan.of(worker), argv)], env)
 
         workers = rehearse.rehearse(plan, plan.workers, run)
     origins = "; ".join(origin for _, origin in found.values())
     return Resolution(checkpoint=origins or plan.model.source, workers=workers)
+
+
+def _without_unpinned_code(plan: Plan, worker: Service) -> Service:
+    """Drops trust-remote-code, if the code would be whatever the hub has today."""
+    unpinned = [one for one in hub.references(worker).values() if one not in plan.commits]
+    if not (worker.runs_remote_code and unpinned):
+        return worker
+    note(
+        f"warning: {worker.name} is rehearsed without trust-remote-code, since no commit of {unpinned[0]} is "
+        "pinned yet. To run its code here, name a whole commit as `revision` under args"
+    )
+    argv = [word for word in worker.argv if not (len(word) > 2 and "--trust-remote-code".startswith(word))]
+    return worker.model_copy(update={"argv": argv})
 
 
 def show_resolved(plan: Plan, as_json: bool) -> None:

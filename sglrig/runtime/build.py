@@ -101,6 +101,7 @@ def _patch(inputs: Path, folder: Path) -> None:
         changes = own.changes_of(patch.name, patch.read_bytes(), lambda name: own.read_file(tree.root, name))
         own.write_changes(tree.root, changes)
     _install_kernels(inputs / "kernels", tree.root)
+    _protect_workers(inputs / "worker/sglrig_worker", tree.root, folder / "bin/sglang")
     if (inputs / "runtime").exists():
         shutil.copytree(inputs / "runtime", tree.root, dirs_exist_ok=True)
         # The stand-in needs these too, and importing SGLang's copy would load torch.
@@ -123,6 +124,17 @@ def _install_kernels(source: Path, site: Path) -> None:
     entry_points.read_dict(project["entry-points"])
     with (info / "entry_points.txt").open("w") as file:
         entry_points.write(file)
+
+
+def _protect_workers(source: Path, site: Path, command: Path) -> None:
+    """Installs sglrig_worker, and has the `sglang` command load it before SGLang."""
+    package = Path(shutil.copytree(source, site / source.name))
+    _run("gcc", "-O2", "-shared", "-fPIC", "-o", package / "loopback.so", package / "loopback.c")
+    before, sglang, after = command.read_text().partition("\nfrom sglang")
+    if not sglang:
+        raise Refused(f"{command} does not import SGLang as expected, so its ports cannot be protected")
+    ours = '\nimport sglrig_worker\nsglrig_worker.install(__name__ == "__main__")'
+    command.write_text(before + ours + sglang + after)
 
 
 def _run(*argv: str | Path, home: Path | None = None) -> None:

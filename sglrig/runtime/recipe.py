@@ -93,8 +93,9 @@ def _with_series(series: Series, device: str) -> dict[str, bytes]:
     kernels += [
         path for kind in ("py", "h", "cu") for path in (ASSETS / "kernels/sglrig_kernels").rglob(f"*.{kind}")
     ]
+    worker = [path for kind in ("py", "c") for path in (ASSETS / "worker").rglob(f"*.{kind}")]
     files = {f"patches/{name}": path for name, path in series.bundled.items()}
-    files |= {path.relative_to(ASSETS).as_posix(): path for path in kernels}
+    files |= {path.relative_to(ASSETS).as_posix(): path for path in (*kernels, *worker)}
     if device == "cpu":
         files |= simulated.cpu_runtime_files()
     return {name: path.read_bytes() for name, path in files.items()}

@@ -2,7 +2,9 @@
 
 # package -> how the probe tells that it is there
 _EVERYWHERE = {
+    "gcc": "command:gcc",  # for worker/sglrig_worker/loopback.c
     "git": "command:git",
+    "libc6-dev": "file:/usr/include/netinet/in.h",
     "libcurl4": "library:libcurl.so.4",
     "libibverbs1": "library:libibverbs.so.1",
     "libnuma1": "library:libnuma.so.1",

@@ -11,6 +11,7 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from sglrig.agent.router.files import replace
 from sglrig.console import note
 from sglrig.errors import Failed
 from sglrig.paths import LOCKS, OVERRIDES
@@ -95,7 +96,7 @@ def versions_in(lock_text: str) -> dict[str, str]:
 def write(folder: Path, files: dict[str, str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
-        (folder / name).write_text(text)
+        replace(folder / name, text)
 
 
 def _name(requirement: str) -> str:

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+from sglrig.agent.router.files import replace
 from sglrig.console import say
 from sglrig.errors import Failed, Refused
 from sglrig.patching import own
@@ -79,9 +80,8 @@ def save(folder: Path) -> None:
         if diff and _fits(repository, Path(original), commits[original]):
             continue
         copy.parent.mkdir(exist_ok=True)
-        copy.write_text(
-            opening + (diff or "This SGLang does not need the patch.\n"), "utf-8", "surrogateescape"
-        )
+        text = opening + (diff or "This SGLang does not need the patch.\n")
+        replace(copy, text.encode("utf-8", "surrogateescape"))
         say(f"Wrote {copy}")
 
 

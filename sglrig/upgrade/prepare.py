@@ -1,9 +1,9 @@
 """Makes, on the operator's machine, the recipe of a runtime that sglrig does not ship whole."""
 
 import hashlib
-import tempfile
 from pathlib import Path
 
+from sglrig.agent.router.files import replace
 from sglrig.console import note, step
 from sglrig.errors import Failed, Refused
 from sglrig.hints import upgrade_command
@@ -63,9 +63,7 @@ def lock_of(sglang: str, device: str, custom: Custom) -> str:
                     f"  {name}: {version}, {f'in the place of {before[name]}' if name in before else 'added'}"
                 )
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            Path(scratch, "new").write_text(text)
-            Path(scratch, "new").replace(path)
+        replace(path, text)
     return path.read_text()
 
 

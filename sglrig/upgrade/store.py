@@ -10,6 +10,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from sglrig.agent.router.files import replace as replace_file
 from sglrig.patching.series import load_series, versions
 
 
@@ -81,7 +82,7 @@ def write_series(
             shutil.copytree(folder, new, ignore=shutil.ignore_patterns("*.patch"))
         new.mkdir(exist_ok=True)
         for name, text in files.items():
-            (new / name).write_text(text, "utf-8")
+            replace_file(new / name, text)
         if folder.exists():
             folder.rename(Path(scratch, "old"))
         new.rename(folder)
@@ -97,4 +98,4 @@ def _hand_over(patch: Path, root: Path) -> None:
         for user in users:
             order = (user / "series").read_text("utf-8")
             order = order.replace(os.path.relpath(patch, user), os.path.relpath(moved, user))
-            (user / "series").write_text(order, "utf-8")
+            replace_file(user / "series", order)

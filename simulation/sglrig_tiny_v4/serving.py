@@ -73,8 +73,11 @@ def _ask(engine: Any, prompts: list[list[int]], new_tokens: int) -> list[dict[st
 def _run_rank(folder: Path, setup: Setup | None, *words: Any, **keywords: Any) -> None:
     from sglang.srt.managers.scheduler import run_scheduler_process
 
+    from sglrig_kernels.dispatch import Dispatcher
     from sglrig_tiny_v4 import recording
 
+    # The comparison is itself a check, so the backend needs no table from the tuner.
+    Dispatcher._backend = lambda self, *_: self._mode  # type: ignore[method-assign]
     recording.install(folder)
     if setup:
         setup(folder)

@@ -10,7 +10,9 @@ from sglang.srt.plugins import load_plugins
 from emulation import Emulator
 from inputs import CASES, make
 from sglrig_kernels import accuracy, indexer_logits, samples, stock
+from sglrig_kernels.dispatch import Dispatcher
 
+Dispatcher._backend = lambda *_: "triton"  # also at the shapes that no table lists
 torch.manual_seed(0)
 attention = sys.modules[stock.function("attention").__module__]
 their_indexer = stock.function("torch indexer")

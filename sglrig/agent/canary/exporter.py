@@ -69,7 +69,7 @@ class Cards(Collector):
             for index in range(pynvml.nvmlDeviceGetCount()):
                 card = pynvml.nvmlDeviceGetHandleByIndex(index)
                 for name, reading in _READINGS.items():
-                    with suppress(pynvml.NVMLError_NotSupported):
+                    with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
                         metrics[name].add_metric([str(index)], reading(card))
         except pynvml.NVMLError_LibraryNotFound:  # a host without cards
             return

@@ -15,7 +15,7 @@ FORMAT = 1
 
 @dataclass
 class Finding:
-    kind: str  # frozen, transfer, or the name of a check
+    kind: str  # frozen, transfer, open, or the name of a check
     service: str
     detail: str
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Optional
 
-from sglrig.agent import layout, lock, registration
+from sglrig.agent import layout, listeners, lock, registration
 from sglrig.agent.canary import health
 from sglrig.agent.canary.health import HealthSample
 from sglrig.agent.canary.questions import ANSWER_SECONDS, BEHAVIOUR_SECONDS, Router
@@ -17,7 +17,8 @@ from sglrig.agent.canary.report import Finding, Report, last_report
 from sglrig.agent.hooks import firewall
 from sglrig.agent.messages import Worker
 from sglrig.agent.protocol import decode, encode
-from sglrig.agent.system import NO_ANSWER, replace, shown, systemctl
+from sglrig.agent.router.files import replace
+from sglrig.agent.system import NO_ANSWER, process_stats, shown, systemctl
 
 BLAME_SECONDS = 3600  # long enough for the weights to load again
 PREFILLS_TURN = 120  # seconds of starvation, by which decode's own machine would have restarted it
@@ -64,9 +65,13 @@ def main(described: str) -> None:
     for model in dict.fromkeys(models.values()):
         own = [one.worker for one in settings.serving(model)]
         report.problems += stuck(own, {one.name: now[one.name] for one in own}, last.pulses)
-    report.open = [one.worker.name for one in settings.workers if now[one.worker.name].run and not _shut(one)]
+    for one in settings.workers:
+        if now[one.worker.name].run and _is_open(one):
+            report.open.append(one.worker.name)
+            report.problems.append(Finding("open", one.worker.name, "nftables cannot close its ports"))
+            systemctl("kill", "--signal=KILL", str(one.unit))  # it starts again only once they are closed
     report.blamed = {name: at for name, at in last.blamed.items() if report.time - at < BLAME_SECONDS}
-    for problem in report.problems if settings.restart else ():
+    for problem in (one for one in report.problems if settings.restart and one.kind != "open"):
         for name in culprits(problem, report, settings.serving(models[problem.service])):
             print(f"Restarting {name}, because of {problem.service}: {problem.detail}")
             systemctl("kill", "--signal=KILL", str(units[name]))  # it would never finish draining
@@ -75,7 +80,7 @@ def main(described: str) -> None:
         # A deploy that was cut short may have left a worker out. A new router finds its workers by itself.
         if not lock.deploying() and _settled(layout.ROUTER_UNIT):
             with suppress(*NO_ANSWER):
-                registration.add_missing(route.smg, workers)
+                registration.add_missing(route.smg, workers, registration.smg_key())
         if settings.others:
             ask_each([route, *settings.others], models, report, last)
         else:
@@ -169,9 +174,13 @@ def ask_each(routes: list[Route], models: dict[str, str], report: Report, last: 
             report.problems += [Finding(check, model, fault)] if fault else []
 
 
-def _shut(watched: Watched) -> bool:
+def _is_open(watched: Watched) -> bool:
     """Closes the worker's ports again if need be: a reload of the host's firewall flushes every table."""
-    return firewall.is_closed(watched.worker.name) or firewall.close(watched.worker.name, watched.rule)
+    name, rule = watched.worker.name, watched.rule
+    if firewall.is_closed(name) or firewall.close(name, rule):
+        return False
+    ports = listeners.of_processes(process_stats(shown(str(watched.unit), "ControlGroup")["ControlGroup"]))
+    return bool(rule.peers or ports)
 
 
 def _settled(unit: str) -> bool:

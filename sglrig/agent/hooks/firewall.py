@@ -1,4 +1,4 @@
-"""Closes a worker's ports to all but this machine and its peers. SGLang binds some on every interface."""
+"""Closes a worker's ports to all but this machine and its peers."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from dataclasses import dataclass
 class Rule:
     ports: str  # one, or a range
     peers: list[str]
-    user: str = ""  # with peers: this user accepts no one else, on any port but the proxy's
-    proxy_port: int = 0
+    user: str  # whose other ports accept no stranger either
 
 
 def table(name: str) -> str:
@@ -25,12 +24,9 @@ def close(name: str, rule: Rule) -> bool:
     peers = f"{{ {', '.join(rule.peers)} }} return;" if rule.peers else ""
     # No outgoing connection has one of these ports: they lie below the ephemeral range.
     chains = _chain("input", f"iif lo return; {peers and f'ip saddr {peers}'} tcp dport {rule.ports} drop;")
-    if peers:
-        # With an address, a worker also listens on ports that it picks at random. None may accept a stranger.
-        accepting = f"meta skuid {rule.user} tcp flags & (syn | ack) == syn | ack"
-        chains += _chain(
-            "output", f"oif lo return; ip daddr {peers} {accepting} tcp sport != {rule.proxy_port} drop;"
-        )
+    # A worker also listens on ports that it picks at random.
+    accepting = f"meta skuid {rule.user} tcp flags & (syn | ack) == syn | ack"
+    chains += _chain("output", f"oif lo return; {peers and f'ip daddr {peers}'} {accepting} drop;")
     own = f"table {table(name)}"
     return _nft(f"{own}; delete {own}; {own} {{ {chains} }}")
 
@@ -55,4 +51,5 @@ def main(action: str, name: str, rule: str = "") -> int:
         _nft(f"delete table {table(name)}")
     elif not close(name, Rule(**json.loads(rule))):
         print(f"nftables cannot close the ports of {name}", file=sys.stderr)
+        return 1
     return 0

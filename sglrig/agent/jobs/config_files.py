@@ -1,14 +1,21 @@
-"""Downloads a model's configuration and tokenizer without its weights, and prints their folder."""
+"""Downloads a model's configuration and tokenizer, with its weights if asked, and prints their folder."""
+
+from pathlib import Path
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.py", "*.txt", "*.model", "*.tiktoken"]
 
 
-def main(model: str, revision: str) -> int:
+def main(model: str, revision: str, weights: str = "") -> int:
     from huggingface_hub import hf_hub_download, snapshot_download
 
     try:
-        hf_hub_download(model, "config.json", revision=revision)
-        print(snapshot_download(model, revision=revision, allow_patterns=_SMALL_FILES))
+        if not weights:  # offline, the library would else take an empty folder for the model
+            hf_hub_download(model, "config.json", revision=revision)
+        wanted = _SMALL_FILES + ["*.safetensors"] * bool(weights)
+        folder = Path(snapshot_download(model, revision=revision, allow_patterns=wanted))
+        if weights and not any(folder.glob("*.safetensors")):
+            snapshot_download(model, revision=folder.name)
     except OSError as error:
         raise SystemExit(str(error).strip().splitlines()[0]) from None
+    print(folder)
     return 0

@@ -6,10 +6,10 @@ from pathlib import Path
 from sglrig.agent.jobs.download import COMPLETE, mark_origin
 
 
-def main(model_folder: str, revision: str, snapshot: str) -> int:
+def main(model_folder: str, snapshot: str) -> int:
     """Links to one commit, so that a later download by the cache's owner does not change what is served."""
     folder, commit = Path(model_folder), Path(snapshot).name
-    link, reference = folder / "snapshots" / commit, folder / "refs" / revision
+    link = folder / "snapshots" / commit
     mark_origin(folder)
     link.parent.mkdir(parents=True, exist_ok=True)
     if link.is_symlink():
@@ -17,8 +17,5 @@ def main(model_folder: str, revision: str, snapshot: str) -> int:
     elif link.exists():  # of a download that did not finish; its files stay under blobs/
         shutil.rmtree(link)
     link.symlink_to(snapshot)
-    if revision != commit:
-        reference.parent.mkdir(parents=True, exist_ok=True)
-        reference.write_text(commit)
     (folder / f"{COMPLETE}-{commit}").touch()
     return 0

@@ -43,6 +43,7 @@ class System:
     platform: str = ""
     has_apt: bool = False
     has_user: bool = False
+    has_router_user: bool = False
 
 
 @dataclass
@@ -79,6 +80,7 @@ class Cached:
     bytes: int
     faults: list[str]
     snapshot: str = ""
+    commit: str = ""  # of the whole snapshot, here or elsewhere
     elsewhere: str = ""  # the whole snapshot in another cache, which the workers read or can read
     private: str = ""  # one that only its owner can read
 

@@ -22,11 +22,12 @@ from typing import Optional
 from sglrig.agent import layout
 from sglrig.agent.canary.report import Report, last_report
 from sglrig.agent.hooks.stages import COMPILERS
+from sglrig.agent.listeners import LISTENING
 from sglrig.agent.probe.facts import Gpu, Gpus, Holder, Process, System, Unit
 from sglrig.agent.protocol import endpoint
 from sglrig.agent.system import NO_ANSWER, answers, fetch, read, shown, systemctl
+from sglrig.agent.unit_files import installed_text
 
-LISTENING = "0A"
 IDLE_MIB = 2048  # a desktop's share of a card; more than this means that something computes on it
 UNIT_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRestarts,Job,MainPID"
 STARTED_BY = ("WantedBy", "RequiredBy", "BoundBy", "TriggeredBy")
@@ -34,8 +35,13 @@ STARTED_BY = ("WantedBy", "RequiredBy", "BoundBy", "TriggeredBy")
 
 @endpoint
 def system() -> System:
-    has_user = subprocess.run(["id", layout.USER], capture_output=True).returncode == 0
-    return System(f"{platform.system()} {platform.machine()}", bool(shutil.which("apt-get")), has_user)
+    users = [user.pw_name for user in pwd.getpwall()]
+    return System(
+        f"{platform.system()} {platform.machine()}",
+        bool(shutil.which("apt-get")),
+        layout.USER in users,
+        layout.ROUTER_USER in users,
+    )
 
 
 @endpoint
@@ -45,7 +51,7 @@ def missing_packages(needs: dict[str, str]) -> list[str]:
 
 def _present(kind: str, name: str) -> bool:
     if kind == "command":
-        return bool(shutil.which(name))
+        return bool(shutil.which(name) or shutil.which(name, path=layout.UNPACKED / "usr/bin"))
     if kind == "file":
         return Path(name).exists()
     if kind == "header":
@@ -192,7 +198,7 @@ def _read_fault(folder: str) -> str | None:
 def units(names: list[str]) -> dict[str, Unit]:
     """Returns the named units, and each of sglrig's that is installed, with its text."""
     texts = {
-        path.name: path.read_text(encoding="utf-8")
+        path.name: installed_text(path.name)
         for pattern in ("sglrig.target", "sglrig-*.service", "sglrig-*.timer", "sglrig-*.socket")
         for path in layout.UNITS.glob(pattern)
         if path.is_file() and path.read_bytes().startswith(layout.MARK.encode())
@@ -280,3 +286,11 @@ def key_usage(url: str) -> Optional[dict[str, dict[str, int]]]:
         return dict(fetch(url))
     except NO_ANSWER:
         return None
+
+
+@endpoint
+def usage_fault(url: str) -> str:
+    try:
+        return str(fetch(url))
+    except NO_ANSWER:
+        return ""

@@ -134,7 +134,8 @@ def downloaded(cache: str, revisions: dict[str, str], others: list[str], mounts:
     `others` are caches that a worker sees under `mounts`, and that its own cache may link to.
     """
     found = {}
-    for model, revision in revisions.items():
+    for reference, revision in revisions.items():
+        model = reference.partition("@")[0]
         snapshot = _snapshot(cache, model, revision)
         folder, linked = snapshot.parents[1], snapshot.is_symlink()
         files = Path(os.readlink(snapshot)[len(mounts) :]) if linked else snapshot
@@ -143,12 +144,14 @@ def downloaded(cache: str, revisions: dict[str, str], others: list[str], mounts:
             complete = False
         candidates = [files] * linked if complete else [_snapshot(one, model, revision) for one in others]
         whole = [one for one in candidates if _is_whole(one)]
-        found[model] = Cached(
+        elsewhere = next((str(one) for one in whole if complete or _is_public(one)), "")
+        found[reference] = Cached(
             complete=complete,
             bytes=sum(blob.stat().st_size for blob in folder.glob("blobs/*") if blob.exists()),
             faults=_shard_faults(files) if complete else [],
             snapshot=str(snapshot),
-            elsewhere=next((str(one) for one in whole if complete or _is_public(one)), ""),
+            commit=snapshot.name if complete else Path(elsewhere).name,
+            elsewhere=elsewhere,
             private=next((str(one) for one in whole if not _is_public(one)), ""),
         )
     return found

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 REQUEST_ID = "x-request-id"
 VALID_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 PROBE = "sglrig-probe"  # the id of the agent's own requests, which no service logs
+SMG_KEY = "smg-key"  # in the service's runtime directory, the key that smg has for this run
 
 
 @dataclass
@@ -27,6 +28,10 @@ class Settings:
     tls: list[str] = field(default_factory=list)  # the certificate's file, then the key's
     envelope: bool = False  # whether the workers can open one
     drain_seconds: float = 300
+    origins: list[str] = field(default_factory=list)  # the pages that may call
+    media_hosts: list[str] = field(default_factory=list)
+    share_cache: bool = False
+    stores: list[str] = field(default_factory=list)  # the URLs of the workers that can keep responses
     # On a host with several models: all their names, and the URLs of their workers.
     models: list[str] = field(default_factory=list)
     workers: list[str] = field(default_factory=list)

@@ -7,14 +7,18 @@ import msgspec
 
 from sglrig.agent.router import envelope
 from sglrig.agent.router.codex import for_smg
+from sglrig.agent.router.keys import Caller
 
 _ONE_HOP = {
     *("connection", "keep-alive", "proxy-authorization", "te", "trailer", "transfer-encoding", "upgrade"),
     *("host", "expect", "content-length", "content-encoding", "accept-encoding"),
-    *("authorization", "x-api-key"),
+    *("authorization", "x-api-key", "cookie", "origin"),
 }
+# The proxy alone deals with browsers, and says whose request it is. sglrig_worker reads the last two.
+_OWNER, _CACHE = "x-request-id-owner", "x-request-id-cache"
+_THE_PROXYS = ("access-control-", "sec-fetch-", _OWNER, _CACHE)
 # With these, a client could steer the KV transfer, or abort others' requests. An envelope's are ignored too.
-_THE_ROUTERS = ("routed_dp_rank", "disagg_prefill_dp_rank", "data_parallel_rank", "rid")
+_THE_ROUTERS = ("routed_dp_rank", "disagg_prefill_dp_rank", "data_parallel_rank", "rid", "request_id")
 _CHAT = ("/v1/chat/completions", "/v1/completions")
 
 
@@ -25,18 +29,29 @@ class Asked:
     model: object = None
     streams: bool = False
     hides_usage: bool = False
+    in_the_background: bool = False  # whether a worker may go on after it has answered
 
 
 def passed(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     """Leaves out the key, and what holds for one connection only."""
-    return [(name, value) for name, value in headers.items() if name.lower() not in _ONE_HOP]
+    return [
+        (name, value)
+        for name, value in headers.items()
+        if name.lower() not in _ONE_HOP and not name.lower().startswith(_THE_PROXYS)
+    ]
 
 
-def prepared(path: str, body: bytes, in_an_envelope: bool) -> tuple[bytes, Asked]:
-    """Returns the body for smg. Raises ValueError if the client's is no JSON object."""
-    fields = envelope.fields(body)
-    model, streams, options = (
-        msgspec.json.decode(fields.get(name, b"null")) for name in ("model", "stream", "stream_options")
+def identity(caller: Caller, shares_cache: bool) -> dict[str, str]:
+    """Returns the headers by which a worker keeps this caller's responses and prefixes apart."""
+    names = [_OWNER] if shares_cache else [_OWNER, _CACHE]
+    return dict.fromkeys(names, caller.tag) if caller.tag else {}
+
+
+def prepared(path: str, fields: envelope.Fields, in_an_envelope: bool) -> tuple[bytes, Asked]:
+    """Returns the body for smg."""
+    model, streams, options, background = (
+        msgspec.json.decode(fields.get(name, b"null"))
+        for name in ("model", "stream", "stream_options", "background")
     )
     options = options or {}
     # A chat stream reports its tokens only if it is asked to.
@@ -47,8 +62,8 @@ def prepared(path: str, body: bytes, in_an_envelope: bool) -> tuple[bytes, Asked
         fields["stream_options"] = msgspec.Raw(msgspec.json.encode(options | {"include_usage": True}))
     if in_an_envelope and path in envelope.PATHS:
         body = envelope.sealed(path, fields)
-    elif path == "/v1/responses":
-        body = for_smg(body)
-    elif path in _CHAT:
+    else:
         body = msgspec.json.encode({name: fields[name] for name in fields if name not in _THE_ROUTERS})
-    return body, Asked(model, streams is True, hides_usage)
+        body = for_smg(body) if path == "/v1/responses" else body
+    detaches = path == "/v1/responses" and bool(background) and streams is not True
+    return body, Asked(model, streams is True, hides_usage, detaches)

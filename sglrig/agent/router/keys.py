@@ -1,5 +1,7 @@
 """Says whose key a request carries. The files are looked at each time, so a change needs no restart."""
 
+from __future__ import annotations
+
 import hashlib
 import hmac
 import json
@@ -7,12 +9,16 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Caller:
     name: str
     limit: int | None = None  # of requests at once
+    tag: str = ""  # stands for a named key towards the workers. No other client can work it out
 
 
 OWNER = Caller("default")  # who has the host's own key
@@ -39,7 +45,7 @@ class Keys:
         scheme, _, token = headers.get("Authorization", "").partition(" ")
         offered = (token.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
         for key in filter(str.isascii, filter(None, offered)):
-            if named := self.named().get(hashlib.sha256(key.encode()).hexdigest()):
+            if named := self.named().get(_digest(key)):
                 return named
             if self._own and hmac.compare_digest(key, self._own()):
                 return OWNER
@@ -50,8 +56,20 @@ class Keys:
         if self._file and (version := version_of(self._file)) != self._version:
             self._version, self._by_digest = version, {}
             try:
-                keys = json.loads(Path(self._file).read_bytes())["keys"] if version else {}
-                self._by_digest = {one["sha256"]: Caller(name, one["limit"]) for name, one in keys.items()}
+                self._by_digest = _callers(json.loads(Path(self._file).read_bytes())) if version else {}
             except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
                 logging.error("No named key works, since %s cannot be read: %r", self._file, error)
         return self._by_digest
+
+
+def _callers(document: dict[str, Any]) -> dict[str, Caller]:
+    if document["format"] != FORMAT:  # a later format may restrict a key in a way that is unknown here
+        raise ValueError(f"its format is {document['format']!r}, and this release reads {FORMAT}")
+    return {
+        one["sha256"]: Caller(name, one["limit"] and int(one["limit"]), _digest(one["sha256"])[:32])
+        for name, one in document["keys"].items()
+    }
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

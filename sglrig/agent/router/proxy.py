@@ -1,11 +1,12 @@
 """Passes the clients' requests on to smg, and counts them.
 
-With a key it passes only the clients' routes, since smg opens its control routes to any key it knows.
+It passes only the clients' routes, since smg opens its control routes to any key it knows.
 """
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from aiohttp import (
     ClientError,
@@ -16,12 +17,13 @@ from aiohttp import (
     TCPConnector,
     web,
 )
+from multidict import CIMultiDict
 from yarl import URL
 
-from sglrig.agent.router import REQUEST_ID, errors, request_log
+from sglrig.agent.router import REQUEST_ID, browsers, envelope, errors, media, request_log, stored
 from sglrig.agent.router.events import Events
-from sglrig.agent.router.forwarding import Asked, passed, prepared
-from sglrig.agent.router.keys import Caller, Keys
+from sglrig.agent.router.forwarding import Asked, identity, passed, prepared
+from sglrig.agent.router.keys import ANONYMOUS, Caller, Keys
 from sglrig.agent.router.usage import Usage, tokens_in
 
 ROUTES = {
@@ -33,6 +35,7 @@ ROUTES = {
     "/v1/messages/count_tokens": "POST",
 }
 LARGEST_REQUEST = 64 * 2**20
+_NO_ROUTER = "The router does not answer."
 
 
 class Proxy:
@@ -46,15 +49,23 @@ class Proxy:
         model: str = "",
         envelope: bool = False,
         models: Sequence[str] = (),
+        upstream_key: str = "",
+        origins: Sequence[str] = (),
+        media_hosts: Sequence[str] = (),
+        share_cache: bool = False,
+        stores: Sequence[str] = (),
     ) -> None:
         """Sets up the routes. `key` is asked at each request, so a new one needs no restart."""
-        self._upstream, self._envelope = upstream, envelope
+        self._upstream, self._upstream_key, self._envelope = upstream, upstream_key, envelope
         self._models = list(models or filter(None, [model]))
-        self._keys, self._passes_all = Keys(key, named_keys), key is None
-        self._usage = usage or Usage()
+        self._keys, self._usage = Keys(key, named_keys), usage or Usage()
+        self._origins, self._media_hosts = origins, media_hosts
+        self._share_cache, self._stores = share_cache, stores
+        self.in_the_background: set[asyncio.Task[None]] = set()
         self.app = web.Application()
         request_log.install(self.app)
         self.app.cleanup_ctx.append(self._connected)
+        self.app.on_response_prepare.append(self._allow_listed_pages)
         self.app.router.add_route("*", "/{path:.*}", self._handle)
 
     async def _connected(self, _app: web.Application) -> AsyncIterator[None]:
@@ -67,14 +78,40 @@ class Proxy:
         ) as self._session:
             yield
 
+    async def _allow_listed_pages(self, request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(browsers.cors_headers(request, self._origins))
+
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        if not (caller := self._keys.caller(request.headers)):
-            return errors.own(request.path, 401, "The API key is missing or wrong.")
+        try:
+            return await self._route(request)
+        except _RefusedError as refused:
+            return errors.own(request.path, *refused.args)
+        except (ClientError, ConnectionError):
+            return errors.own(request.path, 502, _NO_ROUTER)
+
+    async def _route(self, request: web.Request) -> web.StreamResponse:
+        caller = self._keys.caller(request.headers)
+        if caller in (None, ANONYMOUS):
+            # An exposed host goes by any name, and only its key protects it.
+            if why := (browsers.refusal if caller else browsers.page_refusal)(request, self._origins):
+                raise _RefusedError(403, why)
+            if browsers.is_preflight(request):
+                return web.Response(status=204)
+        if not caller:
+            raise _RefusedError(401, "The API key is missing or wrong.")
         if ROUTES.get(request.path) == request.method == "POST":
             return await self._counted(request, caller)
-        if self._passes_all or ROUTES.get(request.path) == request.method:
-            return await self._forward(request, None)
-        return errors.own(request.path, 404, f"This server has only {', '.join(ROUTES)}.")
+        if ROUTES.get(request.path) == request.method:
+            async with await self._send(request, caller, None) as answer:
+                return await _relayed(request, answer, None)
+        if not stored.is_route(request.method, request.path):
+            raise _RefusedError(404, f"This server has only {', '.join(ROUTES)}.")
+        if response := await self._stored(caller).ask(request.method, request.path):
+            return web.json_response(response)
+        raise _RefusedError(404, "No worker keeps such a response for this key.")
+
+    def _stored(self, caller: Caller) -> stored.StoredResponses:
+        return stored.StoredResponses(self._session, self._stores, identity(caller, self._share_cache))
 
     async def _counted(self, request: web.Request, caller: Caller) -> web.StreamResponse:
         request[request_log.ABOUT] = f", key {caller.name}"
@@ -82,57 +119,77 @@ class Proxy:
         if caller.limit and running[caller.name] >= caller.limit:
             totals["limited"] += 1
             message = f"The key {caller.name} has reached its limit of concurrent requests, {caller.limit}."
-            return errors.own(request.path, 429, message)
+            raise _RefusedError(429, message)
         totals["requests"] += 1
-        running[caller.name] += 1
-        try:
-            return await self._forward(request, totals.update)
-        finally:
-            running[caller.name] -= 1
-
-    async def _forward(
-        self, request: web.Request, count: Callable[[dict[str, int]], None] | None
-    ) -> web.StreamResponse:
-        """`count` gets the tokens of a request to one of the APIs. Any other passes as it is."""
-        try:
-            answer, asked = await self._send(request, is_api=count is not None)
-            async with answer:
-                if count is None:
-                    return await _relayed(request, answer, None)
-                if answer.status >= 400:
-                    return self._refusal(request, answer, await answer.read(), asked)
-                if answer.content_type == "application/json":
-                    return _whole(answer, await answer.read(), count)
+        with ExitStack() as slot:
+            slot.enter_context(self._usage.one_running(caller.name))
+            body, asked = await self._prepared(request)
+            if asked.in_the_background:
+                # A task of its own takes the slot, since the work goes on if the client hangs up.
+                first: asyncio.Queue[web.Response] = asyncio.Queue()
+                task = asyncio.create_task(self._follow(request, caller, body, asked, first, slot.pop_all()))
+                self.in_the_background.add(task)
+                task.add_done_callback(self.in_the_background.discard)
+                return await first.get()
+            async with await self._send(request, caller, body) as answer:
+                del body  # a stream may last for hours
+                if answer.status >= 400 or answer.content_type == "application/json":
+                    whole = await answer.read()
+                    totals.update(_tokens(whole))
+                    return self._response(request, answer, whole, asked)
                 events = Events(request.path, asked.hides_usage)
                 try:
                     return await _relayed(request, answer, events)
                 finally:
-                    count(events.tokens)
-        except _RefusedError as refused:
-            return errors.own(request.path, *refused.args)
-        except (ClientError, ConnectionError):
-            return errors.own(request.path, 502, "The router does not answer.")
+                    totals.update(events.tokens)
 
-    async def _send(self, request: web.Request, is_api: bool) -> tuple[ClientResponse, Asked]:
-        """Returns once the answer begins, so that no stream holds its request's body in memory."""
-        body, asked, headers = await _body(request), Asked(), passed(request.headers)
-        headers = _with(headers, REQUEST_ID, request[request_log.ID])
-        if is_api:
+    async def _prepared(self, request: web.Request) -> tuple[bytes, Asked]:
+        try:
+            fields = envelope.fields(await _body(request))
+            fields = await media.inlined(fields, self._media_hosts, self._session)
+            body, asked = prepared(request.path, fields, self._envelope)
+        except media.MediaError as error:
+            raise _RefusedError(400, str(error)) from None
+        except (ValueError, RecursionError) as error:
+            raise _RefusedError(400, f"The request is not a JSON object: {error}") from None
+        request[request_log.ABOUT] += f", model {asked.model!r:.100}"
+        return body, asked
+
+    async def _follow(
+        self,
+        request: web.Request,
+        caller: Caller,
+        body: bytes,
+        asked: Asked,
+        first: asyncio.Queue[web.Response],
+        slot: ExitStack,
+    ) -> None:
+        """Starts a response in the background, hands on its first answer, and counts it until it ends."""
+        with slot:
             try:
-                body, asked = prepared(request.path, body, self._envelope)
-            except (ValueError, RecursionError) as error:
-                raise _RefusedError(400, f"The request is not a JSON object: {error}") from None
-            request[request_log.ABOUT] += f", model {asked.model!r:.100}"
-            headers = _with(headers, "Content-Type", "application/json")
-        url = URL(self._upstream + request.rel_url.raw_path_qs, encoded=True)
-        sent = self._session.request(
-            request.method, url, data=body or None, headers=headers, allow_redirects=False
-        )
-        return await sent, asked
+                async with await self._send(request, caller, body) as answer:
+                    whole = await answer.read()
+            except (ClientError, ConnectionError):
+                first.put_nowait(errors.own(request.path, 502, _NO_ROUTER))
+                return
+            first.put_nowait(self._response(request, answer, whole, asked))
+            if answer.ok:
+                self._usage.totals[caller.name].update(_tokens(await self._stored(caller).finished(whole)))
 
-    def _refusal(
+    async def _send(self, request: web.Request, caller: Caller, body: bytes | None) -> ClientResponse:
+        headers = CIMultiDict(passed(request.headers))
+        headers.update({REQUEST_ID: request[request_log.ID], "Authorization": f"Bearer {self._upstream_key}"})
+        headers.update(identity(caller, self._share_cache) | {"Content-Type": "application/json"})
+        url = URL(self._upstream + request.rel_url.raw_path_qs, encoded=True)
+        return await self._session.request(
+            request.method, url, data=body, headers=headers, allow_redirects=False
+        )
+
+    def _response(
         self, request: web.Request, answer: ClientResponse, body: bytes, asked: Asked
     ) -> web.Response:
+        if answer.ok:
+            return web.Response(body=body, status=answer.status, headers=passed(answer.headers))
         # With prefill and decode, smg answers an unknown model as if the workers were down.
         if self._models and asked.model not in self._models and answer.status == 503:
             has = f"the model{'s' * (len(self._models) > 1)} {', '.join(self._models)}"
@@ -155,10 +212,6 @@ class _RefusedError(Exception):
     """Holds a status and a message."""
 
 
-def _with(headers: list[tuple[str, str]], name: str, value: str) -> list[tuple[str, str]]:
-    return [*(one for one in headers if one[0].lower() != name.lower()), (name, value)]
-
-
 async def _body(request: web.Request) -> bytes:
     """aiohttp's own `read` would keep the body for as long as the request lasts."""
     body = bytearray()
@@ -169,10 +222,11 @@ async def _body(request: web.Request) -> bytes:
     raise _RefusedError(413, f"The request is larger than {LARGEST_REQUEST // 2**20} MiB.")
 
 
-def _whole(answer: ClientResponse, body: bytes, count: Callable[[dict[str, int]], None]) -> web.Response:
-    with suppress(ValueError, LookupError, TypeError, AttributeError):
-        count(tokens_in(json.loads(body)["usage"]))
-    return web.Response(body=body, status=answer.status, headers=passed(answer.headers))
+def _tokens(answer: bytes) -> dict[str, int]:
+    try:
+        return tokens_in(json.loads(answer)["usage"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return {}
 
 
 async def _relayed(request: web.Request, answer: ClientResponse, events: Events | None) -> web.StreamResponse:

@@ -5,6 +5,7 @@ import ctypes
 import json
 import logging
 import os
+import secrets
 import signal
 import socket
 import sys
@@ -15,8 +16,9 @@ from pathlib import Path
 import uvloop
 from aiohttp import ClientError, ClientSession, web
 
-from sglrig.agent.router import PROBE, REQUEST_ID, Settings, request_log
+from sglrig.agent.router import PROBE, REQUEST_ID, SMG_KEY, Settings, request_log
 from sglrig.agent.router.certificate import Certificate
+from sglrig.agent.router.files import replace
 from sglrig.agent.router.listener import Listener, sockets
 from sglrig.agent.router.proxy import Proxy
 from sglrig.agent.router.usage import Usage
@@ -25,7 +27,8 @@ _PR_SET_PDEATHSIG = 1
 _LOOPBACK = "127.0.0.1"
 _READY_SECONDS = 10  # for smg to find the workers that are up. Those that load may take an hour
 _SAVE_SECONDS = 10
-_AS_A_PROBE = {REQUEST_ID: PROBE}
+# smg takes a key only as a flag, which every user could read in its command line.
+_WITH_A_KEY = "import os, sys, smg.cli; smg.cli.main([*sys.argv[1:], '--api-key', os.environ['SMG_KEY']])"
 
 
 def main(described: str, *smg: str) -> int:
@@ -49,6 +52,8 @@ async def _serve(
 
     state = os.environ.get("STATE_DIRECTORY")
     usage = Usage(Path(state, "usage.json") if state else None)
+    smg_key = secrets.token_hex(24)  # so that its own port is no way around the proxy
+    replace(Path(os.environ["RUNTIME_DIRECTORY"], SMG_KEY), smg_key, 0o600)
     proxy = Proxy(
         settings.upstream,
         key if settings.key_file else None,
@@ -57,6 +62,11 @@ async def _serve(
         model=settings.model,
         envelope=settings.envelope,
         models=settings.models,
+        upstream_key=smg_key,
+        origins=settings.origins,
+        media_hosts=settings.media_hosts,
+        share_cache=settings.share_cache,
+        stores=settings.stores,
     )
     listener, stop = Listener(proxy.app, certificate), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
@@ -67,7 +77,9 @@ async def _serve(
         while not await _is_set_within(stop, _SAVE_SECONDS):
             usage.save()
         with suppress(TimeoutError):
-            await asyncio.wait_for(listener.drain(), settings.drain_seconds)
+            async with asyncio.timeout(settings.drain_seconds):
+                await listener.drain()
+                await asyncio.gather(*proxy.in_the_background, return_exceptions=True)
 
     counts = web.AppRunner(usage.app, access_log=None)
     await counts.setup()
@@ -76,13 +88,17 @@ async def _serve(
     libc = ctypes.CDLL(None)
     reading, writing = os.pipe()
     router = await asyncio.create_subprocess_exec(
-        *smg, stdout=writing, stderr=writing, preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        *(sys.executable, "-c", _WITH_A_KEY, *smg[1:]),
+        env=os.environ | {"SMG_KEY": smg_key},
+        stdout=writing,
+        stderr=writing,
+        preexec_fn=lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
     )
     os.close(writing)
     output = os.fdopen(reading, errors="replace")
     relay = threading.Thread(target=request_log.relay, args=[output], daemon=True)
     relay.start()
-    registering = asyncio.create_task(_register(settings))
+    registering = asyncio.create_task(_register(settings, smg_key))
     serving, ended = asyncio.create_task(serve()), asyncio.create_task(router.wait())
     await asyncio.wait([serving, ended], return_when=asyncio.FIRST_COMPLETED)
     if drained := serving.done():
@@ -98,10 +114,11 @@ async def _serve(
     return 0 if drained else status if status >= 0 else 128 - status
 
 
-async def _register(settings: Settings) -> None:
+async def _register(settings: Settings, key: str) -> None:
     """Names those workers to smg, once it listens. It then waits for each to come up."""
     left = list(settings.registers)
-    async with ClientSession(raise_for_status=True, headers=_AS_A_PROBE) as session:
+    headers = {REQUEST_ID: PROBE, "Authorization": f"Bearer {key}"}
+    async with ClientSession(raise_for_status=True, headers=headers) as session:
         while left:
             worker = {"url": left[-1], "worker_type": "regular"}
             try:

@@ -4,12 +4,18 @@ import json
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
+from operator import index
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from sglrig.agent.router import browsers
+from sglrig.agent.router.files import replace
 
 FORMAT = 1
 _TOKENS = ("prompt", "cached", "output", "reasoning")  # cached are among the prompt's, reasoning the output's
@@ -34,23 +40,39 @@ class Usage:
         self.totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.running: Counter[str] = Counter()
         self._file, self._saved = file, ""
-        self.app = web.Application()
-        self.app.add_routes([web.get("/metrics", self._metrics), web.get("/usage", self._report)])
+        self._is_loaded = file is None
+        self.fault = ""  # why the counts are not being saved
+        self.app = web.Application(middlewares=[_without_pages])
+        routes = {"/metrics": self._metrics, "/usage": self._report, "/fault": self._fault}
+        self.app.add_routes(web.get(path, handler) for path, handler in routes.items())
+        self.save()
+
+    @contextmanager
+    def one_running(self, name: str) -> Iterator[None]:
+        self.running[name] += 1
         try:
-            stored = json.loads(file.read_bytes())["keys"] if file and file.exists() else {}
-            self.totals |= {name: Counter(dict(counts)) for name, counts in stored.items()}
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            logging.error("The counts start from zero, since %s cannot be read: %r", file, error)
+            yield
+        finally:
+            self.running[name] -= 1
 
     def save(self) -> None:
-        text = json.dumps({"format": FORMAT, "keys": self.totals})
-        if self._file and text != self._saved:
-            try:
-                (partial := self._file.with_suffix(".partial")).write_text(text)
-                partial.replace(self._file)
-                self._saved = text
-            except OSError as error:  # a full disk must not stop the requests
-                logging.error("The counts cannot be saved: %s", error)
+        """Saves the counts. A file that cannot be read stays as it is, until it is fixed or moved away."""
+        if not self._file:
+            return
+        try:
+            if not self._is_loaded:
+                for name, counts in _stored(self._file).items():
+                    self.totals[name].update(counts)
+                self._is_loaded = True
+            if (text := json.dumps({"format": FORMAT, "keys": self.totals})) != self._saved:
+                replace(self._file, text, 0o600)
+            self._saved, self.fault = text, ""
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            verb = "written" if self._is_loaded else "read"
+            fault = f"the keys' usage is not being saved, since {self._file} cannot be {verb}: {error!r}"
+            if fault != self.fault:  # neither that nor a full disk may stop the requests
+                logging.error("%s", fault)
+            self.fault = fault
 
     def collect(self) -> Iterator[Metric]:
         requests = CounterMetricFamily("sglrig_key_requests", "Requests that were let in", labels=["key"])
@@ -76,3 +98,25 @@ class Usage:
                 for name, counts in self.totals.items()
             }
         )
+
+    async def _fault(self, _request: web.Request) -> web.Response:
+        return web.Response(text=self.fault)
+
+
+def _stored(file: Path) -> dict[str, dict[str, int]]:
+    if not file.exists():
+        return {}
+    document = json.loads(file.read_bytes())
+    if document["format"] != FORMAT:
+        raise ValueError(f"its format is {document['format']!r}, and this release reads {FORMAT}")
+    return {
+        name: {kind: index(count) for kind, count in counts.items()}
+        for name, counts in document["keys"].items()
+    }
+
+
+@web.middleware
+async def _without_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if why := browsers.refusal(request):
+        raise web.HTTPForbidden(text=why)
+    return await handler(request)

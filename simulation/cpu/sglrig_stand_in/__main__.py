@@ -13,6 +13,7 @@ from pathlib import Path
 from aiohttp import web
 from huggingface_hub import hf_hub_download
 
+import sglrig_worker
 from sglrig_stand_in.transfer import PATIENCE
 from sglrig_stand_in.worker import Worker
 
@@ -59,6 +60,7 @@ async def _serve(flags: argparse.Namespace) -> int:
 
 
 if __name__ == "__main__":
+    sglrig_worker.install(is_main=True)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     logging.info("This is sglrig's stand-in, and not SGLang")
     asked = _flags()

@@ -26,7 +26,7 @@ class Transfer:
         )
 
     async def listen(self, bootstrap_port: int | None) -> None:
-        """Decode takes another port at each start, on every interface, so the firewall has work to do."""
+        """Decode takes another port at each start, on every interface, as mooncake does."""
         app = web.Application()
         app.router.add_post("/{room}", self._arrived)
         runner = web.AppRunner(app, access_log=None)

@@ -1,0 +1,9 @@
+"""Notes the router's unit as it starts. A deploy writes the next one before it stops this run."""
+
+from sglrig.agent import layout
+from sglrig.agent.router.files import replace
+from sglrig.agent.unit_files import installed_text
+
+
+def main() -> None:
+    replace(layout.ROUTER_STARTED_FROM, installed_text(layout.ROUTER_UNIT), 0o600)

@@ -1,0 +1,44 @@
+"""Pins a plan's models, and brings its machines all that it needs while the old release serves."""
+
+from dataclasses import dataclass
+
+from sglrig.agent.executor import execute
+from sglrig.agent.messages import Step
+from sglrig.agent.probe.facts import Facts
+from sglrig.deploy.host import RemoteHost
+from sglrig.deploy.preflight import checked
+from sglrig.deploy.provision import provisioning
+from sglrig.deploy.state import Release, read_state
+from sglrig.errors import Failed
+from sglrig.plan import Plan, hub
+from sglrig.preflight import weights
+from sglrig.remote.fleet import Fleet
+
+
+@dataclass(frozen=True)
+class Preparation:
+    plan: Plan  # with each commit that is known so far
+    facts: dict[str, Facts]
+    steps: list[Step]
+
+
+def surveyed(fleet: Fleet, plan: Plan, warn: bool = True, sets_key: bool = True) -> Preparation:
+    """Checks the machines. A model keeps the serving release's commit, or takes one that a machine has."""
+    plan = hub.pinned(plan, read_state(fleet.main).commits)
+    facts = checked(fleet, Release.of(plan), warn, sets_key)
+    if (cached := hub.pinned(plan, weights.cached_commits(facts.values()))) != plan:
+        plan, facts = cached, checked(fleet, Release.of(cached), False, sets_key)
+    steps = [step for machine, found in facts.items() for step in provisioning(fleet, plan, machine, found)]
+    return Preparation(plan, facts, steps)
+
+
+def prepared(fleet: Fleet, ahead: Preparation, sets_key: bool = True) -> Preparation:
+    """Carries out the steps. A second round gives all machines one commit, if the hub moved meanwhile."""
+    for _ in range(2):
+        if ahead.steps:
+            execute(RemoteHost(fleet, ahead.plan), ahead.steps)
+            ahead = surveyed(fleet, ahead.plan, warn=False, sets_key=sets_key)
+    lacking = [one for facts in ahead.facts.values() for one in weights.absent(facts)]
+    if lacking := hub.unpinned(ahead.plan) or lacking:
+        raise Failed(f"the machines do not have one whole commit of {lacking[0]}", "no service was touched")
+    return ahead
