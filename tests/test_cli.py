@@ -44,7 +44,7 @@ def test_a_hint_has_the_form_that_was_called(monkeypatch):
 
 
 def test_plan_prints_the_units_and_the_clients_address_and_contacts_nothing(host_file):
-    file = host_file("kpro5", router={"expose": "10.1.2.3"})
+    file = host_file("kpro5", router={"expose": "10.1.2.3", "tls": False})
     said = sglrig("plan", file, "--units", env=os.environ | {"PATH": ""})
     for name, text in Release.of(make_plan(file)).units.items():
         assert f"# /etc/systemd/system/{name}\n{text}" in said

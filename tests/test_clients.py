@@ -64,7 +64,9 @@ def test_two_hosts_share_no_provider_no_tunnel_port_and_no_key_variable(tmp_path
     assert f"-L {re.search(r':([0-9]+)/', one['base_url'])[1]}:127.0.0.1:30000 " in said
     files = [tmp_path / f"{name}.yml" for name in ("my-box", "My_Box", "箱", "机")]
     for file in files:
-        file.write_text("{ssh: a, card: cpu, profile: demo, workers: [{role: both}], router: {expose: true}}")
+        file.write_text(
+            "{ssh: a, card: cpu, profile: demo, workers: [{role: both}], router: {expose: true, tls: no}}"
+        )
     variables = [codex(file)[1]["env_key"] for file in files]
     assert (variables[0], len(set(variables))) == ("SGLRIG_MY_BOX_API_KEY", 4)
     assert all(map(str.isidentifier, variables))

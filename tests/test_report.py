@@ -1,12 +1,16 @@
 import json
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from sglrig import records
+from sglrig.agent.layout import MARK
+from sglrig.deploy.state import Release
 from sglrig.plan import make_plan
 from sglrig.report.redaction import MASK, redact
+from sglrig.report.settings import Withheld
 from tests.support.cli import sglrig
 
 SECRET = "Zq81-secret-77"
@@ -24,6 +28,8 @@ SECRET = "Zq81-secret-77"
         "Authorization: Bearer %s",
         "x-api-key: %s",
         "HTTPS_PROXY=http://me:%s@proxy:3128",
+        "cloning https://%s@git.example/a",
+        "DB_PASS=%s",
     ],
 )
 def test_a_secret_is_told_by_its_name_or_its_shape(line):
@@ -58,6 +64,34 @@ def test_a_host_that_cannot_be_reached_still_gets_a_report(host, tmp_path):
     assert json.loads(files["plan.json"])["services"][0]["env"]["WANDB_API_KEY"] == MASK
     assert json.loads(files["verify.json"])["ok"] is False
     assert "sglrig bench" in files["missing.txt"]
+
+
+def test_only_the_values_that_are_known_to_be_harmless_stay(host_file):
+    env = {
+        "DSN": f"postgres://me:{SECRET}@db/a",
+        "PIN": "4711",
+        "NCCL_ANYTHING": SECRET,
+        "NCCL_P2P_DISABLE": "1",
+    }
+    args = {"model-loader-extra-config": {"where": SECRET}, "max-running-requests": 77}
+    release, withheld = Release.of(make_plan(host_file("kpro5", env=env, args=args))), Withheld()
+    stored = json.loads(Path(__file__).parent.joinpath("deploy/state-format-1.json").read_text())["release"]
+    stored["units"]["a.service"] = f'{MARK}\nEnvironment="ANY={SECRET}"\nExecStart="a" "--b" "x@{SECRET}"\n'
+    masked = withheld.masked([release.model_dump(), stored])
+    assert SECRET not in json.dumps(masked)
+    worker = masked[0]["plan"]["services"][0]
+    assert ({name: worker["env"][name] for name in env}, "77" in worker["argv"]) == (
+        dict.fromkeys(env, MASK) | {"NCCL_P2P_DISABLE": "1"},
+        True,
+    )
+    assert redact({"log": f"login failed for {SECRET}"}, withheld.values)["log"].endswith(MASK)
+
+
+def test_a_record_that_cannot_be_read_is_kept(host):
+    plan, later = make_plan(host), '{"format": 2}'
+    records.write(plan, "capacity.json", later)
+    records.save(plan, "capacity", {"context": 1})
+    assert [path.read_text().strip() for path in records.folder(plan).glob("capacity.json.*")] == [later]
 
 
 def test_a_zip_is_written_when_one_is_named(host, tmp_path):

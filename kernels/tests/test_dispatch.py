@@ -9,7 +9,7 @@ from inputs import make
 from sglrig_kernels import accuracy, sparse_mla_decode, stock, trials, tune, workloads
 from sglrig_kernels.cuda import launch
 from sglrig_kernels.dispatch import Dispatcher
-from sglrig_kernels.table import Table, key_for
+from sglrig_kernels.table import FORCED, Table, key_for
 
 
 @pytest.fixture(autouse=True)
@@ -91,13 +91,53 @@ def test_the_switch_that_sglang_sets_for_its_ranks_leads_to_the_same_table(table
     assert stock.indexer_role() == "torch indexer"
 
 
+@pytest.mark.parametrize("mode", FORCED)
+def test_a_backend_that_is_asked_for_serves_only_where_it_was_checked(table, card, mode):
+    table.key, table.winners = key_for(torch.device("cuda")), {"c4 8": {"2": mode}}
+    table.save()
+    assert served_by(mode, make("cuda")) == "stock"
+    table.key = key_for(torch.device("cuda"), mode)
+    table.save()
+    assert (served_by(mode, make("cuda")), served_by(mode, make("cuda", heads=16))) == (mode, "stock")
+
+
+@pytest.mark.no_gpu
+def test_a_backend_that_is_asked_for_needs_to_be_right_and_not_fast(table, monkeypatch, device):
+    def winners():
+        shapes = workloads.Workloads(torch.device(device))
+        contests = (one for one in tune.contests(shapes, [8], only="triton") if one.shape == "swa 8")
+        tune.tune(table, contests, 600, choose=tune.first_right)
+        return set(table.winners["swa 8"].values())
+
+    assert winners() == {"triton"}
+    wrong = lambda **keywords: sparse_mla_decode(**keywords | {"attn_sink": None})  # noqa: E731
+    monkeypatch.setattr(
+        trials,
+        "sparse_mla_decode",
+        lambda **one: (wrong if one["backend"] == "triton" else sparse_mla_decode)(**one),
+    )
+    assert winners() == {"stock"}
+
+
+@pytest.mark.no_gpu
+@pytest.mark.parametrize("stored", ["{", '{"format": 2, "winners": "of a later release"}'])
+def test_a_table_that_cannot_be_read_is_kept(table, stored):
+    table.path.write_text(stored)
+    table.save()
+    assert [path.read_text() for path in table.path.parent.glob("*.unreadable-*")] == [stored]
+
+
 def test_a_layout_that_we_do_not_know_goes_to_the_original(device):
     keywords = make(device)
+    Table(key_for(torch.device(device), "triton"), {"c4 8": {"2": "triton"}}).save()
+    assert served_by("triton", keywords) == "triton"
     assert served_by("triton", keywords | {"k_cache": keywords["k_cache"][..., :528]}) == "stock"
     assert served_by("triton", keywords | {"a_new_keyword": 1}) == "stock"
 
 
 def test_heads_are_unpadded_for_ours_and_padded_again_for_the_original(device):
+    winners = {f"{kind} 8": {"2": "triton"} for kind in workloads.KINDS.values()}
+    Table(key_for(torch.device(device), "triton"), winners).save()
     layer, keywords = SimpleNamespace(n_local_heads=8), make(device)
     assert Dispatcher("auto", print).heads(lambda *_: 64, layer, 2) == 64
     dispatcher = Dispatcher("triton", print)

@@ -78,6 +78,11 @@ def test_it_serves_the_canarys_result_and_what_each_card_reports(scrape):
     }
 
 
+def test_a_reading_that_is_not_permitted_costs_no_other(scrape):
+    metrics = scrape(FORBID_A_READING="1")
+    assert (metrics["sglrig_gpu_readable"], metrics["sglrig_gpu_memory_used_bytes 1"]) == (1, 1024)
+
+
 def test_a_card_that_has_fallen_off_the_bus_is_reported(scrape):
     assert scrape(LOSE_A_CARD="1")["sglrig_gpu_readable"] == 0
 

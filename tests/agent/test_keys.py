@@ -12,6 +12,7 @@ from prometheus_client import generate_latest
 from sglrig.agent import keys, layout
 from sglrig.agent.router.usage import Usage
 from sglrig.agent.systemd import key_digest
+from sglrig_worker.owners import CACHE_HEADER, OWNER_HEADER
 from tests.support.proxy import KEY, events, streaming, through_the_proxy
 
 CHAT = "/v1/chat/completions"
@@ -43,7 +44,7 @@ STREAMS = {
 def file(monkeypatch, tmp_path):
     monkeypatch.setattr(layout, "SECRETS", tmp_path)
     monkeypatch.setattr(layout, "NAMED_KEYS", tmp_path / "keys.json")
-    monkeypatch.setattr(layout, "USER", grp.getgrgid(os.getgid()).gr_name)
+    monkeypatch.setattr(layout, "ROUTER_USER", grp.getgrgid(os.getgid()).gr_name)
     return layout.NAMED_KEYS
 
 
@@ -81,6 +82,71 @@ def test_a_damaged_file_is_kept_and_admits_only_the_hosts_own_key(file, damage):
     with pytest.raises(OSError, match="is damaged"):
         add("other")
     assert file.read_text() == damage
+
+
+def test_a_later_format_admits_no_named_key(file):
+    add("ci")
+    file.write_text(file.read_text().replace('"format": 1', '"format": 2'))
+    assert through_the_proxy(lambda client: ask(client, "ci-secret"), named_keys=str(file))[0].status == 401
+
+
+@pytest.mark.parametrize(
+    "stored", ["{", '{"format": 2, "keys": {}}', '{"format": 1, "keys": {"a": {"requests": "x"}}}']
+)
+def test_counts_that_cannot_be_read_are_kept_until_they_are_fixed(tmp_path, stored):
+    (path := tmp_path / "usage.json").write_text(stored)
+    usage = Usage(path)
+    usage.totals["ci"]["requests"] += 1
+    usage.save()
+    assert (path.read_text(), "cannot be read" in usage.fault) == (stored, True)
+    path.write_text('{"format": 1, "keys": {"ci": {"requests": 5}}}')
+    usage.save()
+    assert (Usage(path).totals, usage.fault) == ({"ci": {"requests": 6}}, "")
+
+
+def test_a_client_cannot_pass_for_another_key(file):
+    async def use(client):
+        await ask(client, "ci-secret")
+        await client.post(CHAT, json={}, headers={"x-api-key": KEY, OWNER_HEADER: "a", CACHE_HEADER: "a"})
+
+    add("ci")
+    _, (named, own) = through_the_proxy(use, named_keys=str(file))
+    assert [(OWNER_HEADER in one.headers, CACHE_HEADER in one.headers) for one in (named, own)] == [
+        (True, True),
+        (False, False),
+    ]
+
+
+@pytest.mark.parametrize("hangs_up", [False, True])
+def test_a_response_in_the_background_holds_its_slot_and_is_counted(file, hangs_up):
+    add("ci", limit=1)
+    usage, arrived, answers, stored = (
+        Usage(),
+        asyncio.Event(),
+        asyncio.Event(),
+        {"id": "resp_1", "status": "queued"},
+    )
+
+    async def answer(_request):
+        arrived.set()
+        await answers.wait()
+        return web.json_response(stored)
+
+    async def use(client):
+        first = asyncio.ensure_future(ask(client, "ci-secret", "/v1/responses", background=True))
+        await arrived.wait()
+        if hangs_up:
+            first.cancel()
+            await asyncio.sleep(0.1)
+        answers.set()
+        await asyncio.wait([first])
+        assert (await ask(client, "ci-secret")).status == 429
+        stored.update(status="completed", usage=RESPONSES_USAGE)
+        while usage.running["ci"]:
+            await asyncio.sleep(0.05)
+
+    through_the_proxy(use, answer, named_keys=str(file), usage=usage)
+    assert (usage.totals["ci"]["output_tokens"], usage.totals["ci"]["requests"]) == (20, 1)
 
 
 def test_a_key_at_its_limit_gets_a_429_until_a_request_ends_and_others_do_not(file):

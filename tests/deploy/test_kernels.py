@@ -53,7 +53,13 @@ def test_the_tuner_gets_its_workers_cards_flags_and_mounts(host_file):
         *plan.workers[1].argv[4:],
     ]
     assert any(word.startswith('--property=BindReadOnlyPaths="-/root/v4"') for word in job.argv)
-    assert tuning_jobs(make_plan(host_file("blackwell", kernels="cuda"))) == {}
+
+
+@pytest.mark.parametrize("kernels", ["cuda", "triton"])
+def test_a_backend_that_is_asked_for_is_checked_on_the_card_first(host_file, kernels):
+    (job,) = tuning_jobs(make_plan(host_file("blackwell", kernels=kernels)))["sglrig-decode-0.service"]
+    assert (job.title.split()[0], f"--setenv=SGLRIG_KERNELS={kernels}" in job.argv) == ("check", True)
+    assert tuning_jobs(make_plan(host_file("blackwell", kernels="stock"))) == {}
 
 
 def tuned(plan):

@@ -7,7 +7,7 @@ import pytest
 from sglrig.agent import layout
 from sglrig.agent.jobs.download import COMPLETE, mark_origin
 from sglrig.agent.probe.storage import storage
-from sglrig.deploy.prune import Entry, users
+from sglrig.deploy.prune import Entry, deletions, places, users
 from sglrig.deploy.transaction import look
 from tests.support.fake_host import FakeHost
 from tests.support.plans import PAIR
@@ -55,8 +55,8 @@ def test_only_what_sglrig_put_there_and_no_release_needs_is_prunable(disk, relea
     for path in (caches / "owners", caches.parent / "triton", disk / "home/services"):
         path.mkdir()
 
-    found = storage([str(hub), str(shared)], [str(caches)], [str(disk / "folder")])
-    entries = [Entry("", one, users(one, look(host), "")) for one in found]
+    found = storage([str(hub), str(shared)], [str(caches)], [str(disk / "folder")], [])
+    entries = [Entry("", one, users(one, look(host), "", live.plan)) for one in found]
     assert sorted((one.stored.kind, one.stored.name) for one in entries if one.is_prunable) == [
         ("cache", "0.5.22-cuda-0123456789ab"),
         ("runtime", "0.5.22-cuda-0123456789ab"),
@@ -76,4 +76,44 @@ def test_the_runtime_of_a_first_deploy_that_never_finished_is_kept(disk, release
     host.deploy(live := release(PAIR))
     host.machines[""].state = None
     (layout.RUNTIMES / live.plan.runtime).mkdir(parents=True)
-    assert [users(one, look(host), "") for one in storage([], [], [])] == [["installed units"]]
+    assert [users(one, look(host), "", live.plan) for one in storage([], [], [], [])] == [["installed units"]]
+
+
+def to_delete(host, planned, *released):
+    plans = [*(one.plan for one in released), *filter(None, [planned])]
+    found = storage(*places(plans))
+    entries = [Entry("", one, users(one, look(host), "", planned)) for one in found]
+    return [Path(path).name for path in deletions(entries)], entries
+
+
+@pytest.fixture
+def hub(disk, monkeypatch):
+    monkeypatch.setattr(layout, "HUB_CACHE", disk / "home/.cache/huggingface/hub")
+    return layout.HUB_CACHE
+
+
+def test_weights_stay_if_they_hold_the_releases_template_or_the_host_file_names_them(hub, release):
+    for name in ("a/with-template", "a/next", "a/unused"):
+        (model(hub, name) / "snapshots/1").mkdir(parents=True)
+    (template := hub / "models--a--with-template/snapshots/1/chat.jinja").symlink_to("../../blobs/weights")
+    host, keys = FakeHost(), {"profile": "qwen3.6-27b"}
+    host.deploy(live := release(PAIR, args={"chat-template": str(template)}, **keys))
+    assert to_delete(host, release(PAIR, model="a/next", **keys).plan, live)[0] == ["models--a--unused"]
+    assert to_delete(host, None, live)[0] == []  # a file that does not plan may name any
+
+
+def test_a_model_that_came_through_xet_frees_its_files_unless_another_has_them(hub, release):
+    def shared(digit, *models):
+        (blob := hub / "blobs" / (digit * 2) / (digit * 64)).parent.mkdir(parents=True)
+        blob.write_bytes(b"1" * 1_000_000)
+        for folder in models:
+            (folder / "blobs" / digit).symlink_to(f"../../blobs/{digit * 2}/{blob.name}")
+        return blob.name
+
+    old, kept = model(hub, "a/old"), model(hub, "a/kept")
+    own, _, left_behind = shared("a", old), shared("b", old, kept), shared("c")
+    host = FakeHost()
+    host.deploy(live := release(PAIR, model="a/kept"))
+    paths, entries = to_delete(host, live.plan, live)
+    assert sorted(paths) == [own, left_behind, old.name]
+    assert next(one.stored.bytes for one in entries if one.stored.name == "a/old") > 2_000_000

@@ -12,7 +12,8 @@ from sglrig.deploy.commands import confirm_the_key
 from sglrig.deploy.flags import check_flag_names
 from sglrig.deploy.rehearsal import to_judge
 from sglrig.errors import Failed, Refused
-from sglrig.plan import make_plan
+from sglrig.plan import make_plan, plan_if_it_can, read_ref
+from tests.support.cli import sglrig
 from tests.support.plans import PAIR, pair
 
 
@@ -46,3 +47,25 @@ def test_at_a_terminal_only_a_yes_replaces_the_key(monkeypatch, typed, goes_on):
         else:
             with pytest.raises(Refused, match="unset SGLRIG_API_KEY"):
                 confirm_the_key(make_plan("kpro5"))
+
+
+@pytest.mark.parametrize("typed", ["", "n\n", "y\n"])
+def test_without_a_terminal_nothing_is_removed_or_even_reached(typed):
+    said = sglrig("remove", "sandbox", "--ssh", "sandbox:never-booted", input=typed, expect=2)
+    assert "to go on, add --yes" in said
+
+
+@pytest.mark.parametrize(
+    "text", ["ssh: box\nworkers: []", "ssh: 'box'  # mine\nworkers: [{", "\ufeffssh: box\r\nargs:\r\n\ta: b"]
+)
+def test_a_host_is_found_although_its_file_does_not_plan(tmp_path, text):
+    (file := tmp_path / "host.yml").write_text(text)
+    host = read_ref(str(file), None)
+    assert (host.ssh, plan_if_it_can(host)) == ("box", None)
+
+
+def test_a_file_that_names_two_targets_is_not_guessed_at(tmp_path):
+    (file := tmp_path / "host.yml").write_text("ssh: one\nssh: other\n")
+    with pytest.raises(Refused, match="duplicate key ssh"):
+        read_ref(str(file), None)
+    assert read_ref(str(file), "third").ssh == "third"

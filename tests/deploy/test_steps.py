@@ -216,7 +216,10 @@ def test_a_new_peer_restarts_the_workers_since_their_firewall_would_shut_it_out(
     todo = serving(release(**TWO_HOSTS)).deploy(
         release(**TWO_HOSTS | {"workers": [*TWO_HOSTS["workers"], third]})
     )
-    assert "sglrig-decode-0.service: its runtime and flags stay, but these change: firewall" in said(todo)
+    assert (
+        "sglrig-decode-0.service: its runtime and flags stay, but these change: SGLRIG_PEERS, firewall"
+        in said(todo)
+    )
 
 
 @pytest.fixture
@@ -235,19 +238,13 @@ def format_1(host_file):
     return load
 
 
-def test_an_upgrade_from_format_1_restarts_no_worker_and_can_be_rolled_back(format_1):
-    host, old, new = format_1("both")
-    assert stopped(host.deploy(new)) == ["canary", "exporter", "router"]
-    assert stopped(host.deploy(host.state.previous)) == ["canary", "exporter", "router", "router.socket"]
-    assert host.serves(old)
-
-
-def test_an_upgrade_that_must_restart_a_worker_says_why_and_does_so_once(format_1):
-    host, _, new = format_1("pair")
-    assert "decode-0.service: its runtime and flags stay, but these change: SGLANG_DISAGG" in said(
-        host.deploy(new)
-    )
+@pytest.mark.parametrize("name", ["both", "pair"])
+def test_an_upgrade_from_format_1_restarts_each_service_once_and_can_be_rolled_back(format_1, name):
+    host, old, new = format_1(name)
+    assert "sglrig-router.service: its runtime changes" in said(host.deploy(new))
     assert stopped(host.deploy(new)) == []
+    host.deploy(host.state.previous)
+    assert host.serves(old)
 
 
 def test_a_pending_file_of_format_1_is_rolled_back(release):

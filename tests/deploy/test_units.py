@@ -1,9 +1,14 @@
 import pytest
 
 from sglrig.agent.hooks import compile_jobs
+from sglrig.agent.unit_files import split
+from sglrig.agent.unit_text import UnitText
 from sglrig.deploy.state import Release
+from sglrig.deploy.tuning import tuning_jobs
+from sglrig.deploy.units import units_as_text
 from sglrig.plan import make_plan
 from sglrig.runtime.system import system_needs
+from tests.support.plans import QWEN
 
 GIB = 2**30
 
@@ -30,12 +35,12 @@ def test_each_runtime_has_a_flashinfer_cache_of_its_own(unit):
 
     assert cache(sglang="0.5.22") != cache(sglang="0.5.23") == cache(args={"max-running-requests": 4})
     assert "=/fast/runtimes/0.5.23-cuda-" in cache(env={"SGLANG_CACHE_DIR": "/fast"})
-    assert cache(env={"FLASHINFER_WORKSPACE_BASE": "/own"}).endswith('=/own"')
+    assert cache(env={"FLASHINFER_WORKSPACE_BASE": "/own"}) == 'FLASHINFER_WORKSPACE_BASE="/own"'
 
 
 def test_the_host_files_own_limit_on_compile_jobs_wins(unit):
     assert "EnvironmentFile=-/run/sglrig-worker-0.env" in unit()
-    assert "EnvironmentFile" not in unit(env={"MAX_JOBS": 2})
+    assert "/run/sglrig-worker-0.env" not in unit(env={"MAX_JOBS": 2})
 
 
 @pytest.mark.parametrize(
@@ -65,3 +70,29 @@ def test_a_worker_starts_after_its_mounts_and_the_driver_daemon(unit):
     lines = unit(model="/mnt/my models/qwen", env={"HF_HOME": "/fast/hf"}).splitlines()
     assert {'RequiresMountsFor="/mnt/my models/qwen"', 'RequiresMountsFor="/fast/hf"'} <= set(lines)
     assert "nvidia-persistenced.service" in next(line for line in lines if line.startswith("After="))
+
+
+def test_the_owners_variables_are_in_no_file_or_command_that_others_read(host_file):
+    secret = 'a "secret" $value\nUser=root'
+    plan = make_plan(host_file("blackwell", env={"DB_PASS": secret}, router={"env": {"DB_PASS": secret}}))
+    release, (job,) = Release.of(plan), tuning_jobs(plan)[plan.workers[0].unit]
+    for service in plan.services:
+        unit = UnitText(release.text_of(service))
+        assert (unit.environment["DB_PASS"], unit.user == "root") == (secret, False)
+    public = [units_as_text(plan), *job.argv, *(split(text)[0] for text in release.units.values())]
+    assert [text for text in public if "$value" in text] == []
+    assert "$value" in job.variables
+
+
+def test_with_two_models_on_two_machines_each_table_lets_the_other_machine_in(host_file):
+    workers = [{"role": "both", "gpus": "0-1"}, QWEN | {"ssh": "second", "address": "10.0.0.2"}]
+    release = Release.of(make_plan(host_file("blackwell", address="10.0.0.1", workers=workers)))
+    for worker in release.plan.workers:
+        (line,) = (one for one in release.text_of(worker).splitlines() if '"close"' in one)
+        assert line.startswith("ExecStartPre=+")  # without a -, so that it must succeed
+        assert r"[\"10.0.0.1\", \"10.0.0.2\"]" in line
+
+
+def test_grafana_does_not_update_its_plugins(host_file):
+    release = Release.of(make_plan(host_file("kpro5", monitoring={"prometheus": True, "grafana": True})))
+    assert "GF_PLUGINS_PREINSTALL_DISABLED=true" in release.units["sglrig-grafana.service"]

@@ -14,6 +14,8 @@ from tests.support.mock_server import mock_server
 pytestmark = pytest.mark.drill
 
 MODEL, COMMIT, TOKEN = "HuggingFaceTB/SmolLM2-135M-Instruct", "1" * 40, "hf_for_the_drill"
+LATER = "2" * 40
+HUB = "/var/lib/sglrig/.cache/huggingface/hub"
 FETCH = f"""
 from huggingface_hub import snapshot_download
 print(snapshot_download('{MODEL}', allow_patterns=['*.json', '*.safetensors']))
@@ -29,6 +31,7 @@ def hub(runtime):
     def answer(to):
         path = urlsplit(to.path).path
         name = path.rpartition("/")[2]
+        commit = next((one for one in (COMMIT, LATER) if one in path), server.main)
         if to.headers["Authorization"] != f"Bearer {TOKEN}":
             to.send({"error": "gated"}, status=401)
         elif "/tree/" in path:
@@ -39,17 +42,18 @@ def hub(runtime):
                 ]
             )
         elif path.startswith("/api/"):
-            to.send({"id": MODEL, "sha": COMMIT})
+            to.send({"id": MODEL, "sha": commit})
         elif to.command == "GET" and name in server.failing:
             to.send({"error": "gone"}, status=404)
         else:
             server.sent += [name] * (to.command == "GET")
             body = [files[name].read_bytes()] if to.command == "GET" else []
-            to.send(*body, ETag=ids[name], X_Repo_Commit=COMMIT, Content_Length=files[name].stat().st_size)
+            to.send(*body, ETag=ids[name], X_Repo_Commit=commit, Content_Length=files[name].stat().st_size)
         return True
 
     with mock_server() as server:
         server.intercept, server.sent, server.failing = answer, [], ["model.safetensors"]
+        server.main = COMMIT
         yield server
 
 
@@ -81,6 +85,22 @@ def test_the_weights_come_before_the_switch_and_a_second_try_resumes(host, hub, 
     assert hub.requests == []
 
 
+def test_a_release_keeps_its_commit_and_a_rollback_brings_it_back(host, hub, monkeypatch):
+    def loaded():
+        return host.sh(f"cat /proc/{host.shown('worker-0', 'MainPID')}/cmdline").split("/snapshots/")[1][:40]
+
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    hub.main = LATER
+    host.sh(f"for ref in {HUB}/*/refs/main; do printf {LATER} > $ref; done")
+    assert "Nothing changed" in sglrig("deploy", host.file)
+    host.edit(args={"revision": "latest"})
+    assert f"{MODEL} moves from commit {COMMIT} to {LATER}" in sglrig("deploy", host.file)
+    assert loaded() == LATER
+    assert "nothing to delete" in sglrig("prune", host.file, "--yes")
+    sglrig("rollback", host.file)
+    assert (loaded(), COMMIT in sglrig("status", host.file)) == (COMMIT, True)
+
+
 def test_a_shard_that_was_cut_short_stops_the_next_deploy(host):
-    host.sh("truncate -s -1 /var/lib/sglrig/.cache/huggingface/hub/*/snapshots/*/model.safetensors")
+    host.sh(f"truncate -s -1 {HUB}/*/snapshots/*/model.safetensors")
     assert "are not whole" in sglrig("preflight", host.file, expect=2)

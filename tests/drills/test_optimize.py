@@ -41,7 +41,19 @@ def stand_in():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
 def test_a_search_that_is_cut_short_gives_the_host_back_and_goes_on_later(stand_in, tmp_path, number):
     host, before = stand_in, stand_in.sh(STORED)
-    words = ("optimize", host.file, "--concurrency", "2", "--samples", "2", "--pause", "0", "--out", tmp_path)
+    words = (
+        "optimize",
+        "--yes",
+        host.file,
+        "--concurrency",
+        "2",
+        "--samples",
+        "2",
+        "--pause",
+        "0",
+        "--out",
+        tmp_path,
+    )
     with running(*words, until="Trying") as search:
         eventually(lambda: host.shown("worker-1", "ActiveState") == "active", 240)
         assert refuses_clients(host)
@@ -61,7 +73,8 @@ def test_a_search_that_is_cut_short_gives_the_host_back_and_goes_on_later(stand_
 
 def test_the_budget_ends_a_search_and_the_host_serves_again(stand_in):
     before = stand_in.sh(STORED)
-    assert "too short" in sglrig("optimize", stand_in.file, "--budget", "12s", expect=1)
+    assert "add --yes" in sglrig("optimize", stand_in.file, input="n\n", expect=2)
+    assert "too short" in sglrig("optimize", "--yes", stand_in.file, "--budget", "12s", expect=1)
     assert (stand_in.sh(STORED), serves(stand_in)) == (before, True)
 
 
@@ -88,7 +101,9 @@ def test_with_real_weights_the_faster_candidate_wins_and_the_broken_ones_do_not(
     with new_host("search", args={"disable-radix-cache": True, "dtype": "float32"}, **keys, **PORTS) as host:
         sglrig("deploy", host.file)
         before = host.sh(STORED)
-        said = sglrig("optimize", host.file.name, *only, *sizes, "--out", tmp_path, cwd=host.file.parent)
+        said = sglrig(
+            "optimize", "--yes", host.file.name, *only, *sizes, "--out", tmp_path, cwd=host.file.parent
+        )
         print(said)
         assert verdicts(tmp_path) == {
             "FlashInfer attention": "failed",

@@ -47,7 +47,7 @@ except web.HTTPError as error:
 @pytest.fixture(scope="module")
 def host(network, tmp_path_factory):
     keys = {
-        "router": {"port": PORT, "expose": True},
+        "router": {"port": PORT, "expose": True, "tls": False},
         "canary": {"restart": True},
         "monitoring": {"prometheus": True},
     }
@@ -83,10 +83,10 @@ def prometheus(host, route, **parameters):
 
 
 def test_only_the_proxy_can_be_reached_from_outside_even_after_a_firewall_reload(host, network):
-    assert sum(not on_loopback for on_loopback in listening(host).values()) > 1  # there is something to close
-    assert reachable(network["outside"], ADDRESSES["a"], host) == [PORT]
+    assert [port for port, on_loopback in listening(host).items() if not on_loopback] == [PORT]
     host.sh("nft flush ruleset")
-    eventually(lambda: reachable(network["outside"], ADDRESSES["a"], host) == [PORT])
+    assert reachable(network["outside"], ADDRESSES["a"], host) == [PORT]
+    eventually(lambda: "sglrig-decode-0" in host.sh("nft list tables"))
 
 
 def test_the_proxy_needs_the_key_and_opens_only_the_clients_routes(host, network):
@@ -111,10 +111,12 @@ def test_the_key_is_in_one_file_and_a_new_one_needs_no_restart(host, network, mo
     before = runs(host)
     monkeypatch.setenv("SGLRIG_API_KEY", KEY[::-1])
     assert "would replace the API key" in sglrig("deploy", host.file, "--check")
-    sglrig("deploy", host.file)
+    assert "add --yes" in sglrig("deploy", host.file, input="n\n", expect=2)
+    assert from_outside(network, "GET /v1/models", Authorization=f"Bearer {KEY}") == 200
+    sglrig("deploy", host.file, "--yes")
     assert from_outside(network, "GET /v1/models", Authorization=f"Bearer {KEY}") == 401
     monkeypatch.setenv("SGLRIG_API_KEY", KEY)
-    sglrig("deploy", host.file)
+    sglrig("deploy", host.file, "--yes")
     monkeypatch.delenv("SGLRIG_API_KEY")
     assert "Nothing changed" in sglrig("deploy", host.file)  # the host keeps its key
     assert restarted_since(host, before) == []

@@ -36,7 +36,7 @@ print([answer.status for answer in answers])
 
 def install(host, pair):
     for source, path in zip(pair, TLS.values(), strict=True):
-        host.sh(f"install -D -m 640 -g sglrig /dev/stdin {path}", Path(source).read_text())
+        host.sh(f"install -D -m 640 -g sglrig-router /dev/stdin {path}", Path(source).read_text())
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +109,23 @@ def test_the_counts_outlive_the_router(host):
     host.sh("systemctl restart sglrig-router")
     assert row(json.loads(sglrig("keys", "list", host.file, "--json")), "ci") == row(before, "ci")
     assert row(before, "ci")["limited"] >= 1
+
+
+def test_the_workers_cannot_read_the_tls_key_and_one_that_they_could_is_named(host):
+    assert "Permission denied" in host.sh(f"runuser -u sglrig -- cat {TLS['key']} 2>&1 || true")
+    host.sh(f"chmod 644 {TLS['key']}")
+    try:
+        assert "the workers can read" in sglrig("preflight", host.file, expect=2)
+        assert "the workers can read" in sglrig("status", host.file, expect=1)
+    finally:
+        host.sh(f"chmod 640 {TLS['key']}")
+
+
+def test_counts_that_cannot_be_read_are_kept_and_named(host):
+    file = "/var/lib/sglrig/services/router/usage.json"
+    host.sh(
+        f"systemctl stop sglrig-router.socket && printf damaged > {file} && systemctl start sglrig-router"
+    )
+    assert "usage is not being saved" in str(status(host)["problems"])
+    assert host.sh(f"systemctl restart sglrig-router && cat {file} && rm {file}") == "damaged"
+    eventually(lambda: status(host)["ok"])

@@ -5,10 +5,18 @@ import pytest
 from benchmarks.lab import ADDRESSES, new_host
 from benchmarks.load import load, tunnel
 from tests.support.cli import sglrig
-from tests.support.drills import canary, listening, reachable, status
+from tests.support.drills import canary, from_within, listening, reachable, status
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill
+
+ASK = """
+import sys, urllib.request as web
+try:
+    print(web.build_opener(web.ProxyHandler({})).open(sys.argv[1], timeout=10).status)
+except web.HTTPError as error:
+    print(error.code)
+"""
 
 
 def workers(other, address=ADDRESSES["b"]):
@@ -62,6 +70,26 @@ def test_each_host_is_open_to_the_other_and_closed_to_a_third(host, other, netwo
     assert reachable(network["outside"], ADDRESSES["b"], other) == []
 
 
+def test_a_worker_does_not_run_unless_its_ports_are_closed(host, other, network):
+    other.sh("mv /usr/sbin/nft /usr/sbin/kept && ln -s /bin/false /usr/sbin/nft && kept flush ruleset")
+    try:
+        eventually(lambda: "nftables cannot close the ports of decode-0" in other.sh("journalctl -n 99"))
+        assert other.shown("decode-0", "ActiveState") != "active"
+        assert host.plan.workers[1].port not in listening(other)
+        assert "nftables cannot run here" in sglrig("deploy", host.file, expect=2)
+    finally:
+        other.sh("mv /usr/sbin/kept /usr/sbin/nft")
+    eventually(lambda: status(host)["ok"], seconds=400)
+
+
+def test_a_worker_refuses_a_stranger_even_while_the_firewall_is_reloaded(host, other, network):
+    other.sh("systemctl stop sglrig-canary.timer sglrig-canary && nft flush ruleset")
+    try:
+        assert from_within(network["outside"], ASK, f"{host.plan.workers[1].url}/health") == 403
+    finally:
+        other.sh("systemctl start sglrig-canary.timer sglrig-canary")
+
+
 def test_a_frozen_worker_on_the_other_host_is_named_and_left_alone_unless_asked(host, other):
     run, pid = other.shown("decode-0", "InvocationID"), other.shown("decode-0", "MainPID")
     other.sh(f"kill -STOP {pid}")
@@ -88,6 +116,12 @@ def test_a_hung_transfer_restarts_decode_alone(host, other):
     assert host.shown("prefill-0", "InvocationID") == prefill
 
 
+def test_two_models_on_two_machines_both_answer(host, other):
+    second = {"role": "both", "ssh": other.plan.ssh, "address": ADDRESSES["b"], "profile": "demo"}
+    host.edit(workers=[{"role": "both"}, second | {"args": {"served-model-name": "second"}}])
+    assert sglrig("deploy", host.file).count("PASS  tool call") == 2
+
+
 def test_a_host_that_leaves_the_file_loses_its_services(host, other):
     host.edit(workers=[{"role": "both"}])
     sglrig("deploy", host.file)
@@ -100,5 +134,5 @@ def test_a_host_that_has_died_can_be_dropped_and_is_cleaned_up_when_it_returns(h
     assert "so sandbox:second keeps its services" in sglrig("deploy", host.file)
     eventually(lambda: status(host)["ok"])
     other.sandbox.up()
-    sglrig("remove", host.file, "--ssh", other.plan.ssh)
+    sglrig("remove", "--yes", host.file, "--ssh", other.plan.ssh)
     assert other.sh("find /etc/systemd/system -name 'sglrig*'; pgrep --uid sglrig || true") == ""

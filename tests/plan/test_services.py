@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sglrig import launch
 from sglrig.paths import HOSTS
 from sglrig.plan import make_plan
+from sglrig.plan.files import shipped_profiles
 from tests.support.cli import sglrig
 from tests.support.plans import flag, pair
 
@@ -49,9 +50,13 @@ def test_a_worker_outranks_the_host_which_outranks_the_profile(host_file):
 
 
 def test_false_drops_a_flag_of_the_profile(host_file):
-    assert "--trust-remote-code" in make_plan("blackwell").services[0].argv
-    plan = make_plan(host_file("blackwell", args={"trust-remote-code": False}))
-    assert "--trust-remote-code" not in plan.services[0].argv
+    assert "--mem-fraction-static" in make_plan("blackwell").services[0].argv
+    plan = make_plan(host_file("blackwell", args={"mem-fraction-static": False}))
+    assert "--mem-fraction-static" not in plan.services[0].argv
+
+
+def test_no_shipped_profile_runs_a_checkpoints_code():
+    assert [one.model for one in shipped_profiles() if one.args.get("trust-remote-code")] == []
 
 
 def test_a_value_that_starts_with_a_dash_stays_a_value(host_file):

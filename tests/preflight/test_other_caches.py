@@ -7,7 +7,7 @@ import pytest
 
 from sglrig import hardening
 from sglrig.agent.jobs import link_snapshot
-from sglrig.plan import make_plan
+from sglrig.plan import hub, make_plan
 from sglrig.preflight import weights
 from sglrig.remote.agent import Agent
 from sglrig.remote.connection import Connection
@@ -31,30 +31,33 @@ def snapshot(tmp_path):
 
 @pytest.fixture
 def look(tmp_path, host_file):
-    def look(**keys):
+    def look(commits=(), **keys):
         keys = {"hub_cache": str(tmp_path / "theirs"), "env": {"HF_HUB_CACHE": str(tmp_path / "own")}} | keys
-        return Agent(Connection()).ask(weights.questions(make_plan(host_file("kpro5", **keys))))
+        plan = hub.pinned(make_plan(host_file("kpro5", **keys)), dict(commits))
+        return Agent(Connection()).ask(weights.questions(plan))
 
     return look
 
 
 def link(facts, snapshot):
+    assert weights.cached_commits([facts]) == {MODEL: COMMIT}
     own = facts.downloaded[MODEL].snapshot.partition("/snapshots/")[0]
-    link_snapshot.main(own, "main", hardening.mounted(str(snapshot)))
+    link_snapshot.main(own, hardening.mounted(str(snapshot)))
 
 
 def test_a_whole_snapshot_is_linked_once_and_never_downloaded(look, snapshot, tmp_path):
     before, facts = contents(tmp_path / "theirs"), look()
     assert (weights.absent(facts), weights.to_link(facts)[MODEL].elsewhere) == ([], str(snapshot))
     link(facts, snapshot)
-    assert (weights.absent(look()), weights.to_link(look())) == ([], {})
+    facts = look({MODEL: COMMIT})
+    assert (weights.absent(facts), weights.to_link(facts)) == ([], {})
     assert contents(tmp_path / "theirs") == before
 
 
 @pytest.mark.parametrize("name", ["2.safetensors", "model.safetensors.index.json", "tokenizer.json"])
 def test_a_snapshot_that_lacks_a_file_is_not_used(look, snapshot, name):
     (snapshot / name).unlink()
-    assert weights.absent(look()) == [MODEL]
+    assert weights.absent(look({MODEL: COMMIT})) == [MODEL]
 
 
 def test_a_snapshot_that_the_workers_could_not_read_is_downloaded_with_a_warning(look, snapshot):
@@ -64,11 +67,11 @@ def test_a_snapshot_that_the_workers_could_not_read_is_downloaded_with_a_warning
 
 
 def test_another_revision_is_not_used(look, snapshot):
-    assert weights.absent(look(args={"revision": "v2"})) == [MODEL]
+    assert weights.absent(look(args={"revision": "v2"})) == [f"{MODEL}@v2"]
 
 
 def test_weights_that_their_owner_deletes_or_that_are_no_longer_mounted_are_downloaded(look, snapshot):
     link(look(), snapshot)
-    assert weights.absent(look(hub_cache=None)) == [MODEL]
+    assert weights.absent(look({MODEL: COMMIT}, hub_cache=None)) == [MODEL]
     (snapshot / "1.safetensors").unlink()
-    assert weights.absent(look()) == [MODEL]
+    assert weights.absent(look({MODEL: COMMIT})) == [MODEL]

@@ -101,12 +101,24 @@ def test_a_missing_nvcc_is_a_problem(judge):
         ({"p2p": "CNS"}, "cards 0 and 1 have no peer-to-peer"),
         ({"nvcc": "12.8"}, "built for CUDA 13"),
         ({"memlock_bytes": 8 * 2**20}, "limited to 8,192 KiB"),
-        ({"can_filter": False}, "cannot run nftables"),
     ],
 )
 def test_what_may_work_is_only_a_warning(judge, state, warning):
     problems, (said,) = judge(**state)
     assert (problems, warning in said) == ([], True)
+
+
+def test_one_machine_can_be_deployed_without_nftables(judge):
+    assert judge(can_filter=False) == ([], [])
+
+
+def test_two_machines_cannot(judge):
+    workers = [
+        {"role": "prefill", "gpus": "0-1"},
+        {"role": "decode", "gpus": "0-1", "ssh": "b", "address": "10.0.0.2"},
+    ]
+    problems, _ = judge(can_filter=False, keys={"workers": workers, "address": "10.0.0.1"})
+    assert any("nftables cannot run here" in one.message for one in problems)
 
 
 def test_an_rdma_transfer_needs_locked_memory(judge):

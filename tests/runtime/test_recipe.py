@@ -16,11 +16,12 @@ from sglrig.runtime import recipe
         "patches/0.5.23/thinking-by-default.patch",
         "patches/modules/sglrig_chat/thinking.py",
         "simulation/cpu/sglrig_scripted/script.py",
+        "worker/sglrig_worker/loopback.c",
     ],
 )
 def test_a_runtime_is_named_by_its_contents_and_not_their_place(tmp_path, monkeypatch, name):
     shipped = recipe.recipe_for("0.5.23", "cpu").id
-    for folder in ("deploy/locks", "kernels", "patches", "simulation/cpu"):
+    for folder in ("deploy/locks", "kernels", "patches", "simulation/cpu", "worker"):
         shutil.copytree(ASSETS / folder, tmp_path / folder)
     monkeypatch.setattr(recipe, "ASSETS", tmp_path)
     monkeypatch.setattr(simulated, "CPU_PACKAGES", tmp_path / "simulation/cpu")

@@ -54,7 +54,7 @@ def test_an_interrupted_deploy_rolls_back(doomed, hand_made):
 
 def test_remove_deletes_only_what_is_sglrigs(doomed):
     sh("mkdir -p /opt/sglrig/runtimes/any && touch /opt/sglrig/notes.txt")
-    sglrig("remove", doomed)
+    sglrig("remove", "--yes", doomed)
     assert sh("ls -A /opt/sglrig && rm -r /opt/sglrig") == "notes.txt\n"
-    assert "sglrig is not on sandbox" in sglrig("remove", doomed)
+    assert "sglrig is not on sandbox" in sglrig("remove", "--yes", doomed)
     assert_hand_made_unit_serves()

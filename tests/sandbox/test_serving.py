@@ -1,6 +1,7 @@
 """The life of a deploy that works. One stack serves all of these, and the last test removes it."""
 
 import json
+import os
 import re
 import tarfile
 
@@ -31,6 +32,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.slow
 
 PLAN = make_plan("sandbox")
+SECRET = "the-owners-password"
 
 
 def runs():
@@ -53,14 +55,15 @@ def edit(path, **changes):
 def host(tmp_path_factory, hand_made):
     path = tmp_path_factory.mktemp("my hosts") / "box.yml"
     path.write_text((HOSTS / "sandbox.yml").read_text())
-    edit(path, replaces=[hand_made])
+    edit(path, replaces=[hand_made], env={"DB_PASS": SECRET})
     return path
 
 
 @pytest.fixture(scope="module", autouse=True)
 def first_deploy(host):
-    yield sglrig("deploy", host)
-    sglrig("remove", host)
+    # With this variable, a play would do nothing and report ok.
+    yield sglrig("deploy", host, env=os.environ | {"ANSIBLE_RUN_TAGS": "web"})
+    sglrig("remove", "--yes", host)
 
 
 def test_a_deploy_ends_with_reasoning_a_tool_call_and_the_url(first_deploy):
@@ -150,7 +153,7 @@ def test_a_report_has_the_hosts_facts_and_logs_and_not_its_key(host, tmp_path):
     assert "Load weight end" in files["host-0/logs/decode-0.log"]
     assert "sglang-0.5.23" in files["host-0/versions.txt"]
     assert json.loads(files["host-0/facts.json"])["capacity"]["memory_bytes"]
-    assert [name for name, text in files.items() if key in text] == []
+    assert [name for name, text in files.items() if key in text or SECRET in text] == []
 
 
 @pytest.mark.drill
@@ -179,7 +182,7 @@ def test_check_refuses_a_misspelt_flag_and_shows_a_new_key(host, host_file, monk
     assert "unrecognized arguments: --max-runing-requests" in said
     sh("install -D /dev/stdin /opt/sglrig/secrets/api-key", "the-key-of-this-host")
     monkeypatch.setenv("SGLRIG_API_KEY", "the-key-of-another-host")
-    exposed = host_file("sandbox", router={"port": PLAN.router.port, "expose": "127.0.0.1"})
+    exposed = host_file("sandbox", router={"port": PLAN.router.port, "expose": "127.0.0.1", "tls": False})
     assert "would replace the API key" in sglrig("deploy", exposed, "--check")
 
 
@@ -197,9 +200,58 @@ def test_the_replaced_unit_is_stopped_and_disabled(hand_made):
     assert (shown(hand_made, "ActiveState"), shown(hand_made, "UnitFileState")) == ("inactive", "disabled")
 
 
-def test_the_services_do_not_run_as_root():
-    pids = ",".join(shown(service.unit, "MainPID") for service in PLAN.services)
-    assert sh(f"ps -o user= -p {pids}").split() == ["sglrig"] * 3
+def test_the_router_has_a_user_of_its_own_and_only_that_reads_the_keys(host):
+    users = [sh(f"ps -o user:20= -p {shown(one.unit, 'MainPID')}").strip() for one in PLAN.services]
+    assert users == ["sglrig", "sglrig", "sglrig-router"]
+    sglrig("keys", "add", host, "laptop")
+    reads = (
+        "runuser -u {} -- sh -c 'cat /opt/sglrig/secrets/keys.json /run/sglrig-router/smg-key || true' 2>&1"
+    )
+    assert [sh(reads.format(user)).count("Permission denied") for user in users[1:]] == [2, 0]
+
+
+def test_without_nftables_nothing_listens_beyond_loopback():
+    assert "not permitted" in sh("nft list tables 2>&1 || true")
+    pids = sh("pgrep --uid sglrig,sglrig-router").split()
+    own = set(re.findall(r"socket:\[(\d+)", sh(f"ls -l {' '.join(f'/proc/{pid}/fd' for pid in pids)}; true")))
+    rows = [line.split() for line in sh("cat /proc/net/tcp*").splitlines()]
+    addresses = {row[1].partition(":")[0][-8:] for row in rows if row[3] == "0A" and row[9] in own}
+    assert addresses == {"0100007F"}
+
+
+def test_another_user_of_the_host_can_only_read_a_workers_reports():
+    ask = f"""
+import urllib.request as web
+for path, data in ("/metrics", None), ("/flush_cache", b""), ("/v1/completions", b"{{}}"):
+    try:
+        print(web.urlopen("{PLAN.workers[1].url}" + path, data).status)
+    except web.HTTPError as error:
+        print(error.code)
+"""
+    assert sh("runuser -u nobody -- python3", ask).split() == ["200", "403", "403"]
+    assert sh("python3", ask).split()[1] == "200"
+
+
+def test_a_variable_reaches_the_worker_and_no_other_user():
+    assert f"DB_PASS={SECRET}" in sh(f"cat /proc/{shown('sglrig-decode-0.service', 'MainPID')}/environ")
+    look = "grep -rhsaF DB_PASS /etc /opt/sglrig/secrets /opt/sglrig/*.json /run /proc/[0-9]*/cmdline -D skip"
+    assert SECRET not in sh(f"runuser -u nobody -- sh -c '{look}; systemctl show sglrig-\\*'")
+
+
+def test_a_host_is_operated_although_its_file_does_not_plan(host, tmp_path):
+    (broken := tmp_path / "broken.yml").write_text("ssh: sandbox\nworkers: [{role: both\n")
+    assert "does not plan" in sglrig("status", broken)
+    assert "/v1/chat/completions" in sglrig("logs", broken, "decode-0", "--lines=1000")
+    sglrig("keys", "add", broken, "ci")
+    sglrig("keys", "revoke", broken, "ci")
+    assert "all are kept" in sglrig("prune", broken, "--yes")
+
+
+def test_a_command_follows_the_release_and_not_an_edited_file(host_file, tmp_path):
+    edited = host_file("sandbox", workers=[{"role": "both"}], router={"port": 31999}, base_port=27000)
+    assert "decode-0" in sglrig("logs", edited, "--lines=1000")
+    (request := tmp_path / "request.json").write_text(json.dumps({"input": "Hello there"}))
+    assert "Hello there" in sglrig("prompt", edited, request)
 
 
 def test_status_and_logs_show_the_services(host):
@@ -252,6 +304,6 @@ def test_service_returns_after_a_power_cut(sandbox, hand_made):
 
 
 def test_remove_gives_the_replaced_unit_back(host):
-    sglrig("remove", host)
+    sglrig("remove", "--yes", host)
     assert_hand_made_unit_serves()
-    assert sh("find /opt -maxdepth 1 -name sglrig; pgrep --uid sglrig || true") == ""
+    assert sh("find /opt -maxdepth 1 -name sglrig; pgrep --uid sglrig,sglrig-router || true") == ""

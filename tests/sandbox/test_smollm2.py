@@ -42,7 +42,7 @@ def capital_of_france(model, key="none"):
 def deployed(sandbox):
     add_admin()
     yield sglrig("deploy", "sandbox-smollm2", "--ssh", BY_SUDO)
-    sglrig("remove", "sandbox-smollm2", "--ssh", BY_SUDO)
+    sglrig("remove", "--yes", "sandbox-smollm2", "--ssh", BY_SUDO)
     sh(f"systemctl disable --now {HAND_MADE}; rm -f /etc/systemd/system/{HAND_MADE}")
 
 
@@ -83,7 +83,7 @@ def test_a_running_server_is_imported_and_taken_over_with_the_weights_in_roots_c
     assert shown(HAND_MADE, "ActiveState") != "active"
     assert "another release" not in sglrig("status", host)
     assert "Nothing changed" in sglrig("deploy", host)
-    sglrig("remove", host)
+    sglrig("remove", "--yes", host)
     sh(f"systemctl stop {HAND_MADE}")
 
 

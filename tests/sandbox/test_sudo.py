@@ -32,4 +32,4 @@ def test_a_deploy_through_sudo_downloads_the_weights_and_serves_them(tmp_path):
         assert reply.choices[0].text == " 5, 6"
         assert "COMMAND=" in sh("journalctl --identifier=sudo")
     finally:
-        sglrig("remove", host)
+        sglrig("remove", "--yes", host)

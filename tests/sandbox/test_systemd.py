@@ -8,8 +8,11 @@ from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Commit, Desired, Goal
 from sglrig.agent.probe.facts import Facts
 from sglrig.agent.steps import steps
+from sglrig.agent.unit_files import variables_file
 from sglrig.deploy.host import RemoteHost
+from sglrig.deploy.preflight import checked
 from sglrig.deploy.provision import copy_files, prepare_host
+from sglrig.deploy.state import Release
 from sglrig.deploy.units import render_units
 from sglrig.plan import make_plan
 from sglrig.remote.agent import Agent
@@ -22,11 +25,12 @@ pytestmark = pytest.mark.slow
 
 WORKER, RUNTIME = "sglrig-worker-0.service", layout.RUNTIMES / "small"
 SERVER = """#!/usr/bin/python3
-import http.server, os, signal, sys, time
+import http.server, os, signal, socket, sys, time
 signal.signal(signal.SIGTERM, lambda *_: (time.sleep(2), sys.exit()))  # it drains
 if "STUCK" in os.environ:
     signal.pause()
 port = int(sys.argv[sys.argv.index("--port") + 1])
+stray = socket.create_server((os.environ.get("STRAY", "127.0.0.1"), 0))
 http.server.HTTPServer(("127.0.0.1", port), http.server.SimpleHTTPRequestHandler).serve_forever()
 """
 
@@ -44,7 +48,7 @@ def plan(sandbox):
         copy_files(fleet.main, plan, MAIN, Facts())
     build()
     yield plan
-    sglrig("remove", "sandbox")
+    sglrig("remove", "--yes", "sandbox")
 
 
 @pytest.fixture
@@ -82,7 +86,7 @@ def test_the_host_rolls_back_by_itself_when_the_lock_is_let_go(plan, wanted):
         host = RemoteHost(fleet, plan)
         todo = steps(host.observe([]), Goal(wanted(STUCK=1), fallback=wanted()))
         execute(host, [step for step in todo if not isinstance(step, Commit)])
-        assert "STUCK" in shown(WORKER, "Environment")
+        assert "STUCK" in sh(f"cat {variables_file(WORKER)}")
     eventually(
         lambda: sh(f"find {layout.ROOT} {layout.UNITS} -maxdepth 2 -name '*rollback*'") == "", seconds=60
     )
@@ -105,3 +109,30 @@ def test_a_start_that_makes_no_progress_is_ended_and_tried_again(plan, wanted):
     start(plan, wanted(STUCK=1, SGLRIG_STALL_SECONDS=1))
     eventually(lambda: shown(WORKER, "NRestarts") != "0", seconds=90)
     assert "the start has stalled at 'import SGLang'" in sh(f"journalctl -u {WORKER}")
+
+
+def test_a_worker_that_listens_beyond_loopback_does_not_start_without_a_firewall(plan, wanted):
+    start(plan, wanted(STRAY="0.0.0.0"))
+    eventually(lambda: "listens beyond loopback" in sh(f"journalctl -u {WORKER}"), seconds=60)
+    assert shown(WORKER, "ActiveState") != "active"
+
+
+def test_a_stale_apt_source_fails_nothing_and_the_owners_prometheus_is_left_alone(plan, host_file, capsys):
+    unit = "[Service]\nExecStart=/usr/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
+    sh("cat > /lib/systemd/system/prometheus.service && systemctl enable --now prometheus", unit)
+    sh("echo 'deb file:/nowhere gone main' > /etc/apt/sources.list.d/stale.list")
+    pid, watched = (
+        shown("prometheus", "MainPID"),
+        make_plan(host_file("sandbox", monitoring={"prometheus": True})),
+    )
+    try:
+        with Fleet(plan) as fleet:
+            prepare_host(fleet.main, checked(fleet, Release.of(watched))[MAIN])
+            assert checked(fleet, Release.of(watched))[MAIN].missing_packages == []
+        assert "warning: this task failed on sandbox: Update the lists" in capsys.readouterr().err
+        assert (shown("prometheus", "MainPID"), shown("prometheus", "UnitFileState")) == (pid, "enabled")
+        assert sh("cat /lib/systemd/system/prometheus.service") == unit
+        assert "version" in sh(f"runuser -u sglrig -- {layout.UNPACKED}/usr/bin/prometheus --version 2>&1")
+    finally:
+        sh("systemctl disable --now prometheus; rm /lib/systemd/system/prometheus.service")
+        sh("rm /etc/apt/sources.list.d/stale.list")

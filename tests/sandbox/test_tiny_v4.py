@@ -27,7 +27,7 @@ DROP_IN = "/etc/systemd/system/sglrig-decode-0.service.d"
 def deployed(sandbox):
     yield sglrig("deploy", HOST)
     sh(f"rm -rf {DROP_IN}")
-    sglrig("remove", HOST)
+    sglrig("remove", "--yes", HOST)
 
 
 def test_the_deploy_tunes_and_the_ranks_serve_on_our_kernels(deployed):

@@ -4,7 +4,7 @@ import subprocess
 
 _SOURCE = """
 #include <stdlib.h>
-enum { NOT_SUPPORTED = 3, GPU_IS_LOST = 15 };
+enum { NOT_SUPPORTED = 3, NO_PERMISSION = 4, GPU_IS_LOST = 15 };
 struct memory { unsigned version; unsigned long long total, reserved, free, used; };
 int nvmlInitWithFlags(unsigned flags) { return 0; }
 int nvmlShutdown(void) { return 0; }
@@ -15,7 +15,10 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *card) {
 }
 int nvmlDeviceGetUtilizationRates(long card, unsigned *rates) { rates[0] = 37; return 0; }
 int nvmlDeviceGetMemoryInfo_v2(long card, struct memory *is) { is->total = 4096; is->used = 1024; return 0; }
-int nvmlDeviceGetTemperature(long card, int sensor, unsigned *celsius) { *celsius = 51; return 0; }
+int nvmlDeviceGetTemperature(long card, int sensor, unsigned *celsius) {
+  *celsius = 51;
+  return getenv("FORBID_A_READING") ? NO_PERMISSION : 0;
+}
 int nvmlDeviceGetPowerUsage(long card, unsigned *mw) { *mw = 88500; return card == 2 ? NOT_SUPPORTED : 0; }
 """
 

@@ -27,7 +27,8 @@ def through_the_proxy(use, answer=None, key=lambda: KEY, **options):
         behind = web.Application()
         behind.router.add_route("*", "/{path:.*}", router)
         async with Server(behind) as upstream:
-            proxy = Proxy(f"http://127.0.0.1:{upstream.port}", key, **options)
+            url = f"http://127.0.0.1:{upstream.port}"
+            proxy = Proxy(url, key, stores=[url], **options)
             async with Client(Server(proxy.app)) as client:
                 return await use(client)
 

@@ -20,6 +20,7 @@ _APIS = {path: api for api, path in PATHS.items()}
 class Recorded:
     api: str
     request: dict = field(repr=False)
+    headers: dict = field(repr=False)
     status: int = 0
     answer: bytes = field(default=b"", repr=False)
 
@@ -35,7 +36,7 @@ def recording(socket, port):
 
     async def relay(request):
         body = await request.read()
-        one = Recorded(_APIS.get(request.path), json.loads(body or "{}"))
+        one = Recorded(_APIS.get(request.path), json.loads(body or "{}"), dict(request.headers))
         recorded.extend([one] * (request.path in _APIS))
         url, headers = f"http://127.0.0.1:{port}{request.path_qs}", passed(request.headers)
         async with ClientSession() as session:

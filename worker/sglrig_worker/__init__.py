@@ -8,8 +8,6 @@ import os
 import sys
 from pathlib import Path
 
-from sglrig_worker import servers
-
 _LIBRARY = Path(__file__).with_name("loopback.so")
 
 
@@ -17,6 +15,8 @@ def install(is_main: bool) -> None:
     if is_main and os.environ.get("SGLANG_HOST_IP") == "127.0.0.1":
         _restart_on_loopback()
     os.environ["FORWARDED_ALLOW_IPS"] = ""  # or uvicorn lets a header say who the client is
+    from sglrig_worker import servers  # only now, or the restart would import it twice
+
     servers.protect()
 
 
