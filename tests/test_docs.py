@@ -50,3 +50,14 @@ def test_the_example_of_check_is_what_it_prints(host_file):
     todo = host.deploy(Release.of(make_plan(host_file("kpro5", args={"max-running-requests": 4}))))
     printed = "\n".join([*preview.numbered(todo, "kpro5"), *preview.restarts(todo, "kpro5")])
     assert printed in (CHECKOUT / "docs/deploying.md").read_text()
+
+
+def test_a_test_stands_behind_each_row_of_who_can_reach_what():
+    table = (
+        (CHECKOUT / "docs/sharing.md").read_text().partition("|---|---|---|---|\n")[2].partition("\n\n")[0]
+    )
+    source = "".join(path.read_text() for path in (CHECKOUT / "tests").rglob("test_*.py"))
+    for row in table.splitlines():
+        names = re.findall(r"`(test_\w+)`", row)
+        assert names
+        assert [name for name in names if f"def {name}(" not in source] == []

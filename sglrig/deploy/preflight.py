@@ -57,6 +57,7 @@ def checked(fleet: Fleet, release: Release, warn: bool = True, sets_key: bool = 
                 *weights.warnings(found),
             )
         ]
+    problems += weights.differences(facts.values())
     read_state(fleet.main)  # refuses a state that it cannot read
     for warning in warnings if warn else ():
         note(f"warning: {warning}")

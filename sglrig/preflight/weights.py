@@ -1,5 +1,6 @@
 """Judges the weights on a host: whether each shard is whole, and what is still to download."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from sglrig.agent import layout
@@ -13,7 +14,9 @@ from sglrig.remote.agent import Questions, question
 def questions(plan: Plan) -> Questions:
     cache, mounts = hub.hub_cache(plan), str(layout.MOUNTS)
     downloaded = question(probe.downloaded, cache, hub.wanted(plan), plan.hub_caches, mounts)
-    return question(probe.broken_shards, plan.weights) | downloaded
+    return (
+        question(probe.broken_shards, plan.weights) | question(probe.fingerprints, plan.weights) | downloaded
+    )
 
 
 def cached_commits(machines: Iterable[Facts]) -> dict[str, str]:
@@ -44,6 +47,16 @@ def problems(plan: Plan, facts: Facts) -> Iterator[Problem]:
                 f"the downloaded weights of {model} are not whole",
                 "delete these files, what they link to, and the model's .sglrig-complete-*, and deploy again",
                 _some(cached.faults),
+            )
+
+
+def differences(machines: Iterable[Facts]) -> Iterator[Problem]:
+    """Names each folder that does not hold the same weights on every machine that loads it."""
+    seen = {pair for facts in machines for pair in facts.fingerprints.items()}
+    for folder, versions in sorted(Counter(folder for folder, _ in seen).items()):
+        if versions > 1:
+            yield Problem(
+                f"the machines have different weights in {folder}", "copy one's folder to the others"
             )
 
 

@@ -75,3 +75,11 @@ def test_weights_that_their_owner_deletes_or_that_are_no_longer_mounted_are_down
     assert weights.absent(look({MODEL: COMMIT}, hub_cache=None)) == [MODEL]
     (snapshot / "1.safetensors").unlink()
     assert weights.absent(look({MODEL: COMMIT})) == [MODEL]
+
+
+def test_two_machines_must_have_the_same_weights_in_a_folder(look, snapshot):
+    first, same = look(model=str(snapshot)), look(model=str(snapshot))
+    (snapshot / "2.safetensors").write_bytes(struct.pack("<Q", 2) + b"[]")
+    assert list(weights.differences([first, same])) == []
+    (problem,) = weights.differences([first, look(model=str(snapshot))])
+    assert f"different weights in {snapshot}" in problem.message

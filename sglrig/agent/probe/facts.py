@@ -152,6 +152,7 @@ class Facts:
     capacity: Capacity = field(default_factory=Capacity)
     cuda: Cuda = field(default_factory=Cuda)
     broken_shards: dict[str, list[str]] = field(default_factory=dict)
+    fingerprints: dict[str, str] = field(default_factory=dict)
     downloaded: dict[str, Cached] = field(default_factory=dict)
     unreadable_files: list[str] = field(default_factory=list)
     unwritable: dict[str, str] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
@@ -18,6 +19,8 @@ from sglrig.agent.protocol import endpoint
 from sglrig.agent.system import read
 
 CAP_NET_ADMIN = 12
+_MODEL_FILES = ("*.safetensors", "config.json", "tokenizer.json", "chat_template.jinja")
+_SAMPLED_BYTES = 2**16
 LONGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
@@ -94,6 +97,22 @@ def cuda(home: str, cards: list[int], root: str = "/") -> Cuda:
 @endpoint
 def broken_shards(folders: list[str]) -> dict[str, list[str]]:
     return {folder: _shard_faults(Path(folder)) for folder in folders}
+
+
+@endpoint
+def fingerprints(folders: list[str]) -> dict[str, str]:
+    """Returns a digest of each folder of weights. Of a shard it takes only the size and both ends."""
+    found = {}
+    for folder in folders:
+        digest = hashlib.sha256()
+        with suppress(OSError):  # other checks name a folder that cannot be read
+            for path in sorted(one for pattern in _MODEL_FILES for one in Path(folder).glob(pattern)):
+                with path.open("rb") as file:
+                    size, start = path.stat().st_size, file.read(_SAMPLED_BYTES)
+                    file.seek(max(0, size - _SAMPLED_BYTES))
+                    digest.update(f"{path.name} {size} ".encode() + start + file.read())
+            found[folder] = digest.hexdigest()
+    return found
 
 
 def _shard_faults(folder: Path) -> list[str]:

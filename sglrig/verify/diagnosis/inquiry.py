@@ -52,11 +52,13 @@ class Inquiry:
         model, settings = self.contact.blank.expected.model, self.settings
         names = f"{model} {settings.model_path} {settings.reasoning_parser} {settings.tool_call_parser}"
         prompt = _DEEPSEEK if "deepseek" in names.lower() else _CHATML
-        if settings.engine == "SGLang":
-            sampling = {"max_new_tokens": MAX_TOKENS // 4, "skip_special_tokens": False}
+        exchange, most = None, MAX_TOKENS // 4
+        whole = {"skip_special_tokens": False} if settings.engine == "SGLang" else {}
+        if whole:
+            sampling = {"max_new_tokens": most} | whole
             exchange = await self._once("/generate", {"text": prompt, "sampling_params": sampling})
-        else:
-            body = {"model": model, "prompt": prompt, "max_tokens": MAX_TOKENS // 4}
+        if not exchange or exchange.status == 404:  # sglrig's proxy has no /generate
+            body = {"model": model, "prompt": prompt, "max_tokens": most} | whole
             exchange = await self._once("/v1/completions", body)
         match exchange.document:
             case {"text": str(text)} | {"choices": [{"text": str(text)}, *_]}:
@@ -73,6 +75,11 @@ class Inquiry:
             hint = "this is a router, which may be the cause: --worker URL compares it with a worker"
             return False, hint if self.contact.is_router else ""
         result = await run_check(check, replace(self.contact.blank, server=self.contact.worker), samples=1)
+        if result.exchange and result.exchange.status == 403:
+            return (
+                False,
+                f"the worker {self.contact.worker.address.url} serves only root, so it was not compared",
+            )
         verdict = "passes" if result.status == "pass" else f"does not pass either: {result.detail}"
         return result.status == "pass", f"the worker {self.contact.worker.address.url} {verdict}"
 
