@@ -86,16 +86,6 @@ def _keys(rows: tl.tensor, scales: tl.tensor, live: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _over_groups(parts: tl.tensor) -> tl.tensor:
-    """Sums [8, heads, tile] over the groups. With tl.sum, the warps' exchange has 16-way bank conflicts."""
-    pairs = tl.reshape(tl.permute(parts, 1, 2, 0), parts.shape[1], parts.shape[2], 2, 2, 2)
-    for _ in tl.static_range(3):
-        even, odd = tl.split(pairs)
-        pairs = even + odd
-    return pairs
-
-
-@triton.jit
 def _normaliser(
     sink: tl.tensor, head: tl.tensor, mask: tl.tensor, most: tl.tensor, total: tl.tensor
 ) -> tl.tensor:
@@ -178,9 +168,7 @@ def attend_kernel(
         )
 
         keys = _keys(rows, scales, live)
-        scores = _over_groups(
-            dot(queries, tl.trans(keys, 0, 2, 1), tl.zeros((GROUPS, HEADS, TILE), tl.float32))
-        )
+        scores = tl.sum(dot(queries, tl.trans(keys, 0, 2, 1), tl.zeros((GROUPS, HEADS, TILE), tl.float32)), 0)
         scores = tl.where(live[None, :], scores * scale, -float("inf"))
         new_most = tl.maximum(most, tl.max(scores, 1))
         kept, shares = tl.exp2(most - new_most), tl.exp2(scores - new_most[:, None])

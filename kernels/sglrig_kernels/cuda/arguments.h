@@ -1,15 +1,6 @@
 // What Python passes (launch.py mirrors these structs), and the cache's layout (as in layout.py).
 #pragma once
 #include <math.h>
-#ifndef X_PDL
-#define X_PDL 2
-#endif
-#ifndef X_V
-#define X_V 1
-#endif
-#ifndef X_SKIP
-#define X_SKIP 1
-#endif
 #include <ptx.h>
 
 // The variant. build.py compiles one library for each, from variants.py.
@@ -37,7 +28,6 @@ struct Source {
   const int32_t* lengths;  // null: the whole width
   int64_t page_stride, index_stride;
   int32_t page_size, slots, width;
-  uint32_t page_factor, page_shift;  // a slot's page is slot * page_factor >> page_shift
 };
 
 struct Arguments {

@@ -33,16 +33,13 @@ constexpr int kSharedBytes = kLoopBytes<kOctets> > sizeof(Shared<kOctets>) ? kLo
 template <int kOctets>
 struct Block {
   static constexpr int kOctetsPerRow = kOctets / kQueryRows;
-  // Where the registers allow it. The tile is then free one barrier sooner.
-  static constexpr bool kLoadsValuesEarly = X_V && (kBlocksPerSm == 1 || kOctets == 1);
   const Arguments& a;
   Shared<kOctets>& shared;
   const int warp = thread_index() / kLanes, lane = thread_index() % kLanes;
   const int group = lane / 4, pair = lane % 4 * 2;  // this lane's place in mma's fragments
   uint32_t readers = 1;                              // of the present tile
 
-  uint32_t q[kOctets][kScoreSteps / 2][4];
-  uint32_t values[2][kSumSteps][4];
+  uint32_t q[kOctets][kScoreSteps][2] = {};
   float sums[kOctets][kSumSteps][4] = {};
   // Of head `warp` in each octet. The total is this lane's part of it until the end.
   Weight weights[kOctets] = {};
@@ -52,25 +49,18 @@ struct Block {
   DEVICE bool exists(int octet, int i) const { return row_of(octet) < a.rows && head_of(octet, i) < a.heads; }
   DEVICE bool reads(int octet) const { return kQueryRows == 1 || readers >> octet / kOctetsPerRow & 1; }
 
-  // The queries pass through the tile, a head to a row. Straight from global memory, a lane would take 4 bytes.
-  DEVICE void start_copy_of_queries() {
-#pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet) {
-      const bool live = exists(octet, warp);
-      const uint16_t* head = a.q + (live ? row_of(octet) * a.q_row_stride + head_of(octet, warp) * a.q_head_stride : 0);
-#pragma unroll
-      for (int dim = 0; dim < kDim; dim += kLanes * 8)
-        copy_async(reinterpret_cast<Chunk*>(&shared.loop.tile.keys[octet * 8 + warp][dim + lane * 8]), head + dim + lane * 8, live);
-    }
-    commit_copies();
-  }
-
   DEVICE void load_queries() {
 #pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet)
+    for (int octet = 0; octet < kOctets; ++octet) {
+      if (!exists(octet, group)) continue;
+      const uint16_t* own =
+          a.q + row_of(octet) * a.q_row_stride + head_of(octet, group) * a.q_head_stride + first_score_dim() + pair;
 #pragma unroll
-      for (int step = 0; step < kScoreSteps; step += 2)
-        load_matrices(q[octet][step / 2], &shared.loop.tile.keys[octet * 8 + lane % 8][first_score_dim() + step * 16 + lane / 8 * 8]);
+      for (int step = 0; step < kScoreSteps; ++step) {
+        q[octet][step][0] = load_global<uint32_t>(own + step * 16);
+        q[octet][step][1] = load_global<uint32_t>(own + step * 16 + 8);
+      }
+    }
   }
 
   DEVICE int first_score_dim() const { return warp / 2 * (kDim / kQuarters); }
@@ -84,7 +74,7 @@ struct Block {
       load_matrices(keys, &shared.loop.tile.keys[first_row + lane % 16][first_score_dim() + step * 16 + lane / 16 * 8]);
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet)
-        if (reads(octet)) multiply_add(partial[octet], keys, q[octet][step / 2][step % 2 * 2], q[octet][step / 2][step % 2 * 2 + 1]);
+        if (reads(octet)) multiply_add(partial[octet], keys, q[octet][step][0], q[octet][step][1]);
     }
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet)
@@ -94,74 +84,53 @@ struct Block {
                      partial[octet][i]);
   }
 
-  // A warp takes a head, and a lane takes a row. All loads come first, so that the octets' steps overlap.
+  // A warp takes a head, and a lane takes a row.
   DEVICE void softmax() {
     const bool live = load_shared<int32_t>(&shared.loop.tile.live[lane]);
-    float scores[kOctets] = {};
 #pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet)
+    for (int octet = 0; octet < kOctets; ++octet) {
+      if (!reads(octet)) continue;
+      const int head = octet * 8 + warp;
+      float score = 0.f;
 #pragma unroll
       for (int quarter = 0; quarter < kQuarters; ++quarter)
-        scores[octet] += load_shared<float>(&shared.loop.scores[quarter][octet * 8 + warp][lane]);
-    if constexpr (kLoadsValuesEarly) load_values();
-    float mosts[kOctets];
-#pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet) {
-      scores[octet] = live && reads(octet) ? scores[octet] * a.scale : -INFINITY;
-      mosts[octet] = fmaxf(weights[octet].most, warp_max(scores[octet]));
+        score += load_shared<float>(&shared.loop.scores[quarter][head][lane]);
+      score = live ? score * a.scale : -INFINITY;
+      const float most = fmaxf(weights[octet].most, warp_max(score, lane));
+      const float kept = exp2f(weights[octet].most - most), share = exp2f(score - most);
+      weights[octet] = {most, weights[octet].total * kept + share};
+      store_shared<uint16_t>(&shared.loop.shares[head][lane], to_bf16x2(share, 0.f));
+      if (lane == 0) store_shared(&shared.loop.kept[head], kept);
     }
-#pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet) {
-      const float kept = two_to(weights[octet].most - mosts[octet]), share = two_to(scores[octet] - mosts[octet]);
-      weights[octet] = {mosts[octet], weights[octet].total * kept + share};
-      store_shared<uint16_t>(&shared.loop.shares[octet * 8 + warp][lane], to_bf16x2(share, 0.f));
-      if (lane == 0) store_shared(&shared.loop.kept[octet * 8 + warp], kept);
-    }
-  }
-
-  DEVICE void load_values(int half, int step) {
-    const int row = half * 16 + lane % 8 + lane / 16 * 8, dim = (warp * kSumSteps + step) * 16 + lane / 8 % 2 * 8;
-    load_matrices_transposed(values[half][step], &shared.loop.tile.keys[row][dim]);
-  }
-
-  DEVICE void load_values() {
-#pragma unroll
-    for (int i = 0; i < 2 * kSumSteps; ++i) load_values(i / kSumSteps, i % kSumSteps);
   }
 
   DEVICE void accumulate() {
-    uint32_t shares[kOctets][4];
-    Pack<float, 2> kept[kOctets];
-    bool shrinks = !X_SKIP;
+    uint32_t shares[kOctets][4] = {};
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) {
-      kept[octet] = load_shared<Pack<float, 2>>(&shared.loop.kept[octet * 8 + pair]);
+      if (!reads(octet)) continue;
       load_matrices(shares[octet], &shared.loop.shares[octet * 8 + lane % 8][lane / 8 * 8]);
-      shrinks |= kept[octet].at[0] != 1.f || kept[octet].at[1] != 1.f;
+      const auto kept = load_shared<Pack<float, 2>>(&shared.loop.kept[octet * 8 + pair]);
+#pragma unroll
+      for (int step = 0; step < kSumSteps; ++step)
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[octet][step][i] *= kept.at[i % 2];
     }
-    if (!X_SKIP || lanes_where(shrinks))  // far into a list, a largest score seldom changes
-#pragma unroll
-      for (int octet = 0; octet < kOctets; ++octet)
-#pragma unroll
-        for (int i = 0; i < kSumSteps * 4; ++i) sums[octet][i / 4][i % 4] *= kept[octet].at[i % 2];
 #pragma unroll
     for (int half = 0; half < 2; ++half)
 #pragma unroll
       for (int step = 0; step < kSumSteps; ++step) {
-        if constexpr (!kLoadsValuesEarly) load_values(half, step);
+        const int row = half * 16 + lane % 8 + lane / 16 * 8, dim = (warp * kSumSteps + step) * 16 + lane / 8 % 2 * 8;
+        uint32_t values[4];
+        load_matrices_transposed(values, &shared.loop.tile.keys[row][dim]);
 #pragma unroll
         for (int octet = 0; octet < kOctets; ++octet)
-          if (reads(octet)) multiply_add(sums[octet][step], values[half][step], shares[octet][half * 2], shares[octet][half * 2 + 1]);
+          if (reads(octet)) multiply_add(sums[octet][step], values, shares[octet][half * 2], shares[octet][half * 2 + 1]);
       }
   }
 
   // The sums pass through shared memory, so that each head leaves as one contiguous run.
   DEVICE void write() {
-    float sinks[kOctets];
-#pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet)
-      sinks[octet] = a.splits == 1 && exists(octet, warp) ? sink_of(a, head_of(octet, warp)) : 0.f;
-    if constexpr (kLoadsValuesEarly) barrier();
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet)
 #pragma unroll
@@ -170,64 +139,45 @@ struct Block {
         for (int i = 0; i < 4; ++i)
           store_shared(&shared.sums[octet * 8 + pair + i % 2][(warp * kSumSteps + step) * 16 + group + i / 2 * 8],
                        sums[octet][step][i]);
-#pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet) weights[octet].total = warp_sum(weights[octet].total, lane);
     barrier();
-    if (a.splits == 1) {
 #pragma unroll
-      for (int octet = 0; octet < kOctets; ++octet)
-        if (exists(octet, warp)) write_result(octet, sinks[octet]);
-    } else {
+    for (int octet = 0; octet < kOctets; ++octet)
+      if (exists(octet, warp)) write_head(octet, {weights[octet].most, warp_sum(weights[octet].total, lane)});
+  }
+
+  DEVICE void write_head(int octet, Weight weight) {
+    const int head = head_of(octet, warp);
+    const int64_t at = row_of(octet) * a.heads + head, split = at * a.splits + block_z();
+    const bool whole = a.splits == 1;
+    if (lane == 0) whole ? write_lse(a, at, weight) : store_global(a.weights + split * 2, weight);
+    if (!whole && weight.total == 0.f) return;
+    const float factor = whole ? normaliser(a, head, weight) : 0.f;
 #pragma unroll
-      for (int octet = 0; octet < kOctets; ++octet)
-        if (exists(octet, warp)) write_split(octet);
+    for (int step = 0; step < kDim / 4 / kLanes; ++step) {
+      const int dim = (step * kLanes + lane) * 4;
+      const Floats sum = load_shared<Floats>(&shared.sums[octet * 8 + warp][dim]);
+      whole ? write_out(a, at, dim, sum, factor) : store_global(a.sums + split * kDim + dim, sum);
     }
-  }
-
-  DEVICE Floats sum_of(int octet, int dim) const { return load_shared<Floats>(&shared.sums[octet * 8 + warp][dim]); }
-
-  DEVICE void write_result(int octet, float sink) {
-    const int64_t at = row_of(octet) * a.heads + head_of(octet, warp);
-    const float factor = normaliser(sink, weights[octet]);
-#pragma unroll
-    for (int dim = 0; dim < kDim; dim += kLanes * 4) write_out(a, at, dim + lane * 4, sum_of(octet, dim + lane * 4), factor);
-    if (lane == 0) write_lse(a, at, weights[octet]);
-  }
-
-  DEVICE void write_split(int octet) {
-    const int64_t split = (row_of(octet) * a.heads + head_of(octet, warp)) * a.splits + block_z();
-    if (lane == 0) store_global(a.weights + split * 2, weights[octet]);
-    if (weights[octet].total == 0.f) return;
-#pragma unroll
-    for (int dim = 0; dim < kDim; dim += kLanes * 4)
-      store_global(a.sums + split * kDim + dim + lane * 4, sum_of(octet, dim + lane * 4));
   }
 
   DEVICE void merge_if_last() {
     if (!is_last_to_finish(a, shared.is_last)) return;
 #pragma unroll 1
     for (int octet = 0; octet < kOctets; ++octet)
-      if (exists(octet, warp)) merge_head<kDim / 4 / kLanes, 8>(a, row_of(octet), head_of(octet, warp), 0, sink_of(a, head_of(octet, warp)));
+      if (exists(octet, warp)) merge_head<kDim / 4 / kLanes>(a, row_of(octet), head_of(octet, warp), 0);
   }
 };
 
 template <int kOctets>
-KERNEL(kThreads, kBlocksPerSm) void attend(KERNEL_ARGUMENTS a) {
+KERNEL(kThreads, kBlocksPerSm) void attend(Arguments a) {
   auto& shared = *static_cast<Shared<kOctets>*>(shared_memory());
   auto* stages = reinterpret_cast<Staging*>(&shared.loop + 1);
   Block<kOctets> block{a, shared};
-  wait_for_earlier_kernels();
-  if (a.splits > 1 && !a.arrivals) let_the_next_kernel_launch();  // which is the merge
   const Lists lists{a};
-  block.start_copy_of_queries();
-  const int begin = uint32_t(lists.tiles * block_z()) / a.splits, end = uint32_t(lists.tiles * (block_z() + 1)) / a.splits;
+  const int begin = lists.tiles * block_z() / a.splits, end = lists.tiles * (block_z() + 1) / a.splits;
   Pipeline pipeline{a, lists, stages, begin, end};
 
-  pipeline.fill();
-  wait_for_copies<kStages>();
-  barrier();
-  block.load_queries();
-  barrier();
+  if (begin < end) pipeline.fill([&] { block.load_queries(); });
 #pragma unroll 1
   for (int tile = begin; tile < end; ++tile) {
     block.readers = pipeline.take(tile, shared.loop.tile);
@@ -237,7 +187,7 @@ KERNEL(kThreads, kBlocksPerSm) void attend(KERNEL_ARGUMENTS a) {
     block.softmax();
     barrier();
     block.accumulate();
-    if constexpr (!Block<kOctets>::kLoadsValuesEarly) barrier();
+    barrier();
   }
   block.write();
   if constexpr (kMerges)
@@ -253,8 +203,7 @@ const char* run(const Arguments& a, int heads_per_block, void* stream) {
   const char* error = nullptr;
   if constexpr (kQueryRows > 1) error = launch(pair_rows, rows, segment_count(a), 1, kSegment, sizeof(Pairing), stream, a);
   if (!error) error = launch(attend<kOctets>, rows, groups, a.splits, kThreads, kSharedBytes<kOctets>, stream, a);
-  if (!error && a.splits > 1 && !a.arrivals)
-    error = launch(a.splits <= 4 ? merge<4> : a.splits <= 8 ? merge<8> : a.splits <= 16 ? merge<16> : merge<32>, a.rows, a.heads, 1, kMergeThreads, 0, stream, a);
+  if (!error && a.splits > 1 && !a.arrivals) error = launch(merge, a.rows, a.heads, 1, kMergeThreads, 0, stream, a);
   return error;
 }
 

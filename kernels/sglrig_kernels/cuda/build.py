@@ -36,12 +36,7 @@ def compile_library(sm: int, output: Path, *flags: str, variant: Variant = CUDA)
         raise BuildFailed(f"the CUDA kernel needs sm_{min(TARGETS)} or newer, and this card is sm_{sm}")
     nvcc = find_nvcc()
     argv = [str(nvcc), "-std=c++17", "-O3", "-lineinfo", "--shared", "--compiler-options=-fPIC", *flags]
-    argv += [
-        f"-gencode=arch=compute_{sm},code=sm_{sm}",
-        f"-DTARGET={sm}",
-        f"-I{SOURCES}",
-        *definitions(variant),
-    ]
+    argv += [f"-gencode=arch=compute_{sm},code=sm_{sm}", f"-I{SOURCES}", *definitions(variant)]
     argv += [f"-L{nvcc.parent.parent / 'lib'}"]  # where the toolkit from PyPI keeps its runtime
     result = subprocess.run(
         [*argv, "-o", str(output), str(SOURCES / "attention.cu")], capture_output=True, text=True

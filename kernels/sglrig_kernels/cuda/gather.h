@@ -34,14 +34,16 @@ struct Addresses {
 };
 
 DEVICE Addresses addresses_of(const Arguments& a, Entry entry) {
-  const Source& source = entry.first ? a.first : a.second;
-  const bool live = uint32_t(entry.slot) < uint32_t(source.slots);
+  const bool first = entry.first;
+  const uint32_t page_size = first ? a.first.page_size : a.second.page_size;
+  const bool live = entry.slot >= 0 && entry.slot < (first ? a.first.slots : a.second.slots);
   const uint32_t at = live ? entry.slot : 0;
-  const uint32_t page = uint64_t(at) * source.page_factor >> source.page_shift, within = at - page * source.page_size;
-  const uint8_t* base = source.cache + page * source.page_stride;
-  const uint8_t* row = base + uint64_t(within) * kRowBytes;
+  const int64_t page = at / page_size, within = at % page_size;
+  const uint8_t* base = first ? a.first.cache + page * a.first.page_stride
+                              : a.second.cache + page * a.second.page_stride;
+  const uint8_t* row = base + within * kRowBytes;
   const int part = thread_index() % kThreadsPerRow;
-  return {row + part * 16, row + kTailAt + part * 8, base + uint64_t(uint32_t(source.page_size)) * kRowBytes + uint64_t(within) * kScaleBytes, live};
+  return {row + part * 16, row + kTailAt + part * 8, base + int64_t(page_size) * kRowBytes + within * kScaleBytes, live};
 }
 
 DEVICE void start_copy(Addresses row, Staging& staging) {
@@ -75,46 +77,37 @@ DEVICE Raw load_unstaged(Addresses row) {
   return raw;
 }
 
-// In a bf16's top bits, a code is 2^120 times too small, subnormal or not. Its scale makes up for that.
-constexpr uint32_t kMissingBits = 120, kOneInEachHalf = 0x00800080u;
-
-// Eight FP8 codes times the power of two that an exponent byte stands for.
-template <bool kIsHuge>
-DEVICE Chunk widen(uint32_t low_codes, uint32_t high_codes, uint32_t exponent) {
+// Eight FP8 codes times a scale. In a bf16's top bits, a code is 2^120 times too small, subnormal or not.
+// The two factors stay apart, because their product overflows for scales above 2^7.
+DEVICE Chunk widen(uint32_t low_codes, uint32_t high_codes, uint32_t scale) {
+  constexpr uint32_t kTwoTo120 = 0x7b807b80u;
   Chunk values;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const uint32_t small = pick_bytes(i < 2 ? low_codes : high_codes, i % 2 ? 0xb3a2 : 0x9180) << 4 & 0x87f087f0u;
-    values.at[i] = kIsHuge ? multiply_bf16x2(multiply_bf16x2(small, (127 + kMissingBits) * kOneInEachHalf), exponent * kOneInEachHalf)
-                           : multiply_bf16x2(small, (exponent + kMissingBits) * kOneInEachHalf);
+    const uint32_t pair = pick_bytes(i < 2 ? low_codes : high_codes, 0, i % 2 ? 0x3424 : 0x1404);
+    const uint32_t small = (pair & 0x80008000u) | (pair >> 4 & 0x07f007f0u);
+    values.at[i] = multiply_bf16x2(multiply_bf16x2(small, kTwoTo120), scale);
   }
   return values;
 }
 
-DEVICE uint32_t byte_of(uint32_t word, int byte) { return pick_bytes(word, 0x4440 + byte); }
+// The power of two that one of four exponent bytes stands for, as two bf16.
+DEVICE uint32_t scale_of(uint32_t exponents, int byte) { return (exponents >> byte * 8 & 0xff) * 0x00800080u; }
 
-template <bool kIsHuge>
-DEVICE void store_widened(const Raw& raw, Tile& tile) {
+DEVICE void dequantise(const Raw& raw, bool live, Tile& tile) {
   const int row = thread_index() / kThreadsPerRow, part = thread_index() % kThreadsPerRow;
   // A step covers two groups of 64 dims. The second group's threads store their halves in the other
   // order, so that the eight stores of one instruction fall in different banks.
   const bool second = part >= kThreadsPerRow / 2;
 #pragma unroll
   for (int step = 0; step < kFp8Steps; ++step) {
-    const uint32_t exponent = byte_of(raw.exponents.at[step / 2], step % 2 * 2 + second);
+    const uint32_t scale = scale_of(raw.exponents.at[step / 2], step % 2 * 2 + second);
     const uint32_t(&codes)[4] = raw.fp8[step].at;
     uint16_t* own = &tile.keys[row][step * kStepDims + part * 16];
-    store_shared(own + second * 8, widen<kIsHuge>(second ? codes[2] : codes[0], second ? codes[3] : codes[1], exponent));
-    store_shared(own + !second * 8, widen<kIsHuge>(second ? codes[0] : codes[2], second ? codes[1] : codes[3], exponent));
+    store_shared(own + second * 8, widen(second ? codes[2] : codes[0], second ? codes[3] : codes[1], scale));
+    store_shared(own + !second * 8, widen(second ? codes[0] : codes[2], second ? codes[1] : codes[3], scale));
   }
-  store_shared(&tile.keys[row][kTailAt + part * 8], widen<kIsHuge>(raw.tail.at[0], raw.tail.at[1], byte_of(raw.exponents.at[1], 2)));
-}
-
-DEVICE void dequantise(const Raw& raw, bool live, Tile& tile) {
-  const int row = thread_index() / kThreadsPerRow, part = thread_index() % kThreadsPerRow;
-  // From a scale of 2 on, the two factors stay apart, since their product may overflow. A real cache has none.
-  const bool is_huge = (raw.exponents.at[0] | (raw.exponents.at[1] & 0x00ffffffu)) & 0x80808080u;
-  lanes_where(is_huge) ? store_widened<true>(raw, tile) : store_widened<false>(raw, tile);
+  store_shared(&tile.keys[row][kTailAt + part * 8], widen(raw.tail.at[0], raw.tail.at[1], scale_of(raw.exponents.at[1], 2)));
   store_shared(&tile.keys[row][kFp8Dims + part * 8], raw.rope);
   if (part == 0) store_shared<int32_t>(&tile.live[row], live);
 }
@@ -134,11 +127,14 @@ struct Pipeline {
   } coming[kAhead] = {};
   Raw unstaged = {};
 
-  DEVICE void fill() {
+  // `meanwhile` runs while the first slots are on their way.
+  template <class Work>
+  DEVICE void fill(Work meanwhile) {
     Entry entries[kAhead];
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) entries[i] = lists.entry(begin + i, end);
     next = lists.entry(begin + kAhead, end);
+    meanwhile();
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) fetch(begin + i, entries[i]);
   }

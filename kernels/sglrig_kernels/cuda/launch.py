@@ -2,8 +2,7 @@
 
 import ctypes
 import math
-from ctypes import c_float, c_int32, c_int64, c_uint32, c_void_p
-from dataclasses import replace
+from ctypes import c_float, c_int32, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from sglrig_kernels.variants import CUDA, Variant
 HEADS_PER_BLOCK = (8, 16, 32)
 # As in pairing.h. Each lane of a warp knows one run.
 _SEGMENT, _RUNS_PER_SEGMENT, _MOST_RUNS = 1024, 3, 32
-_MOST_FUSED_SPLITS = 8  # as in attention.cu
 _STREAMS, _COUNTERS_PER_STREAM = 128, 512
 
 
@@ -26,7 +24,6 @@ class _Source(ctypes.Structure):
         *((name, c_void_p) for name in ("cache", "indices", "lengths")),
         *((name, c_int64) for name in ("page_stride", "index_stride")),
         *((name, c_int32) for name in ("page_size", "slots", "width")),
-        *((name, c_uint32) for name in ("page_factor", "page_shift")),
     )
 
 
@@ -73,9 +70,7 @@ def attend(call: Attention, splits: int | None, variant: Variant = CUDA) -> tupl
 def launch(
     library: ctypes.CDLL, call: Attention, splits: int | None, stream: int, variant: Variant = CUDA
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    if call.q.data_ptr() % 16 or call.q.stride(0) % 8 or call.q.stride(2) % 8:  # it is copied in 16 bytes
-        call = replace(call, q=call.q.clone(memory_format=torch.contiguous_format))
-    group = group_for(call, variant)
+    group = heads_per_block(call.heads, variant)
     splits = splits or split_count(call, group, variant)
     outputs, partials = call.outputs(), scratch(call, splits)
     counters = (
@@ -85,19 +80,12 @@ def launch(
     first, second = [*map(_described, call.sources), _Source()][:2]
     arguments = _Arguments(
         *(call.q.data_ptr(), call.q.stride(0), call.q.stride(2), first, second),
-        *map(
-            _address,
-            (call.sink, *outputs, *partials, counters if 1 < splits <= _MOST_FUSED_SPLITS else None, *runs),
-        ),
+        *map(_address, (call.sink, *outputs, *partials, counters if splits > 1 else None, *runs)),
         *(call.scale * math.log2(math.e), call.rows, call.heads, splits),
     )
     if error := library.sparse_mla_decode(ctypes.byref(arguments), group, c_void_p(stream)):
         raise RuntimeError(f"the CUDA attention kernel failed: {error.decode()}")
     return outputs
-
-
-def group_for(call: Attention, variant: Variant) -> int:
-    return heads_per_block(call.heads, variant)
 
 
 def heads_per_block(heads: int, variant: Variant) -> int:
@@ -124,11 +112,9 @@ def _runs(call: Attention) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _described(source: Source) -> _Source:
-    shift = 31 + (source.page_size - 1).bit_length()  # which makes the division exact for any int32
     return _Source(
         *map(_address, (source.cache, source.indices, source.lengths)),
         *(source.cache.stride(0), source.indices.stride(0), source.page_size, source.slots, source.width),
-        *(-(-(1 << shift) // source.page_size), shift),
     )
 
 

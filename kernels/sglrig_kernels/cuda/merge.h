@@ -5,10 +5,9 @@
 
 constexpr int kMergeThreads = kDim / 4;
 
-DEVICE float sink_of(const Arguments& a, int head) { return a.sink ? load_global<float>(a.sink + head) : -INFINITY; }
-
-DEVICE float normaliser(float sink, Weight weight) {
-  return weight.total == 0.f ? 0.f : 1.f / (weight.total + two_to(sink * kLog2E - weight.most));
+DEVICE float normaliser(const Arguments& a, int head, Weight weight) {
+  const float sink = a.sink ? exp2f(load_global<float>(a.sink + head) * kLog2E - weight.most) : 0.f;
+  return weight.total == 0.f ? 0.f : 1.f / (weight.total + sink);
 }
 
 DEVICE void write_lse(const Arguments& a, int64_t at, Weight weight) {
@@ -21,44 +20,45 @@ DEVICE void write_out(const Arguments& a, int64_t at, int dim, Floats sum, float
   store_global(a.out + at * kDim + dim, values);
 }
 
-// A warp merges kSteps x 128 dims of one head, from up to kAtOnce splits. It adds the splits in their order, so a result is repeatable.
-template <int kSteps, int kAtOnce>
-DEVICE void merge_head(const Arguments& a, int64_t row, int head, int first_dim, float sink) {
+// A warp merges kSteps x 128 dims of one head. It adds the splits in their order, so a result is repeatable.
+template <int kSteps>
+DEVICE void merge_head(const Arguments& a, int64_t row, int head, int first_dim) {
   const int lane = thread_index() % kLanes, dim = first_dim + lane * 4;
   const int64_t at = row * a.heads + head, first = at * a.splits;
 
-  // The sums are loaded beside the weights, although those may say that a split has written none.
   Weight own;
   if (lane < a.splits) own = load_global<Weight>(a.weights + (first + lane) * 2);
-  Floats parts[kAtOnce][kSteps] = {};
-#pragma unroll
-  for (int i = 0; i < kAtOnce * kSteps; ++i)
-    if (i / kSteps < a.splits)
-      parts[i / kSteps][i % kSteps] = load_global<Floats>(a.sums + (first + i / kSteps) * kDim + dim + i % kSteps * kLanes * 4);
-
-  const float most = warp_max(own.most);
-  const float own_share = own.total == 0.f ? 0.f : two_to(own.most - most);
+  const float most = warp_max(own.most, lane);
+  const float own_share = own.total == 0.f ? 0.f : exp2f(own.most - most);
   const Weight whole = {most, warp_sum(own.total * own_share, lane)};
+
   Floats sums[kSteps] = {};
+  constexpr int kAtOnce = 8;  // splits in flight
+  for (int start = 0; start < a.splits; start += kAtOnce) {
+    Floats parts[kAtOnce][kSteps] = {};
+    float shares[kAtOnce];
 #pragma unroll
-  for (int i = 0; i < kAtOnce; ++i) {
-    const float share = shuffle(own_share, i);
+    for (int i = 0; i < kAtOnce; ++i) {
+      shares[i] = shuffle(own_share, start + i);
+      if (shares[i] == 0.f) continue;  // an empty split has written no sums
 #pragma unroll
-    for (int j = 0; j < kSteps * 4; ++j)
-      if (share != 0.f) sums[j / 4].at[j % 4] += share * parts[i][j / 4].at[j % 4];
+      for (int step = 0; step < kSteps; ++step)
+        parts[i][step] = load_global<Floats>(a.sums + (first + start + i) * kDim + dim + step * kLanes * 4);
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i)
+#pragma unroll
+      for (int j = 0; j < kSteps * 4; ++j) sums[j / 4].at[j % 4] += shares[i] * parts[i][j / 4].at[j % 4];
   }
-  const float factor = normaliser(sink, whole);
+  const float factor = normaliser(a, head, whole);
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) write_out(a, at, dim + step * kLanes * 4, sums[step], factor);
   if (dim == 0) write_lse(a, at, whole);
 }
 
 // The second launch: one block for each row and head.
-template <int kMostSplits>
-KERNEL(kMergeThreads, 1) void merge(KERNEL_ARGUMENTS a) {
-  wait_for_earlier_kernels();
-  const float sink = sink_of(a, block_y());
-  merge_head<1, kMostSplits>(a, block_x(), block_y(), thread_index() / kLanes * kLanes * 4, sink);
+KERNEL(kMergeThreads, 1) void merge(Arguments a) {
+  merge_head<1>(a, block_x(), block_y(), thread_index() / kLanes * kLanes * 4);
 }
 
 // Whether all other splits of this block's heads have been written. No block waits for another.

@@ -79,9 +79,7 @@ DEVICE void write_runs(const Arguments& a, Segment segment, Pairing& table, cons
   }
 }
 
-KERNEL(kSegment, 1) void pair_rows(KERNEL_ARGUMENTS a) {
-  wait_for_earlier_kernels();
-  let_the_next_kernel_launch();
+KERNEL(kSegment, 1) void pair_rows(Arguments a) {
   auto& table = *static_cast<Pairing*>(shared_memory());
   const Segment segment = segment_at(a, block_y());
   const Source source = segment.first ? a.first : a.second;

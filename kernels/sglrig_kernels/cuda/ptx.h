@@ -5,8 +5,6 @@
 #define DEVICE __device__ __forceinline__
 #define HOST_DEVICE __host__ __device__ __forceinline__
 #define KERNEL(threads, blocks_per_sm) __global__ __launch_bounds__(threads, blocks_per_sm)
-// So that a reference to a part of them makes no copy.
-#define KERNEL_ARGUMENTS const __grid_constant__ Arguments
 
 DEVICE int thread_index() { return threadIdx.x; }
 DEVICE int block_x() { return blockIdx.x; }
@@ -16,9 +14,6 @@ DEVICE int grid_y() { return gridDim.y; }
 DEVICE void barrier() { __syncthreads(); }
 template <class T> DEVICE T shuffle(T value, int lane) { return __shfl_sync(~0u, value, lane); }
 DEVICE uint32_t lanes_where(bool vote) { return __ballot_sync(~0u, vote); }
-DEVICE int largest_of_lanes(int value) { return __reduce_max_sync(~0u, value); }
-DEVICE int bits_of(float value) { return __float_as_int(value); }
-DEVICE float float_of(int bits) { return __int_as_float(bits); }
 DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 
 DEVICE void* shared_memory() {
@@ -82,31 +77,7 @@ DEVICE uint32_t to_bf16x2(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 }
-// Each digit of the selector picks a byte. With 8 added, it fills that place with the byte's sign.
-DEVICE uint32_t pick_bytes(uint32_t bytes, uint32_t selector) {
-  uint32_t picked;
-  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(picked) : "r"(bytes), "r"(selector));
-  return picked;
-}
-// It flushes subnormals, for which exp2f spends three more instructions.
-DEVICE float two_to(float power) {
-  float value;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(power));
-  return value;
-}
-
-// From sm_90 on, a kernel may be launched before the one ahead of it has ended. It must call this before it
-// touches global memory.
-DEVICE void wait_for_earlier_kernels() {
-#if TARGET >= 90
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-DEVICE void let_the_next_kernel_launch() {
-#if TARGET >= 90
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
+DEVICE uint32_t pick_bytes(uint32_t a, uint32_t b, uint32_t selector) { return __byte_perm(a, b, selector); }
 
 // Returns an error's text, or null.
 template <class Arguments>
@@ -117,11 +88,8 @@ const char* launch(void (*kernel)(Arguments), int x, int y, int z, int threads, 
   if (error == cudaSuccess && BLOCKS_PER_SM > 1 && shared_bytes)
     error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared);
   if (error == cudaSuccess) {
-    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
-    early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config = {
-        dim3(x, y, z), dim3(threads), size_t(shared_bytes), static_cast<cudaStream_t>(stream), &early, TARGET >= 90 && (X_PDL == 2 || (X_PDL == 1 && !shared_bytes))};
-    error = cudaLaunchKernelEx(&config, kernel, arguments);
+    kernel<<<dim3(x, y, z), threads, shared_bytes, static_cast<cudaStream_t>(stream)>>>(arguments);
+    error = cudaGetLastError();
   }
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }

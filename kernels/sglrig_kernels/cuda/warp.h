@@ -2,9 +2,11 @@
 #pragma once
 #include "arguments.h"
 
-// Floats order as their bits do, once those of the negative ones are reversed.
-DEVICE int ordered(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
-DEVICE float warp_max(float value) { return float_of(ordered(largest_of_lanes(ordered(bits_of(value))))); }
+DEVICE float warp_max(float value, int lane) {
+#pragma unroll
+  for (int step = 1; step < kLanes; step *= 2) value = fmaxf(value, shuffle(value, lane ^ step));
+  return value;
+}
 
 template <class T>
 DEVICE T warp_sum(T value, int lane) {

@@ -3,6 +3,7 @@
 // Each thread is a fiber. Besides computing, it reports what a card would suffer in silence: a race in
 // shared memory, an access outside a tensor, a copy that is read before its wait, a store that another
 // block may read before it is there, and bank conflicts.
+// The fragment layouts are a reading of the PTX manual, which only a run on a card confirms.
 #pragma once
 #include <algorithm>
 #include <cmath>
@@ -17,7 +18,6 @@
 #define DEVICE inline
 #define HOST_DEVICE inline
 #define KERNEL(threads, blocks_per_sm) static
-#define KERNEL_ARGUMENTS const Arguments
 
 // Saves the registers that a call must keep, and goes on with another stack.
 extern "C" void switch_stack(void** save, void* resume);
@@ -28,7 +28,7 @@ asm(".text\nswitch_stack:\n"
 
 namespace emulator {
 
-enum Wait { kBarrier, kDone, kShuffle, kVote, kLargest, kMatrices, kTransposed, kMultiply };
+enum Wait { kBarrier, kDone, kShuffle, kVote, kMatrices, kTransposed, kMultiply };
 constexpr int kNobody = -1, kSeveral = -2, kAtomics = -3, kStackBytes = 1 << 16;
 
 struct Copy { void* to; const void* from; int bytes, group; bool live; };
@@ -41,7 +41,6 @@ struct Fiber {
   uint32_t words[2];
   int groups;     // of copies, committed so far
   bool unfenced;  // whether it has stored to global memory since its last fence
-  bool has_waited;  // for the kernels before this one
   std::vector<Copy> copies;
   std::vector<Access> accesses;
 };
@@ -86,7 +85,6 @@ inline bool touch_shared(const void* at, int bytes, bool writes, int line, int w
 }
 
 inline bool touch_global(const void* at, int bytes, int line) {
-  if (!fibers[current].has_waited) report("an access before the earlier kernels have ended", line);
   const auto first = reinterpret_cast<uintptr_t>(at);
   for (auto [start, end] : readable)
     if (start <= first && first + bytes <= end && first % bytes == 0) return true;
@@ -161,12 +159,6 @@ inline void vote(Fiber* warp) {
   for (int lane = 0; lane < 32; ++lane) std::memcpy(warp[lane].result, &votes, 4);
 }
 
-inline void take_largest(Fiber* warp) {
-  int largest = INT32_MIN;
-  for (int lane = 0; lane < 32; ++lane) largest = std::max(largest, int(warp[lane].words[0]));
-  for (int lane = 0; lane < 32; ++lane) std::memcpy(warp[lane].result, &largest, 4);
-}
-
 // Runs a warp up to a barrier, or to its end.
 inline Wait run_warp(int first) {
   Fiber* warp = &fibers[first];
@@ -181,7 +173,6 @@ inline Wait run_warp(int first) {
     if (wait == kBarrier || wait == kDone || !fault.empty()) return wait;
     if (wait == kMultiply) multiply(warp);
     else if (wait == kVote) vote(warp);
-    else if (wait == kLargest) take_largest(warp);
     else if (wait != kShuffle) load_matrices(warp, wait == kTransposed);
     else
       for (int lane = 0; lane < 32; ++lane) std::memcpy(warp[lane].result, warp[warp[lane].words[0] % 32].operand, 4);
@@ -228,16 +219,6 @@ inline uint32_t lanes_where(bool vote) {
   emulator::park(emulator::kVote, &votes, nullptr, vote);
   return votes;
 }
-inline int largest_of_lanes(int value) {
-  int largest;
-  emulator::park(emulator::kLargest, &largest, nullptr, value);
-  return largest;
-}
-inline int bits_of(float value) { return __builtin_bit_cast(int, value); }
-inline float float_of(int bits) { return __builtin_bit_cast(float, bits); }
-inline float two_to(float power) { return power < -126.f ? 0.f : std::exp2(power); }
-inline void wait_for_earlier_kernels() { emulator::fibers[emulator::current].has_waited = true; }
-inline void let_the_next_kernel_launch() {}
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 
 template <class T> T load_shared(const void* at, HERE) {
@@ -316,12 +297,10 @@ inline uint32_t multiply_bf16x2(uint32_t a, uint32_t b) {
   using emulator::from_bf16;
   return to_bf16x2(from_bf16(a, 0) * from_bf16(b, 0), from_bf16(a, 1) * from_bf16(b, 1));
 }
-inline uint32_t pick_bytes(uint32_t bytes, uint32_t selector) {
+inline uint32_t pick_bytes(uint32_t a, uint32_t b, uint32_t selector) {
+  const uint64_t bytes = uint64_t(b) << 32 | a;
   uint32_t picked = 0;
-  for (int i = 0; i < 4; ++i) {
-    const uint32_t digit = selector >> 4 * i, byte = uint64_t(bytes) >> (digit & 7) * 8 & 0xff;
-    picked |= (digit & 8 ? (byte >> 7) * 0xff : byte) << 8 * i;
-  }
+  for (int i = 0; i < 4; ++i) picked |= uint32_t(bytes >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
   return picked;
 }
 
