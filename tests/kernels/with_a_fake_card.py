@@ -45,7 +45,7 @@ def tuner(words):
 
     heads = []
     __main__._runner = lambda _: SimpleNamespace(workloads=None, lost={}, close=lambda: None)
-    tune.contests = lambda _, counts, __: heads.extend(counts)
+    tune.contests = lambda _, counts, *__: heads.extend(counts)
     tune.tune = lambda table, *_: say(table, *heads)
     sys.argv[1:] = words[2:]
     __main__.main()
@@ -80,7 +80,7 @@ def rank(arguments, ports):
 
     def load_the_model(*_):
         set_cuda_arch()
-        say(Table(own_key()), heads // get_parallel().attn_tp_size)
+        say(Table(own_key(os.environ["SGLRIG_KERNELS"])), heads // get_parallel().attn_tp_size)
 
     scheduler.Scheduler = load_the_model
     scheduler.run_scheduler_process(arguments, ports, 0, 0, 0, None, None)
