@@ -389,7 +389,7 @@
   api: responses
   request:
     input:
-      - {role: user, content: [{type: input_file, filename: FILE.pdf, file_data: SECRET}, {type: input_audio, audio_url: SECRET}]}
+      - {role: user, content: [{type: input_file, filename: FILE.pdf, file_data: SECRET}, {type: input_audio, audio_url: "data:audio/wav;base64,SECRET"}]}
       - {type: reasoning, summary: [], encrypted_content: gAAAASECRET}
       - {type: web_search_call, action: {query: QUERY}}
       - {type: local_shell_call, call_id: c1, action: {command: [COMMAND]}}

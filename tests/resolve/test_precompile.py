@@ -24,7 +24,7 @@ def compile_for(runtime, tmp_path, host_file):
         env = {"CUDA_HOME": str(toolkit), "SGLANG_CACHE_DIR": str(tmp_path / "cache"), "MAX_JOBS": 2}
         plan = make_plan(host_file(host, model=str(model), env=env, kernels="stock"))
         worker = plan.workers[0]
-        argv = launch.onhost(
+        argv = launch.agent_command(
             runtime, bundles.pack(tmp_path), "rehearsal", rehearse.request(plan, worker.argv), "compile"
         )
         variables = launch.local_environment(worker, runtime)
