@@ -4,7 +4,7 @@ import difflib
 import ipaddress
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
 from packaging.version import InvalidVersion, Version
@@ -168,31 +168,29 @@ def exposure(value: object) -> str | None:
 
 def origins(value: object) -> list[str]:
     """Returns each page's origin, as a browser writes it."""
-    found = []
-    for typed in _words(value):
-        origin = re.fullmatch(rf"([a-z][a-z0-9+.-]*)://({_HOST})(:[0-9]{{1,5}})?/?", typed.lower(), re.ASCII)
-        if not origin:
-            raise BadValue(
-                f"has {typed!r}, which is not a page's origin",
-                "write each as in https://chat.example.com or http://localhost:3000, without a path or a *",
-            )
-        scheme, host, port = origin.groups("")
-        found.append(f"{scheme}://{host}{'' if (scheme, port) in _USUAL_PORTS else port}")
+    examples = "https://chat.example.com or http://localhost:3000"
+    parts = _url_parts(value, "([a-z][a-z0-9+.-]*)://", "a page's origin", examples)
+    found = (
+        f"{scheme}://{host}{'' if (scheme, port) in _USUAL_PORTS else port}" for scheme, host, port in parts
+    )
     return list(dict.fromkeys(found))
 
 
 def hosts(value: object) -> list[str]:
     """Returns each host's name or address, with its port if one is given."""
-    found = []
+    parts = _url_parts(value, "(https?://)?", "a host", "images.example.com or 192.168.1.20:8080")
+    return list(dict.fromkeys(host.strip("[]") + port for _, host, port in parts))
+
+
+def _url_parts(value: object, scheme: str, what: str, examples: str) -> Iterator[tuple[str, ...]]:
+    """Yields each word's scheme, host and port. `scheme` is the pattern for the first."""
     for typed in _words(value):
-        host = re.fullmatch(rf"(?:https?://)?({_HOST})(:[0-9]{{1,5}})?/?", typed.lower(), re.ASCII)
-        if not host:
+        url = re.fullmatch(rf"{scheme}({_HOST})(:[0-9]{{1,5}})?/?", typed.lower(), re.ASCII)
+        if not url:
             raise BadValue(
-                f"has {typed!r}, which is not a host",
-                "write each as in images.example.com or 192.168.1.20:8080, without a path or a *",
+                f"has {typed!r}, which is not {what}", f"write each as in {examples}, without a path or a *"
             )
-        found.append(host[1].strip("[]") + (host[2] or ""))
-    return list(dict.fromkeys(found))
+        yield url.groups("")
 
 
 def _words(value: object) -> list[str]:
@@ -246,16 +244,13 @@ def file(value: object) -> str:
 
 def units(value: object) -> list[str]:
     names = []
-    for item in value if isinstance(value, list) else [value]:
-        for name in text(item).replace(",", " ").split():
-            if not re.fullmatch(r"\w[\w:.@-]{0,200}", name, re.ASCII):
-                raise BadValue(f"has {name!r}, which is not a unit's name", "write it as in sglang.service")
-            unit = name if name.endswith((".service", ".target", ".socket", ".timer")) else f"{name}.service"
-            if re.fullmatch(r"sglrig(-.*)?\.\w+|sshd?\.\w+", unit):
-                raise BadValue(
-                    f"has {unit}, which a deploy itself needs", "list only the units that serve today"
-                )
-            names.append(unit)
+    for name in _words(value):
+        if not re.fullmatch(r"\w[\w:.@-]{0,200}", name, re.ASCII):
+            raise BadValue(f"has {name!r}, which is not a unit's name", "write it as in sglang.service")
+        unit = name if name.endswith((".service", ".target", ".socket", ".timer")) else f"{name}.service"
+        if re.fullmatch(r"sglrig(-.*)?\.\w+|sshd?\.\w+", unit):
+            raise BadValue(f"has {unit}, which a deploy itself needs", "list only the units that serve today")
+        names.append(unit)
     return list(dict.fromkeys(names))
 
 

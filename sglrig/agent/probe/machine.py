@@ -19,10 +19,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Optional
 
-from sglrig.agent import layout
+from sglrig.agent import layout, listeners
 from sglrig.agent.canary.report import Report, last_report
 from sglrig.agent.hooks.stages import COMPILERS
-from sglrig.agent.listeners import LISTENING
 from sglrig.agent.probe.facts import Gpu, Gpus, Holder, Process, System, Unit
 from sglrig.agent.protocol import endpoint
 from sglrig.agent.system import NO_ANSWER, answers, fetch, read, shown, systemctl
@@ -105,11 +104,9 @@ def _nvidia_smi(query: str) -> list[list[str]]:
 @endpoint
 def ports(wanted: list[int]) -> dict[int, list[Holder]]:
     sockets: dict[int, list[str]] = {}
-    for table in Path("/proc/net").glob("tcp*"):
-        for fields in map(str.split, table.read_text().splitlines()[1:]):
-            port = int(fields[1].rpartition(":")[2], 16)
-            if fields[3] == LISTENING and port in wanted:
-                sockets.setdefault(port, []).append(f"socket:[{fields[9]}]")
+    for port, name, _ in listeners.sockets():
+        if port in wanted:
+            sockets.setdefault(port, []).append(name)
     files = _open_files() if sockets else {}
     held = {port: {pid for name in names for pid in files.get(name, ())} for port, names in sockets.items()}
     return {
@@ -128,10 +125,8 @@ def _by_its_socket(holder: Holder, port: int) -> Holder:
 def _open_files() -> dict[str, set[int]]:
     files: dict[str, set[int]] = {}
     for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            for link in (process / "fd").iterdir():
-                with suppress(OSError):
-                    files.setdefault(os.readlink(link), set()).add(int(process.name))
+        for name in listeners.open_files(process.name):
+            files.setdefault(name, set()).add(int(process.name))
     return files
 
 
