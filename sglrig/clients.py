@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sglrig import records
-from sglrig.agent.system import read
 from sglrig.capacity import Capacity, as_last_seen, last_capacity
 from sglrig.console import note, say
 from sglrig.errors import Refused
@@ -21,7 +20,6 @@ from sglrig.verify.target import Expected, base_url
 CAUTIOUS_CONTEXT = 131_072
 # Claude Code keeps at most this much free for an answer, though each request asks for its whole limit.
 _CLAUDES_RESERVE = 20_000
-SHARED_NAME = "sglrig"  # what earlier releases called every host
 _TUNNEL_PORTS = range(10000, 20000)  # below the default base_port
 
 
@@ -32,8 +30,8 @@ class Endpoint:
     thinks: bool
     calls_tools: bool
     context: int
-    needs_key: bool = False
-    provider: str = SHARED_NAME
+    needs_key: bool
+    provider: str
 
     @property
     def output(self) -> int:
@@ -74,28 +72,21 @@ def provider_of(plan: Plan) -> str:
     """Returns the name from which a host's provider, key variable and tunnel port follow."""
     plain = re.sub(r"[^a-z0-9]+", "-", plan.host.lower()).strip("-")[:60]
     suffix = "" if plain == plan.host else f"{zlib.crc32(plan.host.encode()):08x}"[:4]
-    return "-".join(filter(None, [SHARED_NAME, plain, suffix]))
+    return "-".join(filter(None, ["sglrig", plain, suffix]))
 
 
 def remember(plan: Plan, capacity: Capacity) -> None:
     """Keeps what one model's workers got for `client`, and writes each client's settings from it."""
     capacity.save(plan)
-    provider = _saved_provider(plan)
+    provider = provider_of(plan)
     for part in map(plan.serving, plan.models) if plan.models else [plan]:
         for write, _, name in _PROGRAMS.values():
             records.write(part, f"clients/{name}", write(*_endpoints(part, provider, None, None)))
 
 
-def _saved_provider(plan: Plan) -> str:
-    """Saved settings that have the shared name keep it, since a tunnel and a variable rely on them."""
-    first = plan.serving(plan.models[0]) if plan.models else plan
-    saved = read(records.folder(first) / "clients/codex.toml")
-    return SHARED_NAME if f"[model_providers.{SHARED_NAME}]" in saved else provider_of(plan)
-
-
 def _endpoints(plan: Plan, provider: str, url: str | None, context: int | None) -> list[Endpoint]:
     """Returns that of this plan's model, and then those of the host's other models."""
-    near = f"http://{LOOPBACK}:{_near_port(plan, provider)}" if _needs_a_tunnel(plan) else plan.client_url
+    near = f"http://{LOOPBACK}:{_near_port(provider)}" if _needs_a_tunnel(plan) else plan.client_url
     found = []
     for part in (plan, *(plan.serving(one) for one in plan.models if one.model.name != plan.model.name)):
         model, capacity = as_last_seen(part).model, last_capacity(part)
@@ -115,7 +106,7 @@ def directions(plan: Plan) -> str:
         lines.append(f"model  {part.model.name}")
         if (folder := records.folder(part) / "clients").exists():
             lines.append(f"Settings for opencode, Codex and Claude Code are in {folder}")
-    tunnel = [f"From another machine: {_tunnel(plan, _saved_provider(plan))}"] * far
+    tunnel = [f"From another machine: {_tunnel(plan, provider_of(plan))}"] * far
     return "\n".join([f"URL    {plan.client_url}/v1{f' on {plan.ssh}' * far}", *lines, *tunnel])
 
 
@@ -123,14 +114,13 @@ def _needs_a_tunnel(plan: Plan) -> bool:
     return not (plan.exposed or plan.is_here)
 
 
-def _near_port(plan: Plan, provider: str) -> int:
+def _near_port(provider: str) -> int:
     """Returns the tunnel's port on the client's machine. Two hosts' routers often have the same one."""
-    own = _TUNNEL_PORTS[zlib.crc32(provider.encode()) % len(_TUNNEL_PORTS)]
-    return plan.router.port if provider == SHARED_NAME else own
+    return _TUNNEL_PORTS[zlib.crc32(provider.encode()) % len(_TUNNEL_PORTS)]
 
 
 def _tunnel(plan: Plan, provider: str) -> str:
-    return f"ssh -N -L {_near_port(plan, provider)}:{LOOPBACK}:{plan.router.port} {shlex.quote(plan.ssh)}"
+    return f"ssh -N -L {_near_port(provider)}:{LOOPBACK}:{plan.router.port} {shlex.quote(plan.ssh)}"
 
 
 def _opencode(endpoint: Endpoint, *others: Endpoint) -> str:

@@ -35,7 +35,6 @@ def command(service: Service, runtime: Path, bundle: Path) -> list[str]:
         model=proxy.model,
         named_keys=str(layout.NAMED_KEYS),
         usage_port=proxy.usage_port or 0,
-        second_port=proxy.second_port or 0,
         tls=[proxy.tls.cert, proxy.tls.key] if proxy.tls else [],
         envelope=proxy.envelope,
         drain_seconds=DRAIN_SECONDS,

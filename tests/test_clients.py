@@ -8,7 +8,7 @@ import pytest
 
 from sglrig import records
 from sglrig.capacity import Capacity
-from sglrig.clients import configure, directions, remember
+from sglrig.clients import configure, remember
 from sglrig.errors import Refused
 from sglrig.plan import make_plan
 from tests.support.plans import TWO_MODELS
@@ -70,17 +70,6 @@ def test_two_hosts_share_no_provider_no_tunnel_port_and_no_key_variable(tmp_path
     variables = [codex(file)[1]["env_key"] for file in files]
     assert (variables[0], len(set(variables))) == ("SGLRIG_MY_BOX_API_KEY", 4)
     assert all(map(str.isidentifier, variables))
-
-
-def test_settings_that_an_earlier_release_saved_keep_their_name_and_their_port(host_file, capsys):
-    plan = make_plan(host_file("kpro5"))
-    earlier = settings(plan, "codex", capsys, name="sglrig").out
-    assert tomllib.loads(earlier)["model_providers"]["sglrig"]["base_url"] == "http://127.0.0.1:30000/v1"
-    records.write(plan, "clients/codex.toml", earlier)
-    remember(plan, Capacity(source=plan.model.source, context=50_000, requests=1))
-    saved = tomllib.loads((records.folder(plan) / "clients/codex.toml").read_text())
-    assert (saved["model_provider"], saved["model_context_window"]) == ("sglrig", 50_000)
-    assert "-L 30000:127.0.0.1:30000" in directions(plan)
 
 
 def test_each_model_of_a_host_has_its_own_context(host_file, capsys):

@@ -1,8 +1,7 @@
 """Carries out a list of steps. Every change to a host goes through here, from the controller or not."""
 
-from __future__ import annotations
-
-from typing import Iterable, Protocol
+from collections.abc import Iterable
+from typing import Protocol
 
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Desired, Goal, Machine, Step

@@ -1,7 +1,5 @@
 """The host's file of named keys. It holds only their digests, and the proxy reads it at each change."""
 
-from __future__ import annotations
-
 import fcntl
 import json
 import os

@@ -1,9 +1,6 @@
 """Finds the TCP ports on which something listens, and the processes that hold them."""
 
-from __future__ import annotations
-
 import ipaddress
-import os
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -22,7 +19,7 @@ def open_files(pid: int | str) -> Iterator[str]:
     with suppress(OSError):  # processes and their files come and go
         for link in Path("/proc", str(pid), "fd").iterdir():
             with suppress(OSError):
-                yield os.readlink(link)
+                yield str(link.readlink())
 
 
 def sockets() -> Iterator[tuple[int, str, bool]]:

@@ -1,20 +1,19 @@
 """The host's deploy lock, and the process that holds it for as long as it hears from the controller."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import select
 import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO, Iterator, Literal
+from typing import IO, Literal
 
 from sglrig.agent import layout
 from sglrig.agent.protocol import reply
 
 SILENT_SECONDS = 60
-_ROLLBACK = "guard"  # the holder for which every release of sglrig waits
+_ROLLBACK = "guard"  # a stored rollback program writes this name in the lock
 
 
 @dataclass

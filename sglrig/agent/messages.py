@@ -1,10 +1,7 @@
 """What a machine has, what it should have, and the steps that lead from one to the other."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Optional
 
 from sglrig.agent.layout import UNITS
 from sglrig.agent.probe.facts import Unit
@@ -26,7 +23,7 @@ class Desired:
     start: bool = True
     take: list[str] = field(default_factory=list)  # others' units, to stop and disable
     give: dict[str, Replaced] = field(default_factory=dict)  # others' units, to restore
-    state: Optional[str] = None  # the text of state.json; None leaves it
+    state: str | None = None  # the text of state.json; None leaves it
     enabled: bool = True  # False: stopped on purpose. Only the monitors run, after a reboot too
 
 
@@ -35,8 +32,8 @@ class Machine:
     """What one machine has."""
 
     units: dict[str, Unit] = field(default_factory=dict)
-    state: Optional[str] = None
-    pending: Optional[Desired] = None
+    state: str | None = None
+    pending: Desired | None = None
     jobs: list[str] = field(default_factory=list)  # running units that hold a worker's cards
     stored: list[str] = field(default_factory=list)  # paths that sglrig may delete
     key_digest: str = ""
@@ -70,7 +67,7 @@ class Goal:
         default_factory=dict
     )  # by worker unit: to run while its cards are free
     key_digest: str = ""  # of the API key; empty keeps the host's
-    keep: Optional[list[str]] = None  # the runtimes and files in use; None deletes nothing
+    keep: list[str] | None = None  # the runtimes and files in use; None deletes nothing
     purge: bool = False  # delete all that sglrig stores
     trial: bool = False  # commit nothing, so that the automatic rollback stays armed
 
@@ -82,7 +79,7 @@ class Worker:
     name: str
     role: str
     url: str
-    bootstrap_port: Optional[int] = None
+    bootstrap_port: int | None = None
 
 
 @dataclass
@@ -181,7 +178,7 @@ class SmokeTest(Step):
 class Commit(Step):
     """Writes the state, and then disarms the automatic rollback."""
 
-    state: Optional[str]
+    state: str | None
 
     def __str__(self) -> str:
         return "disarm the automatic rollback" if self.state is None else "record the release"

@@ -1,18 +1,17 @@
 """How the controller calls a function on a host: dataclasses as JSON, decoded by their type hints."""
 
-from __future__ import annotations
-
 import importlib
 import inspect
 import json
 import subprocess
 import sys
 import typing
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
-from typing import Any, Callable, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, get_type_hints
 
 REPLY = "sglrig-reply: "  # a login script, or a library, may print lines of its own
-_GENERICS = {"list": typing.List, "dict": typing.Dict, "tuple": typing.Tuple}  # for Python 3.8
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 ENDPOINTS: dict[str, Callable[..., Any]] = {}
@@ -31,10 +30,6 @@ def endpoint(function: Function) -> Function:
     return function
 
 
-def hints(owner: object) -> dict[str, Any]:
-    return typing.get_type_hints(owner, localns=_GENERICS)
-
-
 def encode(value: object) -> str:
     return json.dumps(
         value, default=lambda one: asdict(one) if hasattr(one, "__dataclass_fields__") else str(one)
@@ -46,14 +41,16 @@ def decode(hint: Any, data: Any) -> Any:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if data is None:
         return None
-    if origin is typing.Union:  # Optional
+    if origin in (typing.Union, UnionType):
         return decode(parts[0], data)
     if origin in (list, tuple):
         return origin(decode(parts[0], item) for item in data)
     if origin is dict:
         return {parts[0](key): decode(parts[1], item) for key, item in data.items()}
     if isinstance(hint, type) and is_dataclass(hint):
-        return hint(**{name: decode(kind, data[name]) for name, kind in hints(hint).items() if name in data})
+        return hint(
+            **{name: decode(kind, data[name]) for name, kind in get_type_hints(hint).items() if name in data}
+        )
     return data
 
 
@@ -68,10 +65,10 @@ def read_reply(output: str) -> Any:
 def main() -> None:
     """Reads a list of calls from stdin, and replies with the result of each function."""
     results = {}
-    for call in decode(typing.List[Call], json.load(sys.stdin)):
+    for call in decode(list[Call], json.load(sys.stdin)):
         importlib.import_module(call.module)
         function = ENDPOINTS[call.function]
-        kinds = [hints(function)[name] for name in inspect.signature(function).parameters]
+        kinds = [get_type_hints(function)[name] for name in inspect.signature(function).parameters]
         try:
             results[call.function] = function(*map(decode, kinds, call.arguments))
         except (OSError, subprocess.CalledProcessError) as error:

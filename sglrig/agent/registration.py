@@ -1,10 +1,8 @@
 """Takes a worker out of the router and puts it back, so that a restart loses no request."""
 
-from __future__ import annotations
-
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Callable
 
 from sglrig.agent import layout
 from sglrig.agent.messages import Deregister, Register, Worker

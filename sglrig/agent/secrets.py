@@ -1,7 +1,5 @@
 """The host's secrets, and who may read each."""
 
-from __future__ import annotations
-
 import grp
 import os
 from contextlib import suppress

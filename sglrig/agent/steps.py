@@ -4,11 +4,9 @@ This is a pure function. Order, draining, rolling and which workers may share a 
 and nowhere else. Running it again after any interruption gives the steps that are left.
 """
 
-from __future__ import annotations
-
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterator
 
 from sglrig.agent import layout
 from sglrig.agent.layout import MAIN

@@ -1,19 +1,17 @@
 """What the agent's modules share: systemctl, plain HTTP, and reading a file."""
 
-from __future__ import annotations
-
 import json
 import subprocess
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any
 
 from sglrig.agent.router import PROBE, REQUEST_ID
 
 NO_ANSWER = (OSError, HTTPException, ValueError)
 
-Json = Dict[str, Any]
+Json = dict[str, Any]
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -1,15 +1,14 @@
 """The real host: what each step does on the machine that this runs on."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Callable, Optional
+from typing import Any
 
 from sglrig.agent import layout, registration, secrets, unit_files
 from sglrig.agent.jobs.download import COMPLETE
@@ -48,7 +47,7 @@ def key_digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest() if key else ""
 
 
-def read_pending() -> Optional[Desired]:
+def read_pending() -> Desired | None:
     if not layout.PENDING.exists():
         return None
     document = json.loads(layout.PENDING.read_bytes())

@@ -3,8 +3,6 @@
 In a release, they follow the unit's text under a heading. Here that text becomes two files, and one again.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reads what a unit runs from its text, which is all that a host knows of a release."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import dataclass

@@ -4,9 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from sglrig.bench.stored import FORMAT, Result
-
-__all__ = ["FORMAT", "Point", "Run", "last_run", "load"]
+from sglrig.bench.stored import Result
 
 
 class Point(BaseModel):

@@ -6,97 +6,10 @@ from typing import Annotated
 
 import typer
 
-from sglrig.cli import checking, deploying, measuring, operating, patching
-from sglrig.cli.checking import prompt, verify
-from sglrig.cli.deploying import deploy, import_host, plan, preflight, remove, rollback, run, tune
-from sglrig.cli.measuring import bench, compare, evaluate, optimize
-from sglrig.cli.operating import (
-    client,
-    keys_add,
-    keys_app,
-    keys_list,
-    keys_revoke,
-    logs,
-    monitoring,
-    report,
-    status,
-)
-from sglrig.cli.options import (
-    AsJson,
-    Folder,
-    Host,
-    HostOrUrl,
-    ModelName,
-    SeriesName,
-    Ssh,
-    UpgradedHost,
-    WorkTree,
-)
-from sglrig.cli.patching import (
-    patch_app,
-    patch_apply,
-    patch_capture,
-    patch_check,
-    patch_edit,
-    patch_rebase,
-    patch_revert,
-    patch_save,
-    upgrade,
-)
-from sglrig.cli.sandbox import sandbox_app, sandbox_down, sandbox_ssh, sandbox_up
+from sglrig.cli import checking, deploying, measuring, operating, patching, sandbox
 from sglrig.console import note, say
 from sglrig.errors import SglrigError
 from sglrig.processes import interrupt_on_signals
-
-__all__ = [
-    "AsJson",
-    "Folder",
-    "Host",
-    "HostOrUrl",
-    "ModelName",
-    "SeriesName",
-    "Ssh",
-    "UpgradedHost",
-    "WorkTree",
-    "app",
-    "bench",
-    "client",
-    "compare",
-    "deploy",
-    "evaluate",
-    "import_host",
-    "keys_add",
-    "keys_app",
-    "keys_list",
-    "keys_revoke",
-    "logs",
-    "main",
-    "monitoring",
-    "optimize",
-    "patch_app",
-    "patch_apply",
-    "patch_capture",
-    "patch_check",
-    "patch_edit",
-    "patch_rebase",
-    "patch_revert",
-    "patch_save",
-    "plan",
-    "preflight",
-    "prompt",
-    "remove",
-    "report",
-    "rollback",
-    "run",
-    "sandbox_app",
-    "sandbox_down",
-    "sandbox_ssh",
-    "sandbox_up",
-    "status",
-    "tune",
-    "upgrade",
-    "verify",
-]
 
 app = typer.Typer(
     help="Patches and deploys SGLang. Exit 0: done. 1: something failed. 2: refused, with nothing touched.",
@@ -108,9 +21,9 @@ app = typer.Typer(
 )
 for group in (deploying, operating, checking, measuring, patching):
     app.add_typer(group.app)
-app.add_typer(keys_app, name="keys")
-app.add_typer(patch_app, name="patch")
-app.add_typer(sandbox_app, name="sandbox")
+app.add_typer(operating.keys_app, name="keys")
+app.add_typer(patching.patch_app, name="patch")
+app.add_typer(sandbox.sandbox_app, name="sandbox")
 
 
 def _print_version(asked: bool) -> None:

@@ -46,7 +46,7 @@ def patch_check(folder: Folder, series: SeriesName = None) -> None:
 
 
 @patch_app.command("revert")
-def patch_revert(folder: Folder, series: SeriesName = None) -> None:
+def patch_revert(folder: Folder) -> None:
     """Restore every byte. The tree's own record says how, so it needs no series."""
     from sglrig.patching import commands
 

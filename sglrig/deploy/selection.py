@@ -5,9 +5,7 @@ from sglrig.errors import Refused
 from sglrig.plan import Plan
 from sglrig.plan.values import suggestion
 
-# Older releases call the rollback's unit the guard.
-_ON_EACH_MACHINE = ("canary", "rollback", "guard", *layout.MONITORS)
-_ALIASES = {"proxy": "router", "guard": "rollback"}
+_ON_EACH_MACHINE = ("canary", "rollback", *layout.MONITORS)
 
 
 def units_named(plan: Plan, wanted: str | None) -> dict[str, list[str]]:
@@ -15,8 +13,8 @@ def units_named(plan: Plan, wanted: str | None) -> dict[str, list[str]]:
     names = {one.name: [one.machine] for one in plan.services}
     names |= {name: list(plan.machines) for name in _ON_EACH_MACHINE}
     of_the_model = [one.name for part in plan.by_model() if part.model.name == wanted for one in part.workers]
-    asked = wanted and _ALIASES.get(wanted, wanted)
-    chosen = [name for name in names if asked in (None, _ALIASES.get(name, name), name.partition("-")[0])]
+    asked = "router" if wanted == "proxy" else wanted
+    chosen = [name for name in names if asked in (None, name, name.partition("-")[0])]
     found: dict[str, list[str]] = {}
     for name in chosen or of_the_model:
         for machine in names[name]:

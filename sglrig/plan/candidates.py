@@ -55,12 +55,7 @@ class Configuration:
         port = max({host.base_port + BLOCK - 1, host.base_port + BLOCK - 2} - {host.router.port})
         router = Router.model_construct(port=port, args=host.router.args, env=host.router.env)
         hidden = host.model_copy(update={"router": router, "replaces": []})
-        plan = plan_of(replace(self.sources, host=hidden))
-        assert plan.router.proxy
-        proxy = plan.router.proxy.model_copy(update={"second_port": None})
-        return plan.model_copy(
-            update={"services": [*plan.workers, plan.router.model_copy(update={"door": proxy})]}
-        )
+        return plan_of(replace(self.sources, host=hidden))
 
     @property
     def digest(self) -> str:

@@ -92,7 +92,6 @@ class Proxy(Frozen):
     port: int
     upstream: str
     needs_key: bool = False
-    second_port: int | None = None  # on loopback. Codex's settings from earlier releases name it
     usage_port: int | None = None  # None in a stored release that had no named keys
     tls: Tls | None = None
     envelope: bool = False  # whether the workers can open one
@@ -109,8 +108,7 @@ class Proxy(Frozen):
 
     @property
     def listens_on(self) -> list[str]:
-        second = [f"{LOOPBACK}:{self.second_port}"] if self.second_port else []
-        return [f"{address}:{self.port}" for address in self.addresses] + second
+        return [f"{address}:{self.port}" for address in self.addresses]
 
 
 class Service(Frozen):

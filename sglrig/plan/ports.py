@@ -34,18 +34,17 @@ class Block:
 
 class RouterBlock(NamedTuple):
     metrics: int
-    proxy: int  # the proxy's second port, or smg's on a host that is exposed
     exporter: int
     prometheus: int
     grafana: int
-    smg: int = 0  # on a host that is not exposed
-    usage: int = 0
+    smg: int
+    usage: int
 
 
 def router_block(sources: Sources) -> RouterBlock:
     host = sources.host
     free = [port for port in range(host.base_port, host.base_port + BLOCK) if port != host.router.port]
-    return RouterBlock(*free[: len(RouterBlock._fields)])
+    return RouterBlock(free[0], *free[2:7])
 
 
 def worker_block(sources: Sources, role: str, number: int) -> Block:

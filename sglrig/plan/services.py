@@ -212,16 +212,14 @@ def _tuning(sources: Sources, worker: Worker) -> str:
 
 def _router(sources: Sources, workers: list[Service], models: list[str]) -> Service:
     router, block = sources.host.router, router_block(sources)
-    own_port = block.proxy if router.expose else block.smg
     listed = [one for one in workers if one.role != "both"] or workers
     proxy = Proxy(
         addresses=[router.expose]
         if router.expose == "0.0.0.0"
         else sorted({LOOPBACK, router.expose or LOOPBACK}),
         port=router.port,
-        upstream=f"http://{LOOPBACK}:{own_port}",
+        upstream=f"http://{LOOPBACK}:{block.smg}",
         needs_key=bool(router.expose),
-        second_port=None if router.expose else block.proxy,
         usage_port=block.usage,
         tls=Tls(cert=router.tls.cert, key=router.tls.key) if router.tls else None,
         envelope=sources.has_middleware,
@@ -234,7 +232,7 @@ def _router(sources: Sources, workers: list[Service], models: list[str]) -> Serv
         share_cache=router.share_cache,
         stores=sorted(one.url for one in workers if one.role == "both"),
     )
-    argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(own_port)]
+    argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(block.smg)]
     argv += ["--prometheus-host", LOOPBACK, "--prometheus-port", str(block.metrics)]
     argv += ["--enable-igw"] * bool(proxy.registers)  # it then picks the kind of routing for each model
     argv.append("--worker-urls" if listed[0].role == "both" else "--pd-disaggregation")
@@ -253,7 +251,7 @@ def _router(sources: Sources, workers: list[Service], models: list[str]) -> Serv
         private_env=sorted(router.env),
         gpus=[],
         port=router.port,
-        other_ports=list(dict.fromkeys([block.metrics, block.proxy, own_port, block.usage])),
+        other_ports=[block.metrics, block.smg, block.usage],
         door=proxy,
         runtime=router_recipe().id,
         ready_path="/readiness",  # /health is 200 with no worker at all

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, get_type_hints
 
 from sglrig.agent.probe import machine, resources, worker  # noqa: F401  (they register their endpoints)
 from sglrig.agent.probe.facts import Facts
-from sglrig.agent.protocol import ENDPOINTS, Call, decode, encode, hints, read_reply
+from sglrig.agent.protocol import ENDPOINTS, Call, decode, encode, read_reply
 from sglrig.remote.connection import Connection
 from sglrig.runtime.bundles import agent_bundle
 
@@ -51,7 +51,7 @@ class Agent:
     ) -> Result:
         assert not named, "arguments cross the wire by position"
         call = Call(function.__module__, function.__name__, list(args))
-        result: Result = decode(hints(function)["return"], self._send([call])[call.function])
+        result: Result = decode(get_type_hints(function)["return"], self._send([call])[call.function])
         return result
 
     def ask(self, questions: Questions) -> Facts:

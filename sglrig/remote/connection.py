@@ -22,7 +22,7 @@ _FIRST_LOOK = """
 [ -d /etc/pve ] && echo proxmox
 [ -d /run/systemd/system ] && echo systemd
 for python in /usr/bin/python3 python3; do
-    "$python" -Ic 'import sys; print("python=" + sys.executable)' && break
+    "$python" -Ic 'import sys; assert sys.version_info >= (3, 10); print("python=" + sys.executable)' && break
 done
 exit 0
 """
@@ -160,7 +160,7 @@ def _as_root(connection: Connection, plan: Destination) -> Connection:
         )
     if not (python := re.search(r"^python=(.+)", result.stdout, re.MULTILINE)):
         raise Refused(
-            f"{target} has no python3, which Ansible needs", "there, run: apt-get install -y python3"
+            f"{target} has no python3 of version 3.10 or later", "there, run: apt-get install -y python3"
         )
     return replace(connection, sudo="root" not in has, python=python[1])
 

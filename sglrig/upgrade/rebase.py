@@ -21,8 +21,6 @@ from sglrig.upgrade.repository import new_folder
 from sglrig.upgrade.store import Patch
 from sglrig.upgrade.workbench import Workbench
 
-__all__ = ["CLEAN", "CONFLICT", "MERGED", "UNNEEDED", "carry", "no_longer_needed", "rebase"]
-
 Others = Mapping[str, Sequence[Patch]]  # the other series' patches, the nearest series first
 
 

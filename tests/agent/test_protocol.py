@@ -20,10 +20,12 @@ from sglrig.remote.connection import Connection
 @pytest.fixture(scope="module")
 def python():
     found = subprocess.run(
-        [find_uv_bin(), "python", "find", "--no-project", "3.8"], capture_output=True, text=True
+        [find_uv_bin(), "python", "find", "--no-project", "3.10"], capture_output=True, text=True
     )
-    pyenvs = sorted((Path.home() / ".pyenv/versions").glob("3.8*/bin/python"))
-    return found.stdout.strip() or next(map(str, pyenvs), "") or pytest.skip("this machine has no Python 3.8")
+    pyenvs = sorted((Path.home() / ".pyenv/versions").glob("3.10*/bin/python"))
+    return (
+        found.stdout.strip() or next(map(str, pyenvs), "") or pytest.skip("this machine has no Python 3.10")
+    )
 
 
 @pytest.fixture

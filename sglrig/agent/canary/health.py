@@ -1,12 +1,9 @@
 """Samples a worker's health, and tells a frozen worker, and a starved one, from a busy one."""
 
-from __future__ import annotations
-
 import re
 import time
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Optional
 from urllib.error import HTTPError
 
 from sglrig.agent.system import NO_ANSWER, fetch, process_stats, shown
@@ -23,7 +20,7 @@ _WORKING = 0.2  # of a core
 class HealthSample:
     at: float  # monotonic
     run: str = ""  # systemd's id of this start; empty on another machine, and unless the unit is active
-    cpu_seconds: Optional[float] = None
+    cpu_seconds: float | None = None
     stopped: bool = False  # by a signal or a debugger
     answers: bool = False
     silence: float = 0  # since the scheduler's last step

@@ -1,10 +1,7 @@
 """What a run of the canary leaves for the next run, for the exporter and for `status`."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, field
-from typing import Optional
 
 from sglrig.agent import layout
 from sglrig.agent.canary.health import HealthSample
@@ -29,12 +26,12 @@ class Report:
     open: list[str] = field(default_factory=list)  # workers whose ports nftables cannot close
     restarts: dict[str, int] = field(default_factory=dict)
     blamed: dict[str, float] = field(default_factory=dict)  # when a hung transfer restarted a decode worker
-    checks: dict[str, Optional[str]] = field(default_factory=dict)  # the fault that each found
-    seconds: Optional[float] = None  # that the router took to answer
+    checks: dict[str, str | None] = field(default_factory=dict)  # the fault that each found
+    seconds: float | None = None  # that the router took to answer
     busy: bool = False
     asked: float = 0  # when it last asked for a thought and a tool call
     unanswered: int = 0  # how many of those requests in a row have timed out
-    models: dict[str, Report] = field(default_factory=dict)  # each one's own checks, if there are several
+    models: dict[str, "Report"] = field(default_factory=dict)  # each one's own checks, if there are several
     age: float = 0  # the probe sets it
 
 

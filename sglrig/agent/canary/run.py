@@ -1,13 +1,10 @@
 """One run of the canary: samples each worker, asks the router, and names or restarts what is wrong."""
 
-from __future__ import annotations
-
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Optional
 
 from sglrig.agent import layout, listeners, lock, registration
 from sglrig.agent.canary import health
@@ -29,7 +26,7 @@ MOST_UNANSWERED = 3
 @dataclass
 class Watched:
     worker: Worker
-    unit: Optional[str]  # None on another machine
+    unit: str | None  # None on another machine
     rule: firewall.Rule
     model: str = ""
 
@@ -48,7 +45,7 @@ class Route:
 class Settings:
     restart: bool
     workers: list[Watched]
-    router: Optional[Route]  # on the main machine only
+    router: Route | None  # on the main machine only
     others: list[Route] = field(default_factory=list)  # for the models after the first
 
     def serving(self, model: str) -> list[Watched]:
@@ -165,7 +162,9 @@ def ask_each(routes: list[Route], models: dict[str, str], report: Report, last: 
         return own
 
     with ThreadPoolExecutor(len(routes)) as pool:
-        report.models = {route.model: own for route, own in zip(routes, pool.map(own_report, routes))}
+        report.models = {
+            route.model: own for route, own in zip(routes, pool.map(own_report, routes), strict=False)
+        }
     for model, own in report.models.items():
         report.busy |= own.busy
         report.seconds = max(report.seconds or 0, own.seconds or 0)

@@ -1,7 +1,5 @@
 """Closes a worker's ports to all but this machine and its peers."""
 
-from __future__ import annotations
-
 import json
 import subprocess
 import sys

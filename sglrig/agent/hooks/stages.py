@@ -1,7 +1,5 @@
 """Follows a worker through its start, and tells when it has stopped making progress."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

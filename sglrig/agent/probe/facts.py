@@ -1,9 +1,6 @@
 """The probe's answers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import Optional
 
 from sglrig.agent.canary.report import Report
 
@@ -12,7 +9,7 @@ from sglrig.agent.canary.report import Report
 class Holder:
     """A process that holds a port or a card. No pid: it cannot be seen from the host."""
 
-    pid: Optional[int] = None
+    pid: int | None = None
     command: str = ""
     cgroup: str = ""
 
@@ -26,8 +23,8 @@ class Holder:
 class Gpu:
     index: int
     name: str
-    memory_mib: Optional[int]
-    sm: Optional[int] = None
+    memory_mib: int | None
+    sm: int | None = None
     uuid: str = ""
     holders: list[Holder] = field(default_factory=list)
 
@@ -57,7 +54,7 @@ class Capacity:
     glibc: str = ""
     memory_bytes: int = 0
     shm_bytes: int = 0
-    memlock_bytes: Optional[int] = None  # None: no limit
+    memlock_bytes: int | None = None  # None: no limit
     disks: dict[str, Disk] = field(default_factory=dict)
     foreign_addresses: list[str] = field(default_factory=list)
     can_filter: bool = True
@@ -65,8 +62,8 @@ class Capacity:
 
 @dataclass
 class Cuda:
-    driver: Optional[str] = None
-    nvcc: Optional[str] = None
+    driver: str | None = None
+    nvcc: str | None = None
     in_container: bool = False
     missing_nodes: list[str] = field(default_factory=list)
     translated: list[int] = field(default_factory=list)  # cards whose DMA goes through the IOMMU
@@ -148,7 +145,7 @@ class Facts:
     existing: list[str] = field(default_factory=list)
     kernel_reports: dict[str, list[str]] = field(default_factory=dict)
     unpatched: list[str] = field(default_factory=list)
-    canary: Optional[Report] = None
+    canary: Report | None = None
     capacity: Capacity = field(default_factory=Capacity)
     cuda: Cuda = field(default_factory=Cuda)
     broken_shards: dict[str, list[str]] = field(default_factory=dict)

@@ -1,7 +1,5 @@
 """The probe's questions about the system, its cards, ports, processes, units and files."""
 
-from __future__ import annotations
-
 import csv
 import ctypes
 import hashlib
@@ -17,7 +15,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Optional
 
 from sglrig.agent import layout, listeners
 from sglrig.agent.canary.report import Report, last_report
@@ -168,7 +165,7 @@ def processes(pattern: str) -> list[Process]:
             if holder.pid != os.getpid() and re.search(pattern, " ".join(argv)):
                 env = dict(entry.split("=", 1) for entry in environ if "=" in entry)
                 home = pwd.getpwuid(folder.stat().st_uid).pw_dir
-                cwd = os.readlink(folder / "cwd")
+                cwd = str((folder / "cwd").readlink())
                 found.append(Process(holder, argv, env, cwd, home))
     return found
 
@@ -214,7 +211,7 @@ def _unit(name: str, text: str) -> Unit:
         restarts=int(has.get("NRestarts", 0)),
         job=has.get("Job", ""),
         text=text,
-        links={str(path): os.readlink(path) for path in links if path.is_symlink()},
+        links={str(path): str(path.readlink()) for path in links if path.is_symlink()},
         other_starters=sorted(starters - {path.parent.stem for path in links}),
         orphaned=bool(text) and is_orphaned(has.get("MainPID", "0")),
         started_from=read(layout.ROUTER_STARTED_FROM) if name == layout.ROUTER_UNIT else "",
@@ -225,7 +222,7 @@ def is_orphaned(pid: str) -> bool:
     """Whether a process works in a runtime that was deleted. That holds after a rebuild at the same path."""
     folder = Path("/proc", pid, "cwd")
     with suppress(OSError):
-        return Path(os.readlink(folder)).parent == layout.RUNTIMES and not (folder / layout.COMPLETE).exists()
+        return folder.readlink().parent == layout.RUNTIMES and not (folder / layout.COMPLETE).exists()
     return False
 
 
@@ -265,7 +262,7 @@ def unpatched(runtime: str) -> list[str]:
 
 
 @endpoint
-def canary() -> Optional[Report]:
+def canary() -> Report | None:
     report = last_report()
     return report and replace(report, age=time.time() - report.time)
 
@@ -276,7 +273,7 @@ def existing(paths: list[str]) -> list[str]:
 
 
 @endpoint
-def key_usage(url: str) -> Optional[dict[str, dict[str, int]]]:
+def key_usage(url: str) -> dict[str, dict[str, int]] | None:
     try:
         return dict(fetch(url))
     except NO_ANSWER:

@@ -1,10 +1,7 @@
 """The probe's questions about resources and weights."""
 
-from __future__ import annotations
-
 import hashlib
 import json
-import os
 import re
 import resource
 import shutil
@@ -157,7 +154,7 @@ def downloaded(cache: str, revisions: dict[str, str], others: list[str], mounts:
         model = reference.partition("@")[0]
         snapshot = _snapshot(cache, model, revision)
         folder, linked = snapshot.parents[1], snapshot.is_symlink()
-        files = Path(os.readlink(snapshot)[len(mounts) :]) if linked else snapshot
+        files = Path(str(snapshot.readlink())[len(mounts) :]) if linked else snapshot
         complete = (folder / f".sglrig-complete-{snapshot.name}").exists()
         if linked and not (str(files.parents[2]) in others and _is_whole(files)):
             complete = False

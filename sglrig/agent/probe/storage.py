@@ -1,14 +1,12 @@
 """The probe's question about what takes up a host's disk."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Iterator
 
 from sglrig.agent import layout
 from sglrig.agent.jobs.download import COMPLETE, CREATED, FOUND

@@ -1,7 +1,5 @@
 """The probe's questions that are asked as a worker, inside its unit's sandbox."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess

@@ -4,8 +4,6 @@ This folder is a bundle of its own and imports nothing else of the agent, so onl
 restarts the router.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 
@@ -24,7 +22,6 @@ class Settings:
     model: str = ""
     named_keys: str = ""  # the file that `sglrig keys` writes
     usage_port: int = 0  # on loopback
-    second_port: int = 0  # on loopback. Codex's settings from earlier releases name it
     tls: list[str] = field(default_factory=list)  # the certificate's file, then the key's
     envelope: bool = False  # whether the workers can open one
     drain_seconds: float = 300

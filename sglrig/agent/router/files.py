@@ -1,7 +1,5 @@
 """Writes a file safely. It is here because the router's bundle needs it too."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Says whose key a request carries. The files are looked at each time, so a change needs no restart."""
 
-from __future__ import annotations
-
 import hashlib
 import hmac
 import json

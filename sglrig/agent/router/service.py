@@ -35,7 +35,6 @@ def main(described: str, *smg: str) -> int:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     settings = Settings(**json.loads(described))
     addresses = [(address, settings.port) for address in settings.addresses]
-    addresses += [(_LOOPBACK, settings.second_port)] * bool(settings.second_port)
     try:
         certificate = Certificate(*settings.tls) if settings.tls else None
     except OSError as error:
