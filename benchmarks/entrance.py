@@ -19,12 +19,12 @@ from typing import Any
 import yaml
 from aiohttp import ClientError, ClientResponse, ClientSession, ClientTimeout, TCPConnector
 
-from benchmarks.stack import certificate, running, service_processes, slots_in_use
 from sglrig.agent.registration import smg_key
-from sglrig.paths import HOSTS
+from sglrig.base.paths import HOSTS
+from sglrig.deploy.run import router_folder
 from sglrig.plan import Plan, make_plan
-from sglrig.run import router_folder
 from sglrig.verify.exchange import PATHS
+from tests.support.running import certificate, running, service_processes, slots_in_use
 
 KEY = "a-key-for-the-benchmark"
 ROUNDS, HANG_UPS, STREAMS = 500, 20, 5000

@@ -10,18 +10,18 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.lab import Host, new_host
-from benchmarks.load import load
 from sglrig.agent import layout
 from sglrig.agent.probe.machine import answering
 from sglrig.agent.router import SMG_KEY
-from sglrig.simulated import STAND_IN
+from sglrig.base.simulated import STAND_IN
 from sglrig.verify.clock import Clock
+from sglrig.verify.endpoint import Address
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.key import VARIABLE
 from sglrig.verify.server import Server
-from sglrig.verify.target import Address
 from sglrig.verify.transport import http_client
+from tests.support.lab import Host, new_host
+from tests.support.load import load
 
 PORTS = {"base_port": 23000, "router": {"port": 23090}}
 ROUNDS = 300

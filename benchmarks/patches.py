@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from sglrig.patching.series import load_series, versions
-from sglrig.paths import PATCHES
-from sglrig.upgrade.cases import Scope, body_for, first_fault, load_cases
-from sglrig.upgrade.editing import trial_of
-from sglrig.upgrade.harness import Exchange, Harness, Json
+from sglrig.base.paths import PATCHES
+from sglrig.runtime.patching.series import load_series, versions
+from sglrig.series.cases import Scope, body_for, first_fault, load_cases
+from sglrig.series.editing import trial_of
+from sglrig.series.harness import Exchange, Harness, Json
 
 LINE = "    total = sum(item.price for item in basket)  # in cents\n"
 THOUGHT = "The test fails on the second line, so I should read the file first.\n\n" * 20

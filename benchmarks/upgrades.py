@@ -7,14 +7,14 @@ import argparse
 import shutil
 from collections import Counter
 
-from sglrig.patching.series import load_series, versions
-from sglrig.upgrade.cases import load_cases
-from sglrig.upgrade.editing import carried_scope, faults_of, scope_of, trial_of
-from sglrig.upgrade.merging import CLEAN, CONFLICT, MERGED, UNNEEDED
-from sglrig.upgrade.origins import origins_of
-from sglrig.upgrade.rebase import merge_series, no_longer_needed, patches_of
-from sglrig.upgrade.repository import new_folder
-from sglrig.upgrade.workbench import Workbench
+from sglrig.runtime.patching.series import load_series, versions
+from sglrig.series.cases import load_cases
+from sglrig.series.editing import carried_scope, faults_of, scope_of, trial_of
+from sglrig.series.merging import CLEAN, CONFLICT, MERGED, UNNEEDED
+from sglrig.series.origins import origins_of
+from sglrig.series.rebase import merge_series, no_longer_needed, patches_of
+from sglrig.series.repository import new_folder
+from sglrig.series.workbench import Workbench
 
 RELEASES = "0.5.14 0.5.15 0.5.15.post1 0.5.16 0.5.17 0.5.18 0.5.19 0.5.20 0.5.21 0.5.22 0.5.23 1.0.1"
 COLUMNS = ("release", "from", CLEAN, MERGED, UNNEEDED, "conflicts", "cases passed")

@@ -1,4 +1,4 @@
-"""Prints the flags of `sglang` or `smg` for sglrig/importing/PROGRAM_flags.txt.
+"""Prints the flags of `sglang` or `smg` for sglrig/host/importing/PROGRAM_flags.txt.
 
 Run it with that runtime's Python. Each line has one flag's spellings, and then `=` if it takes a value.
 """

@@ -5,8 +5,8 @@ import yaml
 from hypothesis import settings
 
 from sglrig.agent.probe.machine import missing_packages
-from sglrig.apt import install_packages
-from sglrig.paths import HOSTS
+from sglrig.base.apt import install_packages
+from sglrig.base.paths import HOSTS
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import recipe_for
 from sglrig.runtime.system import system_needs

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from sglrig.cli import app
 from sglrig.deploy import preview
-from sglrig.deploy.state import Release
+from sglrig.host.state import Release
 from sglrig.plan import make_plan
 from tests.support.cli import CHECKOUT
 from tests.support.fake_host import FakeHost

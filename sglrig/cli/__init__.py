@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from sglrig.base.console import note, say
+from sglrig.base.errors import SglrigError
+from sglrig.base.processes import interrupt_on_signals
 from sglrig.cli import checking, deploying, measuring, operating, patching, sandbox
-from sglrig.console import note, say
-from sglrig.errors import SglrigError
-from sglrig.processes import interrupt_on_signals
 
 app = typer.Typer(
     help="Patches and deploys SGLang. Exit 0: done. 1: something failed. 2: refused, with nothing touched.",
@@ -28,7 +28,7 @@ app.add_typer(sandbox.sandbox_app, name="sandbox")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from sglrig.version import version
+        from sglrig.base.version import version
 
         say(f"sglrig {version()}")
         raise typer.Exit

@@ -42,7 +42,7 @@ def verify(
     ] = 120,
 ) -> None:
     """Check that a server reasons and calls tools, and say why if not. SGLRIG_API_KEY holds its key."""
-    from sglrig import verification
+    from sglrig.cli import verification
     from sglrig.verify.suite import Limits
 
     expected = {
@@ -70,9 +70,9 @@ def gpu_test(
     ] = False,
 ) -> None:
     """Test the kernels on the host's card, with its workers stopped. Then run each check of `verify`."""
-    import sglrig.gpu_test
+    import sglrig.cli.gpu_test
 
-    raise typer.Exit(0 if sglrig.gpu_test.run(target, ssh, rehearse, junit) else 1)
+    raise typer.Exit(0 if sglrig.cli.gpu_test.run(target, ssh, rehearse, junit) else 1)
 
 
 @app.command()
@@ -87,6 +87,6 @@ def prompt(
     as_json: AsJson = False,
 ) -> None:
     """Show the prompt that a request becomes, or where the prompts of two requests first differ."""
-    import sglrig.prompt
+    import sglrig.cli.prompt
 
-    sglrig.prompt.run(host, ssh, [file, later] if later else [file], api, as_json)
+    sglrig.cli.prompt.run(host, ssh, [file, later] if later else [file], api, as_json)

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from sglrig.base.console import say
+from sglrig.base.errors import Refused
 from sglrig.cli.options import AsJson, Host, Ssh, plan_and_warn, ref_for
-from sglrig.console import say
-from sglrig.errors import Refused
 
 app = typer.Typer()
 
@@ -30,11 +30,11 @@ def plan(
         raise Refused("--units prints the units alone", "leave out --resolve and --json")
     planned = plan_and_warn(host, ssh)
     if units:
-        from sglrig.deploy.units import units_as_text
+        from sglrig.plan.units.rendering import units_as_text
 
         say(units_as_text(planned))
     elif resolve:
-        from sglrig.resolve.local import show_resolved
+        from sglrig.host.rehearsal.local import show_resolved
 
         show_resolved(planned, as_json)
     else:
@@ -59,7 +59,7 @@ def import_host(
     card: Annotated[str | None, typer.Option(help="Its card: a name, or {name, memory_gb, sm}.")] = None,
 ) -> None:
     """Print a host file for the SGLang that you run today. Changes nothing, and executes no file."""
-    from sglrig.importing import command
+    from sglrig.host.importing import command
 
     command.run(sources, ssh, card)
 
@@ -69,9 +69,9 @@ def run(
     host: Host, once: Annotated[bool, typer.Option("--once", help="Stop after the checks.")] = False
 ) -> None:
     """Run the services on this machine, in the foreground, until Ctrl-C."""
-    import sglrig.run
+    import sglrig.deploy.run
 
-    sglrig.run.run(plan_and_warn(host, None), once)
+    sglrig.deploy.run.run(plan_and_warn(host, None), once)
 
 
 @app.command()

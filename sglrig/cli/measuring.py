@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from sglrig.base.errors import Refused
 from sglrig.cli.options import Host, HostOrUrl, ModelName, Ssh
-from sglrig.errors import Refused
 
 app = typer.Typer()
 
@@ -40,7 +40,7 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 def _one_length(typed: str | None) -> int | None:
-    from sglrig.bench.commands import numbers
+    from sglrig.measure.bench.commands import numbers
 
     first, *more = [None] if typed is None else numbers("prompt-tokens", typed, 64, 10**6)
     if more:
@@ -74,8 +74,8 @@ def bench(
     speed_target: SpeedTarget = None,
 ) -> None:
     """Measure latency and throughput with SGLang's bench_serving, and compare with an earlier run."""
-    from sglrig.bench import commands
-    from sglrig.bench.agent import commands as agent
+    from sglrig.measure.bench import commands
+    from sglrig.measure.bench.agent import commands as agent
 
     sizes = _given(turns=turns, turn_tokens=turn_tokens, pause_seconds=pause)
     sizes |= _given(first_token_seconds=first_token_target, tokens_per_second=speed_target)
@@ -116,7 +116,7 @@ def evaluate(
     timeout: Annotated[int, typer.Option(min=1, help="Seconds for the whole run.")] = 7200,
 ) -> None:
     """Score reasoning, tool calls and long-context recall with sgl-eval, each with a confidence interval."""
-    from sglrig.evaluation import commands
+    from sglrig.measure.evaluation import commands
 
     asked = _given(samples=samples, recall_tokens=recall_tokens, output_tokens=output_tokens)
     asked |= {} if tasks is None else {"tasks": commands.tasks_in(tasks)}
@@ -130,11 +130,11 @@ def compare(
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw both: .svg, .png or .pdf.")] = None,
 ) -> None:
     """Compare two results that `bench` or `eval` saved."""
-    from sglrig.bench import commands
-    from sglrig.bench.agent import commands as agent
-    from sglrig.bench.agent.results import AgentRun
-    from sglrig.evaluation import commands as evaluation
-    from sglrig.evaluation.results import Evaluation
+    from sglrig.measure.bench import commands
+    from sglrig.measure.bench.agent import commands as agent
+    from sglrig.measure.bench.agent.results import AgentRun
+    from sglrig.measure.evaluation import commands as evaluation
+    from sglrig.measure.evaluation.results import Evaluation
 
     if not Evaluation.is_in(earlier):
         (agent if AgentRun.is_in(earlier) else commands).compare(earlier, later, plot)
@@ -172,10 +172,10 @@ def optimize(
     speed_target: SpeedTarget = None,
 ) -> None:
     """Take the host out of service, try each candidate, and print the fastest whose answers are no worse."""
-    from sglrig.bench.commands import numbers
-    from sglrig.evaluation.question_file import read_questions
-    from sglrig.optimize import command
-    from sglrig.optimize.testbed import Options
+    from sglrig.measure.bench.commands import numbers
+    from sglrig.measure.evaluation.question_file import read_questions
+    from sglrig.measure.optimize import command
+    from sglrig.measure.optimize.testbed import Options
     from sglrig.plan.candidates import Configuration
 
     original = Configuration.read(host, ssh)

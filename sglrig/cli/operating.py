@@ -24,7 +24,7 @@ Service = Annotated[
 @app.command()
 def status(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
     """Show the release, each service and the last canary. Exits 1 unless all is well."""
-    from sglrig.deploy.status import status
+    from sglrig.deploy.operate.status import status
 
     status(ref_for(host, ssh), as_json)
 
@@ -32,7 +32,7 @@ def status(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
 @app.command()
 def stop(host: Host, ssh: Ssh = None) -> None:
     """Finish the answers in flight, and free the cards. The host stays stopped after a reboot."""
-    from sglrig.deploy import lifecycle
+    from sglrig.deploy.operate import lifecycle
 
     lifecycle.stop(ref_for(host, ssh))
 
@@ -40,7 +40,7 @@ def stop(host: Host, ssh: Ssh = None) -> None:
 @app.command()
 def start(host: Host, ssh: Ssh = None) -> None:
     """Start the release that the host has, and run the smoke test."""
-    from sglrig.deploy import lifecycle
+    from sglrig.deploy.operate import lifecycle
 
     lifecycle.start(ref_for(host, ssh))
 
@@ -48,7 +48,7 @@ def start(host: Host, ssh: Ssh = None) -> None:
 @app.command()
 def restart(host: Host, service: Service = None, ssh: Ssh = None) -> None:
     """Restart all the services, or some. Where a role has two workers, no request is lost."""
-    from sglrig.deploy import lifecycle
+    from sglrig.deploy.operate import lifecycle
 
     lifecycle.restart(ref_for(host, ssh), service)
 
@@ -61,7 +61,7 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """List the runtimes, caches and weights on the host, with their sizes and what uses them."""
-    from sglrig.deploy.prune import prune
+    from sglrig.deploy.operate.prune import prune
 
     prune(ref_for(host, ssh), yes, as_json)
 
@@ -69,7 +69,7 @@ def prune(
 @app.command()
 def monitoring(host: Host, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Write the scrape config, the alert rules and the dashboard, for a Prometheus of your own."""
-    from sglrig.monitoring import export
+    from sglrig.plan.units.monitoring import export
 
     export(plan_for(host, None), folder)
 
@@ -92,7 +92,7 @@ def logs(
     request: Annotated[str | None, typer.Option(metavar="ID", help="Only that request's lines.")] = None,
 ) -> None:
     """Show the journal of all the services, or of one."""
-    from sglrig.deploy.logs import logs
+    from sglrig.deploy.operate.logs import logs
 
     logs(ref_for(host, ssh), service, lines, follow, since, grep, request)
 
@@ -102,7 +102,7 @@ def report(
     host: Host, file: Annotated[Path, typer.Argument(help="A .tar.gz or .zip file.")], ssh: Ssh = None
 ) -> None:
     """Write the plan, the host's facts, its logs and the last results into one archive, without secrets."""
-    from sglrig.report.command import write_report
+    from sglrig.cli.report.command import write_report
 
     write_report(ref_for(host, ssh), file)
 
@@ -119,7 +119,7 @@ def client(
     name: Annotated[str | None, typer.Option(help="The provider's name, if not sglrig-HOST.")] = None,
 ) -> None:
     """Print a client's configuration for a host. Contacts nothing."""
-    from sglrig.clients import configure
+    from sglrig.host.clients import configure
 
     configure(plan_for(host, None), program, url, context, model, name)
 
@@ -132,7 +132,7 @@ def keys_add(
     limit: Annotated[int | None, typer.Option(min=1, help="Requests at once. More get a 429.")] = None,
 ) -> None:
     """Make a key, and print it this once. It works at once."""
-    from sglrig.deploy import keys
+    from sglrig.deploy.operate import keys
 
     keys.add(ref_for(host, ssh), name, limit)
 
@@ -140,7 +140,7 @@ def keys_add(
 @keys_app.command("list")
 def keys_list(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
     """Show each key's name, limit, requests and tokens."""
-    from sglrig.deploy import keys
+    from sglrig.deploy.operate import keys
 
     keys.show(ref_for(host, ssh), as_json)
 
@@ -148,6 +148,6 @@ def keys_list(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
 @keys_app.command("revoke")
 def keys_revoke(host: Host, name: str, ssh: Ssh = None) -> None:
     """Refuse a key from now on."""
-    from sglrig.deploy import keys
+    from sglrig.deploy.operate import keys
 
     keys.revoke(ref_for(host, ssh), name)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sglrig.console import note
+from sglrig.base.console import note
 
 if TYPE_CHECKING:
     from sglrig.plan import HostRef, Plan

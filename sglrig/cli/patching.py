@@ -24,7 +24,7 @@ def upgrade(
     host: UpgradedHost = None,
 ) -> None:
     """Carry the patches to another SGLang, test them there, and say what it does to a host."""
-    from sglrig.upgrade import command
+    from sglrig.series import command
 
     command.upgrade(version, host)
 
@@ -32,25 +32,25 @@ def upgrade(
 @patch_app.command("apply")
 def patch_apply(folder: Folder, series: SeriesName = None) -> None:
     """Apply the release's series, all or nothing."""
-    from sglrig.patching import commands
+    from sglrig.series import trees
 
-    commands.apply(folder, series)
+    trees.apply(folder, series)
 
 
 @patch_app.command("check")
 def patch_check(folder: Folder, series: SeriesName = None) -> None:
     """Say what state the tree is in. Exits 0 only when it is fully patched."""
-    from sglrig.patching import commands
+    from sglrig.series import trees
 
-    raise typer.Exit(0 if commands.check(folder, series) else 1)
+    raise typer.Exit(0 if trees.check(folder, series) else 1)
 
 
 @patch_app.command("revert")
 def patch_revert(folder: Folder) -> None:
     """Restore every byte. The tree's own record says how, so it needs no series."""
-    from sglrig.patching import commands
+    from sglrig.series import trees
 
-    commands.revert(folder)
+    trees.revert(folder)
 
 
 @patch_app.command("rebase")
@@ -63,7 +63,7 @@ def patch_rebase(
     host: UpgradedHost = None,
 ) -> None:
     """Do what `upgrade` does, from a series that you choose or into a folder of your own."""
-    from sglrig.upgrade import command
+    from sglrig.series import command
 
     command.upgrade(to, host, origin, out)
 
@@ -77,7 +77,7 @@ def patch_capture(
     ] = None,
 ) -> None:
     """Write a tree's hand edits as patches, and say which of them the series covers."""
-    from sglrig.upgrade.capture import capture
+    from sglrig.series.capture import capture
 
     capture(folder, out, release)
 
@@ -85,7 +85,7 @@ def patch_capture(
 @patch_app.command("edit")
 def patch_edit(version: str, folder: WorkTree) -> None:
     """Open a series as git commits, in a new folder."""
-    from sglrig.upgrade.editing import edit
+    from sglrig.series.editing import edit
 
     edit(version, folder)
 
@@ -93,6 +93,6 @@ def patch_edit(version: str, folder: WorkTree) -> None:
 @patch_app.command("save")
 def patch_save(folder: WorkTree) -> None:
     """Write back the commits that `edit` or `upgrade` left. A series must pass its cases first."""
-    from sglrig.upgrade import editing, own_patches
+    from sglrig.series import editing, own_patches
 
     (own_patches if (folder / own_patches.SETTINGS).exists() else editing).save(folder)

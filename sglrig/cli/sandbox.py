@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sglrig import simulated
+from sglrig.base import simulated
 
 sandbox_app = typer.Typer(help="The throw-away systemd host on this machine.", no_args_is_help=True)
 

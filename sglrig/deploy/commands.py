@@ -2,30 +2,31 @@
 
 from dataclasses import dataclass
 
-from sglrig import hints, records
 from sglrig.agent import layout
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Job, SetKey, Step
 from sglrig.agent.steps import steps
 from sglrig.agent.systemd import key_digest
-from sglrig.clients import directions
-from sglrig.console import confirmed, note, say
+from sglrig.base import hints
+from sglrig.base.console import confirmed, note, say
+from sglrig.base.errors import Failed, Refused
 from sglrig.deploy import preview
 from sglrig.deploy.goals import Situation, job_goal, release_goal, removal_goal
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.jobs import Outcome
-from sglrig.deploy.preflight import checked
 from sglrig.deploy.preparation import Preparation, prepared, surveyed
-from sglrig.deploy.provision import unbuilt
-from sglrig.deploy.rehearsal import precompile, rehearse_changes
-from sglrig.deploy.state import Release, deployed, read_state
+from sglrig.deploy.prepare.preflight import checked
+from sglrig.deploy.prepare.provision import unbuilt
+from sglrig.deploy.prepare.rehearsal import precompile, rehearse_changes
 from sglrig.deploy.transaction import change, look
 from sglrig.deploy.tuning import tuning_jobs
-from sglrig.errors import Failed, Refused
+from sglrig.host import records
+from sglrig.host.clients import directions
+from sglrig.host.rehearsal.model import with_detections
+from sglrig.host.remote.connections import Fleet
+from sglrig.host.state import Release, deployed, read_state
 from sglrig.plan import HostRef, Plan, hub, plan_if_it_can
-from sglrig.remote.fleet import Fleet
-from sglrig.resolve.model import with_detections
-from sglrig.upgrade.prepare import recipes_of
+from sglrig.series.prepare import recipes_of
 from sglrig.verify.key import VARIABLE, api_key
 
 

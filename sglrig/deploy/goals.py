@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from sglrig.agent.layout import MAIN, TARGET
 from sglrig.agent.messages import Desired, Goal, Job, Machine, Replaced
-from sglrig.deploy.state import Release, State, parse_state
 from sglrig.deploy.tuning import tuning_jobs
+from sglrig.host.state import Release, State, parse_state
 
 
 @dataclass(frozen=True)

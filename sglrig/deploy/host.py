@@ -2,26 +2,26 @@
 
 from dataclasses import dataclass, field
 
-from sglrig import capacity
 from sglrig.agent import layout, secrets, systemd, unit_files
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Install, Machine, Register, RunJob, SetKey, SmokeTest, Step, WaitReady
 from sglrig.agent.probe.facts import Facts
-from sglrig.clients import remember
-from sglrig.console import note, say, step
+from sglrig.base.console import note, say, step
 from sglrig.deploy import readiness
-from sglrig.deploy.ansible import play
 from sglrig.deploy.goals import Situation
 from sglrig.deploy.jobs import Outcome, run_job
 from sglrig.deploy.kernels import prove_live, reports_on
-from sglrig.deploy.provision import Provision
-from sglrig.deploy.state import Release
+from sglrig.deploy.prepare.ansible import play
+from sglrig.deploy.prepare.provision import Provision
+from sglrig.host import capacity
+from sglrig.host.clients import remember
+from sglrig.host.endpoints import hosts_key, plans_target
+from sglrig.host.remote.agent import Agent
+from sglrig.host.remote.connection import Connection
+from sglrig.host.remote.connections import Fleet
+from sglrig.host.state import Release
 from sglrig.plan import Plan
 from sglrig.plan.services import DRAIN_SECONDS
-from sglrig.remote.agent import Agent
-from sglrig.remote.connection import Connection
-from sglrig.remote.fleet import Fleet
-from sglrig.targets import hosts_key, plans_target
 from sglrig.verify.key import api_key
 from sglrig.verify.smoke_test import smoke_test
 

@@ -6,14 +6,14 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sglrig import hardening
 from sglrig.agent import layout
 from sglrig.agent.messages import Job
-from sglrig.console import note, step
-from sglrig.errors import Failed, tail
+from sglrig.base.console import note, step
+from sglrig.base.errors import Failed, tail
+from sglrig.host.remote.connection import Connection, private_path
+from sglrig.host.remote.journal import journal_tail
 from sglrig.plan import Plan, Service
-from sglrig.remote.connection import Connection, private_path
-from sglrig.remote.journal import journal_tail
+from sglrig.plan.units import hardening
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from sglrig import hints
 from sglrig.agent.probe import machine
+from sglrig.base import hints
+from sglrig.base.errors import Failed
 from sglrig.deploy.tuning import tuners_report
-from sglrig.errors import Failed
+from sglrig.host.remote.agent import Agent
+from sglrig.host.remote.connections import Fleet
 from sglrig.plan import Plan, Service
 from sglrig.plan.model import HOOKED_SM, NO_PROFILE
-from sglrig.remote.agent import Agent
-from sglrig.remote.fleet import Fleet
 
 _HINT = "`kernels: stock` in the host file serves without them"
 _CALLS = ("attention", "indexer")

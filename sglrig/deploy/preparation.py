@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from sglrig.agent.executor import execute
 from sglrig.agent.messages import Step
 from sglrig.agent.probe.facts import Facts
+from sglrig.base.errors import Failed
 from sglrig.deploy.host import RemoteHost
-from sglrig.deploy.preflight import checked
-from sglrig.deploy.provision import provisioning
-from sglrig.deploy.state import Release, read_state
-from sglrig.errors import Failed
+from sglrig.deploy.prepare.preflight import checked
+from sglrig.deploy.prepare.provision import provisioning
+from sglrig.host.preflight import weights
+from sglrig.host.remote.connections import Fleet
+from sglrig.host.state import Release, read_state
 from sglrig.plan import Plan, hub
-from sglrig.preflight import weights
-from sglrig.remote.fleet import Fleet
 
 
 @dataclass(frozen=True)

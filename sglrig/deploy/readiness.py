@@ -5,18 +5,18 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sglrig import hints
 from sglrig.agent import layout
 from sglrig.agent.hooks.stages import Start
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts
-from sglrig.console import note, step
-from sglrig.errors import Failed, Problem
+from sglrig.base import hints
+from sglrig.base.console import note, step
+from sglrig.base.errors import Failed, Problem
+from sglrig.host.remote.agent import Agent, question
+from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.journal import journal_tail
 from sglrig.plan import Plan, Service
-from sglrig.remote.agent import Agent, question
-from sglrig.remote.fleet import Fleet
-from sglrig.remote.journal import journal_tail
-from sglrig.startup.causes import causes_in
+from sglrig.verify.failed_starts import causes_in
 from sglrig.verify.smoke_test import START_SECONDS
 
 POLL_SECONDS = 1

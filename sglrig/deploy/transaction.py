@@ -6,12 +6,12 @@ from sglrig.agent.executor import Host, converge, execute
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Commit, Desired, Goal, SmokeTest, Step
 from sglrig.agent.steps import steps
-from sglrig.console import note
+from sglrig.base.console import note
+from sglrig.base.errors import Failed, Problem
+from sglrig.base.processes import Interrupted
 from sglrig.deploy.goals import Situation
-from sglrig.deploy.state import Release
-from sglrig.errors import Failed, Problem
-from sglrig.processes import Interrupted
-from sglrig.remote.connection import LeaseLost
+from sglrig.host.remote.connection import LeaseLost
+from sglrig.host.state import Release
 
 
 def look(host: Host, replaces: Collection[str] = ()) -> Situation:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sglrig import hardening
 from sglrig.agent import layout
 from sglrig.agent.messages import Job
 from sglrig.deploy.jobs import job_on
 from sglrig.plan import Plan, Service
+from sglrig.plan.units import hardening
 
 TUNE_SECONDS = 300
 _REPORTS = layout.HOME / ".cache/sglrig-kernels/tuned"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sglrig.errors import Refused, refuse_any
+from sglrig.base.errors import Refused, refuse_any
 from sglrig.plan import hub
 from sglrig.plan.files import Sources, read_ref, read_sources, shipped_profiles
 from sglrig.plan.grouping import by_model
@@ -21,7 +21,7 @@ from sglrig.plan.services import (
     worker_flags,
 )
 from sglrig.plan.values import HUB_ID
-from sglrig.runtime.bundles import bundle_name
+from sglrig.runtime.archives import bundle_name
 from sglrig.runtime.recipe import runtime_id
 
 __all__ = ["HostRef", "Plan", "Service", "make_plan", "plan_if_it_can", "read_ref", "shipped_efforts"]

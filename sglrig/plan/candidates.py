@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
 
-from sglrig.errors import Refused
+from sglrig.base.errors import Refused
 from sglrig.plan import Plan, plan_of, values
 from sglrig.plan.document import parse_document
 from sglrig.plan.files import Sources, read_sources, sources_of

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sglrig.errors import Refused
+from sglrig.base.errors import Refused
 from sglrig.plan.schema import Profile
 
 _ANY_COUNT = list(range(1, 17))

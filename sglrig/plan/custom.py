@@ -8,10 +8,10 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from sglrig.errors import Refused
-from sglrig.patching.own import CARRIED_FROM, read_patch
+from sglrig.base.errors import Refused
 from sglrig.plan.values import BadValue, suggestion, text, version
 from sglrig.runtime.custom import Commit, Custom, OwnPatch, Wheel
+from sglrig.runtime.patching.own import CARRIED_FROM, read_patch
 
 MAX_PATCH_BYTES = 20_000_000
 COMMIT = re.compile(r"[0-9a-f]{7,40}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from sglrig.errors import Refused
+from sglrig.base.errors import Refused
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 20_000

@@ -5,9 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sglrig.errors import Refused
-from sglrig.patching.series import find_series
-from sglrig.paths import HOSTS, PROFILES
+from sglrig.base.errors import Refused
+from sglrig.base.paths import HOSTS, PROFILES
 from sglrig.plan import values
 from sglrig.plan.cards import CARDS
 from sglrig.plan.checkpoint import assumed_profile
@@ -16,6 +15,7 @@ from sglrig.plan.document import read_document, read_key
 from sglrig.plan.model import LOOPBACK, MAIN, NO_PROFILE, Card, HostRef
 from sglrig.plan.schema import HostFile, Profile, Section, Worker, validate
 from sglrig.runtime.custom import Custom
+from sglrig.runtime.patching.series import find_series
 
 _SUFFIXES = (".yml", ".yaml")
 

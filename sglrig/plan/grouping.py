@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sglrig.errors import Refused
+from sglrig.base.errors import Refused
 from sglrig.plan.files import Sources, with_model
 from sglrig.plan.services import model_source, served_name
 

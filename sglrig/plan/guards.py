@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from sglrig.errors import Problem
+from sglrig.base.errors import Problem
 from sglrig.plan.files import Sources
 from sglrig.plan.model import PARSERS
 from sglrig.plan.schema import Section

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 
-from sglrig.paths import PROFILES
+from sglrig.base.paths import PROFILES
 from sglrig.plan.files import Sources
 from sglrig.plan.model import GIB
 from sglrig.plan.schema import Worker

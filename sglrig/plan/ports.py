@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sglrig.errors import Refused
+from sglrig.base.errors import Refused
 from sglrig.plan.files import Sources
 
 BLOCK = 100

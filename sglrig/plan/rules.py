@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from sglrig import simulated
-from sglrig.errors import Problem
-from sglrig.hints import upgrade_command
-from sglrig.patching.series import known_versions
+from sglrig.base import simulated
+from sglrig.base.errors import Problem
+from sglrig.base.hints import upgrade_command
 from sglrig.plan.files import Sources
 from sglrig.plan.memory import memory_problems
 from sglrig.plan.model import LOOPBACK, MAIN
 from sglrig.plan.services import kernels_can_serve, served_name
 from sglrig.runtime.custom import is_release
+from sglrig.runtime.patching.series import known_versions
 
 
 def host_problems(sources: Sources, *others: Sources) -> list[Problem]:

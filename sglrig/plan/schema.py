@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from sglrig.errors import Problem, refuse_any
+from sglrig.base.errors import Problem, refuse_any
 from sglrig.plan import custom, values
 from sglrig.plan.model import Card, Kernels, WorkerRole
 

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 
-from sglrig.errors import Refused
+from sglrig.base.errors import Refused
 from sglrig.plan import hub
 from sglrig.plan.files import Sources
 from sglrig.plan.model import HOOKED_SM, LOOPBACK, MAIN, Kernels, Proxy, Service, Tls

@@ -2,7 +2,7 @@
 
 import shlex
 
-from sglrig import simulated
+from sglrig.base import simulated
 from sglrig.plan.model import Plan, Service
 from sglrig.runtime.recipe import lock_file
 

@@ -17,10 +17,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sglrig.agent.layout import COMPLETE
-from sglrig.errors import Refused, SglrigError
-from sglrig.patching import own
-from sglrig.patching.series import load_series, versions
-from sglrig.patching.tree import find_tree
+from sglrig.base.errors import Refused, SglrigError
+from sglrig.runtime.patching import own
+from sglrig.runtime.patching.series import load_series, versions
+from sglrig.runtime.patching.tree import find_tree
 
 LAYOUT_VERSION = 1  # part of each runtime's id: raise it when the same inputs would build another folder
 PYTHONS = ">=3.11,<3.14"  # the locks hold for each of these

@@ -6,8 +6,8 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from sglrig.agent.layout import COMPLETE
-from sglrig.paths import cache_dir
-from sglrig.processes import run_step
+from sglrig.base.paths import cache_dir
+from sglrig.base.processes import run_step
 from sglrig.runtime.recipe import Recipe, build_command
 
 

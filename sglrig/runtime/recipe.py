@@ -5,20 +5,21 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sglrig import simulated
-from sglrig.patching.own import read_patch
-from sglrig.patching.series import Series, find_series, load_series, versions
-from sglrig.paths import ASSETS, LOCKS, OVERRIDES, own_series_dir
+from sglrig.base import simulated
+from sglrig.base.paths import ASSETS, LOCKS, OVERRIDES, own_series_dir
 from sglrig.runtime.build import LAYOUT_VERSION, PYTHONS
 from sglrig.runtime.custom import Custom
+from sglrig.runtime.patching.own import read_patch
+from sglrig.runtime.patching.series import Series, find_series, load_series, versions
 
 _PACKAGE = Path(__file__).parents[1]
 _BUILDER = (
     "agent/__init__.py",
     "agent/layout.py",
-    "errors.py",
-    "paths.py",
-    "patching/*.py",
+    "base/__init__.py",
+    "base/errors.py",
+    "base/paths.py",
+    "runtime/patching/*.py",
     "runtime/__init__.py",
     "runtime/build.py",
 )

@@ -3,14 +3,14 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from sglrig import simulated
+from sglrig.base import simulated
 from sglrig.plan import shipped_efforts
 from sglrig.verify.checks.base import Result, Symptom, Trial
+from sglrig.verify.endpoint import Target
 from sglrig.verify.exchange import Exchange
 from sglrig.verify.key import api_key, excerpt
 from sglrig.verify.server import Server
 from sglrig.verify.settings import Settings, listed_workers, past_the_router, read_settings
-from sglrig.verify.target import Target
 
 CONNECTION = "connection"
 

@@ -2,7 +2,7 @@
 
 import os
 
-from sglrig.errors import Refused
+from sglrig.base.errors import Refused
 
 VARIABLE = "SGLRIG_API_KEY"
 _SHOWN = 160

@@ -13,10 +13,10 @@ import openai
 from pydantic import TypeAdapter
 
 from sglrig.verify.clock import Clock, token_limit
+from sglrig.verify.endpoint import Address
 from sglrig.verify.exchange import PATHS, Exchange, Trouble
 from sglrig.verify.key import excerpt
 from sglrig.verify.replies import Json, Reply, has_text, read_events, read_reply
-from sglrig.verify.target import Address
 from sglrig.verify.transport import Flood
 
 _APIS = {path: api for api, path in PATHS.items()}

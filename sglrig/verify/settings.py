@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
-from sglrig.errors import Refused
+from sglrig.base.errors import Refused
+from sglrig.verify.endpoint import Address, base_url
 from sglrig.verify.server import Pair, Server
-from sglrig.verify.target import Address, base_url
 
 _MOST_WORKERS = 16
 

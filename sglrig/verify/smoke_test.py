@@ -2,13 +2,13 @@
 
 import textwrap
 
-from sglrig import simulated
-from sglrig.console import say, step
-from sglrig.errors import Failed, Problem
+from sglrig.base import simulated
+from sglrig.base.console import say, step
+from sglrig.base.errors import Failed, Problem
 from sglrig.verify.checks import SMOKE_TEST
 from sglrig.verify.checks.base import Result
+from sglrig.verify.endpoint import Target
 from sglrig.verify.suite import Limits, Report, verify
-from sglrig.verify.target import Target
 
 START_SECONDS = 3 * 3600  # a first start may read 160 GB of weights from a slow disk
 _LIMITS = Limits(request_seconds=600)  # a first request may compile kernels

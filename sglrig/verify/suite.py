@@ -11,11 +11,11 @@ from sglrig.verify.checks.base import Check, Result
 from sglrig.verify.clock import Clock
 from sglrig.verify.contact import Contact, make_contact
 from sglrig.verify.diagnosis import Finding, diagnose
+from sglrig.verify.endpoint import Target
 from sglrig.verify.key import api_key
 from sglrig.verify.sampling import run_check
 from sglrig.verify.server import Server
 from sglrig.verify.settings import Settings
-from sglrig.verify.target import Target
 from sglrig.verify.transport import http_client
 
 CHECKS_SHARE = 0.8  # of the run's time; the diagnosis has the rest

@@ -4,9 +4,9 @@ import fcntl
 import shutil
 from pathlib import Path
 
-from sglrig.apt import install_packages
-from sglrig.paths import cache_dir
-from sglrig.processes import run_step
+from sglrig.base.apt import install_packages
+from sglrig.base.paths import cache_dir
+from sglrig.base.processes import run_step
 
 SUITE = "bookworm"
 # About what a Proxmox container's template has. A deploy must bring all else itself.

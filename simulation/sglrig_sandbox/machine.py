@@ -11,10 +11,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sglrig.apt import install_packages
-from sglrig.console import step
-from sglrig.errors import Failed, Refused, tail
-from sglrig.paths import cache_dir
+from sglrig.base.apt import install_packages
+from sglrig.base.console import step
+from sglrig.base.errors import Failed, Refused, tail
+from sglrig.base.paths import cache_dir
 from sglrig.plan.model import SANDBOX
 from sglrig_sandbox import disk
 from sglrig_sandbox.image import image

@@ -9,10 +9,10 @@ import pytest
 import uvloop
 from aiohttp import ClientConnectorCertificateError, ClientSession, web
 
-from benchmarks.stack import certificate
 from sglrig.agent.probe.worker import certificate_fault
 from sglrig.agent.router.certificate import Certificate
 from sglrig.agent.router.listener import Listener
+from tests.support.running import certificate
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from sglrig.agent import systemd
 from sglrig.agent.messages import Delete
 from sglrig.agent.probe import machine, resources
 from sglrig.agent.probe.facts import Disk
-from sglrig.errors import Failed
-from sglrig.remote.agent import Agent, bootstrapped, bundle_line, question
-from sglrig.remote.connection import Connection
+from sglrig.base.errors import Failed
+from sglrig.host.remote.agent import Agent, bootstrapped, bundle_line, question
+from sglrig.host.remote.connection import Connection
 
 
 @pytest.fixture(scope="module")

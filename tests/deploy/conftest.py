@@ -4,8 +4,8 @@ import json
 import pytest
 import yaml
 
-from sglrig.deploy.state import Release
-from sglrig.paths import HOSTS
+from sglrig.base.paths import HOSTS
+from sglrig.host.state import Release
 from sglrig.plan import make_plan
 
 

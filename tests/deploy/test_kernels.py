@@ -1,13 +1,13 @@
 import pytest
 
 from sglrig.agent.messages import RunJob
+from sglrig.base.errors import Failed, Refused
 from sglrig.deploy.kernels import ProcessReport, Reports, TunedTable, prove_live
-from sglrig.deploy.state import Release
 from sglrig.deploy.tuning import tuning_jobs
-from sglrig.errors import Failed, Refused
-from sglrig.hardening import mounted
+from sglrig.host.state import Release
 from sglrig.plan import make_plan
 from sglrig.plan.model import Detected
+from sglrig.plan.units.hardening import mounted
 from tests.support.fake_host import FakeHost
 
 KEY = {"card": "RTX PRO 6000", "SGLANG_SM120_FLASHMLA_BACKEND": None}

@@ -7,11 +7,11 @@ import pytest
 
 from sglrig.agent import layout
 from sglrig.agent.messages import Stop
-from sglrig.deploy.lifecycle import wait_until_free
-from sglrig.deploy.selection import units_named
+from sglrig.base.errors import Failed
+from sglrig.deploy.operate.lifecycle import wait_until_free
+from sglrig.deploy.operate.selection import units_named
 from sglrig.deploy.transaction import look
-from sglrig.errors import Failed
-from sglrig.remote.connection import Connection
+from sglrig.host.remote.connection import Connection
 from tests.deploy.test_recovery import cut_short
 from tests.support.fake_host import BROKEN, FakeHost, Killed
 from tests.support.plans import PAIR, QWEN, TWO_DECODES, TWO_HOSTS, TWO_MODELS, TWO_WHOLE

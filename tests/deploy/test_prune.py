@@ -7,7 +7,7 @@ import pytest
 from sglrig.agent import layout
 from sglrig.agent.jobs.download import COMPLETE, mark_origin
 from sglrig.agent.probe.storage import storage
-from sglrig.deploy.prune import Entry, deletions, places, users
+from sglrig.deploy.operate.prune import Entry, deletions, places, users
 from sglrig.deploy.transaction import look
 from tests.support.fake_host import FakeHost
 from tests.support.plans import PAIR

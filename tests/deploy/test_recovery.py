@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from sglrig.agent import layout
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Commit, SmokeTest
+from sglrig.base.errors import Failed
+from sglrig.base.processes import Interrupted
 from sglrig.deploy.tuning import tuning_jobs
-from sglrig.errors import Failed
-from sglrig.processes import Interrupted
 from tests.support.fake_host import BROKEN, FakeHost, Killed
 from tests.support.plans import PAIR, TWO_DECODES, TWO_HOSTS, TWO_WHOLE
 

@@ -8,10 +8,10 @@ import pytest
 
 from sglrig.agent.layout import MAIN
 from sglrig.agent.probe.facts import Facts, Unit
+from sglrig.base.errors import Failed, Refused
 from sglrig.deploy.commands import confirm_the_key
-from sglrig.deploy.flags import check_flag_names
-from sglrig.deploy.rehearsal import to_judge
-from sglrig.errors import Failed, Refused
+from sglrig.deploy.prepare.flags import check_flag_names
+from sglrig.deploy.prepare.rehearsal import to_judge
 from sglrig.plan import make_plan, plan_if_it_can, read_ref
 from tests.support.cli import sglrig
 from tests.support.plans import PAIR, pair

@@ -12,9 +12,9 @@ from sglrig.agent.messages import Delete, Deregister, Desired, Goal, Install, Se
 from sglrig.agent.protocol import decode
 from sglrig.agent.steps import steps
 from sglrig.agent.unit_text import UnitText
+from sglrig.base.errors import Failed
 from sglrig.deploy import preview
-from sglrig.deploy.state import Release, State
-from sglrig.errors import Failed
+from sglrig.host.state import Release, State
 from sglrig.plan import Plan, make_plan
 from tests.support.fake_host import BROKEN, FakeHost
 from tests.support.plans import PAIR, TWO_DECODES, TWO_HOSTS, TWO_WHOLE, pair

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from benchmarks.lab import new_network
 from sglrig_sandbox.machine import obstacle
+from tests.support.lab import new_network
 
 ROUTINE = '" 200|Sending signal|: (Starting|Finished) sglrig-canary|canary.service: (Deactivated|Consumed)'
 

@@ -9,11 +9,11 @@ from functools import partial
 import httpx2
 import pytest
 
-from benchmarks.lab import new_host
-from benchmarks.load import load, tunnel
 from sglrig.agent import layout
 from tests.support import cli
 from tests.support.drills import canary, restarted_since, runs
+from tests.support.lab import new_host
+from tests.support.load import load, tunnel
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from benchmarks.lab import new_host
 from tests.support.cli import sglrig
+from tests.support.lab import new_host
 from tests.support.mock_server import mock_server
 
 pytestmark = pytest.mark.drill

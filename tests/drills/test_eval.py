@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from benchmarks.stack import running
 from tests.support.cli import sglrig
+from tests.support.running import running
 
 pytestmark = pytest.mark.drill
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from benchmarks.lab import new_host
-from benchmarks.stack import certificate
 from tests.support.cli import CHECKOUT, sglrig
 from tests.support.drills import serves, status
+from tests.support.lab import new_host
+from tests.support.running import certificate
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill

@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from benchmarks.lab import new_host
-from benchmarks.stack import running
 from tests.support.cli import sglrig
 from tests.support.drills import serves
+from tests.support.lab import new_host
+from tests.support.running import running
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill

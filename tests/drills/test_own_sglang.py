@@ -2,10 +2,10 @@
 
 import pytest
 
-from benchmarks.lab import new_host
-from sglrig.upgrade.edits import diff_of
+from sglrig.series.edits import diff_of
 from tests.support.cli import sglrig
 from tests.support.drills import serves, status
+from tests.support.lab import new_host
 from tests.support.wheels import commit_all, write_checkout, write_wheel
 
 pytestmark = pytest.mark.drill

@@ -11,9 +11,9 @@ import openai
 import pytest
 
 from sglrig.agent.canary.health import IDLE_SILENCE
-from sglrig.apt import install_packages
+from sglrig.base.apt import install_packages
+from sglrig.deploy.run import started
 from sglrig.plan import make_plan
-from sglrig.run import started
 from tests.support.cli import sglrig
 from tests.support.health import group, inside, samples
 from tests.support.stack import client

@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from benchmarks.lab import new_host
-from benchmarks.load import load, tunnel
-from benchmarks.stack import running
-from sglrig.deploy.state import Release
+from sglrig.host.state import Release
 from tests.support.cli import CHECKOUT, SGLRIG, sglrig
 from tests.support.drills import canary, restarted_since, runs, serves, status
+from tests.support.lab import new_host
+from tests.support.load import load, tunnel
+from tests.support.running import running
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from benchmarks.lab import new_host
-from benchmarks.load import load, tunnel
 from tests.support.cli import sglrig
 from tests.support.drills import restarted_since, runs, serves
+from tests.support.lab import new_host
+from tests.support.load import load, tunnel
 
 pytestmark = pytest.mark.drill
 

@@ -8,11 +8,9 @@ from urllib.parse import urlencode
 
 import pytest
 
-from benchmarks.lab import ADDRESSES, new_host
-from benchmarks.load import load, tunnel
-from sglrig import monitoring
 from sglrig.agent.canary.health import IDLE_SILENCE
-from sglrig.simulated import STAND_IN
+from sglrig.base.simulated import STAND_IN
+from sglrig.plan.units import monitoring
 from tests.support.cli import sglrig
 from tests.support.drills import (
     canary,
@@ -24,6 +22,8 @@ from tests.support.drills import (
     serves,
     status,
 )
+from tests.support.lab import ADDRESSES, new_host
+from tests.support.load import load, tunnel
 from tests.support.nvml import build_nvml
 from tests.support.stack import client
 from tests.support.waiting import eventually

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.lab import ADDRESSES, new_host
-from benchmarks.stack import certificate
 from tests.support.cli import sglrig
 from tests.support.drills import from_within, restarted_since, runs, status
+from tests.support.lab import ADDRESSES, new_host
+from tests.support.running import certificate
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill

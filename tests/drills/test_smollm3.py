@@ -9,8 +9,8 @@ import pytest
 
 from sglrig.plan import make_plan
 from sglrig.verify.checks import CHECKS
+from sglrig.verify.endpoint import Address, Expected, Target
 from sglrig.verify.suite import Limits, verify
-from sglrig.verify.target import Address, Expected, Target
 from tests.support.cli import SGLRIG
 
 pytestmark = pytest.mark.drill

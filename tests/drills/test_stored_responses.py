@@ -6,9 +6,9 @@ import httpx2
 import openai
 import pytest
 
-from benchmarks.lab import new_host
 from sglrig.agent.router.usage import tokens_in
 from tests.support.cli import sglrig
+from tests.support.lab import new_host
 from tests.support.stack import client
 from tests.support.waiting import eventually
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from benchmarks.lab import ADDRESSES, new_host
-from benchmarks.load import load, tunnel
 from tests.support.cli import sglrig
 from tests.support.drills import canary, from_within, listening, reachable, status
+from tests.support.lab import ADDRESSES, new_host
+from tests.support.load import load, tunnel
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill

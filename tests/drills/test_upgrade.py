@@ -1,9 +1,9 @@
 import pytest
 
-from benchmarks.lab import new_host
-from benchmarks.load import load, tunnel
 from tests.support.cli import sglrig
 from tests.support.drills import canary, restarted_since, runs, status
+from tests.support.lab import new_host
+from tests.support.load import load, tunnel
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sglrig.errors import SglrigError
-from sglrig.targets import open_target
+from sglrig.base.errors import SglrigError
+from sglrig.host.endpoints import open_target
 
 
 def pytest_addoption(parser):

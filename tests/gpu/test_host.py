@@ -1,8 +1,8 @@
 import pytest
 
-from sglrig.deploy.kernel_tests import run_kernel_tests
-from sglrig.deploy.state import deployed
-from sglrig.remote.fleet import Fleet
+from sglrig.deploy.operate.kernel_tests import run_kernel_tests
+from sglrig.host.remote.connections import Fleet
+from sglrig.host.state import deployed
 from sglrig.verify.checks import CHECKS
 from sglrig.verify.contact import CONNECTION
 from sglrig.verify.report import explained

@@ -4,12 +4,12 @@ import subprocess
 
 import pytest
 
-from sglrig.apt import install_packages
-from sglrig.paths import PATCHES
+from sglrig.base.apt import install_packages
+from sglrig.base.paths import PATCHES
 from sglrig.runtime.local import local_runtime
+from sglrig.runtime.packages import stock_tree, unpacked
 from sglrig.runtime.recipe import recipe_for
-from sglrig.upgrade.cases import Scope
-from sglrig.upgrade.packages import stock_tree, unpacked
+from sglrig.series.cases import Scope
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from sglrig.patching.series import versions
+from sglrig.runtime.patching.series import versions
 from tests.support.cli import CHECKOUT
 
 pytestmark = pytest.mark.drill

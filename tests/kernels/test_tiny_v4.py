@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from sglrig.patching.series import versions
 from sglrig.runtime.build import TINY_V4_WEIGHTS
+from sglrig.runtime.patching.series import versions
 from tests.support.cli import CHECKOUT
 
 pytestmark = pytest.mark.slow

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from sglrig import launch
+from sglrig.base.paths import HOSTS
 from sglrig.deploy.tuning import tuner_words
-from sglrig.paths import HOSTS
+from sglrig.host.rehearsal import rehearse
+from sglrig.host.rehearsal.checkpoints import write_described
 from sglrig.plan import make_plan
-from sglrig.resolve import rehearse
-from sglrig.resolve.checkpoints import write_described
-from sglrig.runtime import bundles
+from sglrig.plan.units import launch
+from sglrig.runtime import archives
 from tests.support.toolkit import cuda_toolkit
 
 pytestmark = pytest.mark.slow
@@ -56,7 +56,7 @@ def seen(runtime, tmp_path):
         )
         argv = launch.with_paths(worker.argv, folders)
         env = launch.local_environment(worker, runtime) | {
-            "PYTHONPATH": str(bundles.pack(tmp_path)),
+            "PYTHONPATH": str(archives.pack(tmp_path)),
             "SGLRIG_KERNELS_HOME": str(tmp_path),
             "SGLANG_CACHE_DIR": str(tmp_path),
             "SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK": "1",

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from sglrig.patching.series import Series, load_series, versions
-from sglrig.paths import LOCKS, PATCHES
+from sglrig.base.paths import LOCKS, PATCHES
 from sglrig.plan.schema import DEFAULT_SGLANG
-from sglrig.upgrade.cases import Scope
-from sglrig.upgrade.harness import Harness, running
-from sglrig.upgrade.packages import environment
+from sglrig.runtime.packages import environment
+from sglrig.runtime.patching.series import Series, load_series, versions
+from sglrig.series.cases import Scope
+from sglrig.series.harness import Harness, running
 
 RELEASES = [pytest.param(one, marks=[] if one == DEFAULT_SGLANG else pytest.mark.drill) for one in versions()]
 

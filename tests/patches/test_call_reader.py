@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sglrig.upgrade.cases import BASH_SCHEMA
+from sglrig.series.cases import BASH_SCHEMA
 from sglrig_chat.call_formats import DSML, QWEN
 from sglrig_chat.calls import CallReader
 from sglrig_chat.cut_off import _ends_inside_a_call

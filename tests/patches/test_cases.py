@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from sglrig.upgrade.cases import body_for, first_fault, load_cases
-from sglrig.upgrade.editing import Trial
-from sglrig.upgrade.harness import Exchange
-from sglrig.upgrade.rebase import no_longer_needed
-from sglrig.upgrade.store import Patch
+from sglrig.runtime.patching.store import Patch
+from sglrig.series.cases import body_for, first_fault, load_cases
+from sglrig.series.editing import Trial
+from sglrig.series.harness import Exchange
+from sglrig.series.rebase import no_longer_needed
 
 pytestmark = pytest.mark.slow
 

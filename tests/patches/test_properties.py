@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sglrig.agent.router import envelope
-from sglrig.upgrade.cases import BASH_SCHEMA, body_for, load_cases, parsed_calls
-from sglrig.upgrade.harness import Exchange
+from sglrig.series.cases import BASH_SCHEMA, body_for, load_cases, parsed_calls
+from sglrig.series.harness import Exchange
 from sglrig.verify.exchange import PATHS
 from tests.support.conversations import conversation, request_for
 from tests.support.damage import damaged

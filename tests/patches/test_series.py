@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from sglrig.patching.series import load_series, versions
-from sglrig.paths import PATCHES
-from sglrig.upgrade.cases import all_cases
-from sglrig.upgrade.store import Patch
+from sglrig.base.paths import PATCHES
+from sglrig.runtime.patching.series import load_series, versions
+from sglrig.runtime.patching.store import Patch
+from sglrig.series.cases import all_cases
 
 
 @pytest.mark.parametrize("version", versions())

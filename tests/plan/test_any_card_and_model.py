@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from sglrig.deploy.state import Release, State
+from sglrig.host.state import Release, State
 from sglrig.plan import make_plan
 from sglrig.plan.cards import card_as_yaml
 from sglrig.plan.model import Detected

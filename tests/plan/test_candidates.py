@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from sglrig.errors import Refused
+from sglrig.base.errors import Refused
 from sglrig.plan import make_plan
 from sglrig.plan.candidates import Configuration
 from sglrig.plan.schema import Candidate

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sglrig.paths import PATCHES, own_series_dir
+from sglrig.base.paths import PATCHES, own_series_dir
 from sglrig.plan import Plan, make_plan
 from sglrig.plan.show import describe
 from sglrig.runtime.recipe import recipe_for

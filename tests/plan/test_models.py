@@ -3,14 +3,14 @@
 import pytest
 
 from sglrig.agent.unit_text import restart_reason
-from sglrig.deploy.state import Release, State, parse_state
+from sglrig.base.errors import Refused
 from sglrig.deploy.tuning import tuning_jobs
-from sglrig.errors import Refused
+from sglrig.host.rehearsal.model import Resolved, with_detections
+from sglrig.host.state import Release, State, parse_state
 from sglrig.plan import make_plan
 from sglrig.plan.candidates import Configuration
 from sglrig.plan.model import Detected
 from sglrig.plan.show import describe
-from sglrig.resolve.model import Resolved, with_detections
 from tests.support.plans import PAIR, QWEN, TWO_MODELS, flag, refusal
 
 

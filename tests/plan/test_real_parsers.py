@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sglrig.paths import HOSTS, PROFILES
+from sglrig.base.paths import HOSTS, PROFILES
 from sglrig.plan import guards, make_plan
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import router_recipe

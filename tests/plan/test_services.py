@@ -7,10 +7,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sglrig import launch
-from sglrig.paths import HOSTS
+from sglrig.base.paths import HOSTS
 from sglrig.plan import make_plan
 from sglrig.plan.files import shipped_profiles
+from sglrig.plan.units import launch
 from tests.support.cli import sglrig
 from tests.support.plans import flag, pair
 

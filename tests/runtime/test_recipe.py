@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from sglrig import simulated
-from sglrig.patching.series import load_series
-from sglrig.paths import ASSETS
+from sglrig.base import simulated
+from sglrig.base.paths import ASSETS
 from sglrig.runtime import recipe
+from sglrig.runtime.patching.series import load_series
 
 
 @pytest.mark.parametrize(

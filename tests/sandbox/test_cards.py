@@ -3,10 +3,10 @@
 import pytest
 
 from sglrig.agent.probe.facts import Cuda, Facts
+from sglrig.host.preflight.worker_access import try_as_workers
+from sglrig.host.remote.agent import Agent
+from sglrig.host.remote.connections import reach
 from sglrig.plan import make_plan
-from sglrig.preflight.worker_access import try_as_workers
-from sglrig.remote.agent import Agent
-from sglrig.remote.fleet import reach
 from tests.support.sandbox import sh
 
 pytestmark = pytest.mark.slow

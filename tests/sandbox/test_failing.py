@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from benchmarks.stack import running
 from tests.support.cli import sglrig
+from tests.support.running import running
 from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
 from tests.support.waiting import eventually
 

@@ -12,19 +12,19 @@ from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import RunJob
 from sglrig.agent.probe.facts import Facts, Gpu, Gpus
 from sglrig.agent.probe.machine import answering
+from sglrig.base.errors import Failed
+from sglrig.base.paths import HOSTS
+from sglrig.base.simulated import STAND_IN
 from sglrig.deploy.host import apply_on
-from sglrig.deploy.rehearsal import precompile, rehearse_on
+from sglrig.deploy.prepare.rehearsal import precompile, rehearse_on
 from sglrig.deploy.tuning import tuning_jobs
-from sglrig.errors import Failed
-from sglrig.paths import HOSTS
+from sglrig.host.rehearsal.checkpoints import write_described
+from sglrig.host.rehearsal.model import Resolution, Resolved
+from sglrig.host.remote.connections import reach
 from sglrig.plan import make_plan
-from sglrig.remote.fleet import reach
-from sglrig.resolve.checkpoints import write_described
-from sglrig.resolve.model import Resolution, Resolved
-from sglrig.simulated import STAND_IN
 from sglrig.verify.checks import SMOKE_TEST
+from sglrig.verify.endpoint import Address, Target
 from sglrig.verify.suite import verify
-from sglrig.verify.target import Address, Target
 from tests.support.cli import sglrig
 from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
 from tests.support.waiting import eventually

@@ -10,13 +10,13 @@ from sglrig.agent.probe.facts import Facts
 from sglrig.agent.steps import steps
 from sglrig.agent.unit_files import variables_file
 from sglrig.deploy.host import RemoteHost
-from sglrig.deploy.preflight import checked
-from sglrig.deploy.provision import copy_files, prepare_host
-from sglrig.deploy.state import Release
-from sglrig.deploy.units import render_units
+from sglrig.deploy.prepare.preflight import checked
+from sglrig.deploy.prepare.provision import copy_files, prepare_host
+from sglrig.host.remote.agent import Agent
+from sglrig.host.remote.connections import Fleet
+from sglrig.host.state import Release
 from sglrig.plan import make_plan
-from sglrig.remote.agent import Agent
-from sglrig.remote.fleet import Fleet
+from sglrig.plan.units.rendering import render_units
 from tests.support.cli import sglrig
 from tests.support.sandbox import sh, shown
 from tests.support.waiting import eventually

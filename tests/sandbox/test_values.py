@@ -8,10 +8,10 @@ from sglrig.agent.layout import MAIN, UNITS
 from sglrig.agent.messages import Install, Start, Stop
 from sglrig.agent.probe.facts import Facts
 from sglrig.deploy.host import apply_on
-from sglrig.deploy.provision import prepare_host
-from sglrig.deploy.state import Release
+from sglrig.deploy.prepare.provision import prepare_host
+from sglrig.host.remote.connections import reach
+from sglrig.host.state import Release
 from sglrig.plan import make_plan
-from sglrig.remote.fleet import reach
 from tests.support.sandbox import sh, shown
 from tests.support.waiting import eventually
 

@@ -3,9 +3,9 @@ import signal
 import pytest
 import yaml
 
-from benchmarks.stack import running, service_processes
-from sglrig.paths import HOSTS
+from sglrig.base.paths import HOSTS
 from sglrig.plan import make_plan
+from tests.support.running import running, service_processes
 
 
 @pytest.fixture(scope="session")

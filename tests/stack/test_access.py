@@ -10,16 +10,16 @@ import uvloop
 from aiohttp.test_utils import TestClient as Client
 from aiohttp.test_utils import TestServer as Server
 
-from benchmarks.stack import service_processes
 from sglrig.agent import listeners
 from sglrig.agent.registration import smg_key
 from sglrig.agent.router.proxy import Proxy
 from sglrig.agent.router.usage import tokens_in
 from sglrig.agent.systemd import key_digest
+from sglrig.deploy.run import router_folder
 from sglrig.plan.ports import Block
-from sglrig.run import router_folder
 from sglrig.verify.exchange import PATHS
 from tests.support.cli import sglrig
+from tests.support.running import service_processes
 
 pytestmark = pytest.mark.slow
 

@@ -6,10 +6,10 @@ from random import Random
 import httpx2
 import pytest
 
-from benchmarks.stack import slots_in_use
-from sglrig.upgrade.cases import body_for
+from sglrig.series.cases import body_for
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.replies import APIS
+from tests.support.running import slots_in_use
 from tests.support.schemas import drawn
 from tests.support.stack import post
 from tests.support.waiting import eventually

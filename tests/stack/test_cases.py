@@ -5,8 +5,8 @@ from copy import deepcopy
 
 import pytest
 
-from sglrig.upgrade.cases import Scope, body_for, faults, load_cases
-from sglrig.upgrade.harness import Outcome
+from sglrig.series.cases import Scope, body_for, faults, load_cases
+from sglrig.series.harness import Outcome
 from sglrig.verify.replies import Reply, read_events, read_reply
 from sglrig_scripted import markers
 from sglrig_scripted.script import dictation

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sglrig.patching.series import load_series
-from sglrig.prompt import prompt_of
-from sglrig.targets import open_target
-from sglrig.upgrade.harness import Exchange, running
+from sglrig.cli.prompt import prompt_of
+from sglrig.host.endpoints import open_target
+from sglrig.runtime.patching.series import load_series
+from sglrig.series.harness import Exchange, running
 from sglrig_scripted.calls import written
 from sglrig_scripted.markers import END, END_THINK
 from sglrig_scripted.script import SUMMARY, dictation

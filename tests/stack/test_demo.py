@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from sglrig.upgrade.cases import body_for
+from sglrig.series.cases import body_for
 from sglrig.verify.replies import APIS, read_events, read_reply
 from tests.support.cli import sglrig
 from tests.support.stack import client

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from sglrig import launch
 from sglrig.agent.probe.machine import answering
-from sglrig.paths import cache_dir
+from sglrig.base.paths import cache_dir
+from sglrig.base.processes import Children
 from sglrig.plan import make_plan
-from sglrig.processes import Children
-from sglrig.upgrade.packages import stock_tree, unpacked
+from sglrig.plan.units import launch
+from sglrig.runtime.packages import stock_tree, unpacked
 from tests.support.agents import needs
 from tests.support.cli import SGLRIG
 from tests.support.waiting import eventually

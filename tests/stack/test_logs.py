@@ -7,7 +7,7 @@ import pytest
 
 from sglrig.agent.canary import health
 from sglrig.agent.system import fetch
-from sglrig.run import log_folder
+from sglrig.deploy.run import log_folder
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow

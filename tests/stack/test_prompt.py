@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from sglrig.agent.router.usage import tokens_in
-from sglrig.upgrade.cases import body_for
+from sglrig.series.cases import body_for
 from sglrig.verify.replies import APIS
 from sglrig_scripted.markers import ASSISTANT, THINK, USER
 from sglrig_scripted.script import dictation

@@ -1,7 +1,7 @@
 import pytest
 
+from sglrig.deploy.run import started
 from sglrig.plan import make_plan
-from sglrig.run import started
 from tests.support.stack import client
 
 pytestmark = pytest.mark.drill

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from benchmarks.stack import running, service_processes
 from tests.support.cli import sglrig
+from tests.support.running import running, service_processes
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill

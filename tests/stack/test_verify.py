@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from sglrig.deploy.state import Release
+from sglrig.host.state import Release
 from sglrig.verify.checks import CHECKS
 from tests.support.cli import CHECKOUT, sglrig
 from tests.support.mock_server import mock_server

@@ -7,7 +7,7 @@ import pytest
 from sglrig.agent.canary import health
 from sglrig.agent.canary.questions import Router
 from sglrig.agent.system import fetch
-from sglrig.paths import ASSETS
+from sglrig.base.paths import ASSETS
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from sglrig.apt import install_packages
-from sglrig.paths import cache_dir
+from sglrig.base.apt import install_packages
+from sglrig.base.paths import cache_dir
 from tests.support.recorder import recording
 
 # Each maker's build for this platform, which needs no install script.

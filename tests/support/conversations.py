@@ -2,7 +2,7 @@
 
 import json
 
-from sglrig.upgrade.cases import body_for
+from sglrig.series.cases import body_for
 
 PNG = "AAAA"
 

@@ -3,11 +3,11 @@
 import json
 import subprocess
 
-from benchmarks.load import tunnel
 from sglrig.verify.checks import SMOKE_TEST
+from sglrig.verify.endpoint import Target
 from sglrig.verify.suite import verify
-from sglrig.verify.target import Target
 from tests.support.cli import SGLRIG
+from tests.support.load import tunnel
 
 
 def runs(host):

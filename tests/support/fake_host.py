@@ -12,6 +12,7 @@ from sglrig.agent.messages import Desired, Machine
 from sglrig.agent.probe.facts import Unit
 from sglrig.agent.steps import steps
 from sglrig.agent.unit_text import UnitText, restart_reason
+from sglrig.base.errors import Failed
 from sglrig.deploy.goals import (
     job_goal,
     recorded_goal,
@@ -21,9 +22,8 @@ from sglrig.deploy.goals import (
     stop_goal,
     trial_goal,
 )
-from sglrig.deploy.state import parse_state
 from sglrig.deploy.transaction import change, look
-from sglrig.errors import Failed
+from sglrig.host.state import parse_state
 
 BROKEN = "BROKEN"  # a service with this variable never becomes ready
 

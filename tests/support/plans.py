@@ -1,6 +1,6 @@
 import pytest
 
-from sglrig.errors import Refused
+from sglrig.base.errors import Refused
 from sglrig.plan import make_plan
 
 

@@ -1,8 +1,8 @@
 import shutil
 import subprocess
 
-from sglrig.apt import install_packages
-from sglrig.upgrade.packages import unpacked
+from sglrig.base.apt import install_packages
+from sglrig.runtime.packages import unpacked
 
 # The runtime's own nvcc is newer than its headers, which FlashInfer refuses.
 COMPILER = ["nvidia-cuda-nvcc==13.0.88", "nvidia-cuda-crt==13.0.88", "nvidia-nvvm==13.0.88"]

@@ -6,7 +6,7 @@ import subprocess
 import zipfile
 from importlib.metadata import Distribution
 
-from sglrig.upgrade.packages import stock_tree
+from sglrig.runtime.packages import stock_tree
 
 
 def write_wheel(folder, name, version="1.0", code="", requires=(), tag="py3-none-any"):

@@ -1,8 +1,8 @@
 import pytest
 
 from sglrig.verify.checks import CHECKS
+from sglrig.verify.endpoint import Address, Expected, Target
 from sglrig.verify.suite import Limits, verify
-from sglrig.verify.target import Address, Expected, Target
 
 
 @pytest.fixture(autouse=True)

@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from sglrig.apt import install_packages
-from sglrig.errors import Refused
-from sglrig.targets import open_target
-from sglrig.verify.target import base_url
+from sglrig.base.apt import install_packages
+from sglrig.base.errors import Refused
+from sglrig.host.endpoints import open_target
+from sglrig.verify.endpoint import base_url
 from tests.support.cli import SGLRIG
 from tests.support.mock_server import mock_server
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from sglrig.errors import Failed
+from sglrig.base.errors import Failed
 from sglrig.verify.checks import SMOKE_TEST
+from sglrig.verify.endpoint import Address, Expected, Target
 from sglrig.verify.smoke_test import smoke_test
-from sglrig.verify.target import Address, Expected, Target
 from sglrig_stand_in.apis import sse
 from tests.support.mock_server import mock_server
 

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-Setting = dict[str, Any]  # see `sglrig.upgrade.impact.Setting`
+Setting = dict[str, Any]  # see `sglrig.series.impact.Setting`
 
 
 def flags() -> dict[str, Setting]:

@@ -8,11 +8,11 @@ from random import Random
 from typing import Any, Literal
 
 from sglrig.agent.canary.questions import CALL_MARKERS, THINK_MARKERS
+from sglrig.verify.endpoint import Expected
 from sglrig.verify.exchange import PATHS, Exchange
 from sglrig.verify.replies import Json, Reply
 from sglrig.verify.server import Server
 from sglrig.verify.settings import Settings
-from sglrig.verify.target import Expected
 
 # The spelling that most servers understand: DeepSeek's name for it, and Qwen's.
 ON: Json = {"chat_template_kwargs": {"thinking": True, "enable_thinking": True}}

@@ -1,6 +1,6 @@
 """Each cause that the diagnosis can name: what it is, and its fix. docs/troubleshooting.md has them too."""
 
-from sglrig import hints
+from sglrig.base import hints
 from sglrig.verify.key import VARIABLE
 
 _PATCH = f"run `{hints.program()} patch apply` on the server's SGLang, or deploy it with sglrig"

@@ -1,0 +1,1 @@
+"""What every other package uses. It knows nothing of SGLang."""

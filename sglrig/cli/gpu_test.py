@@ -1,0 +1,39 @@
+"""`sglrig gpu-test`: the kernels' tests on a host's card, and then each check of `verify`."""
+
+from pathlib import Path
+
+from sglrig.base.console import say
+from sglrig.cli import verification
+from sglrig.deploy.operate.kernel_tests import TINY_V4, run_kernel_tests
+from sglrig.host.endpoints import as_served, is_url
+from sglrig.host.remote.connections import Fleet
+from sglrig.host.state import deployed
+from sglrig.plan import Plan, read_ref
+from sglrig.verify.suite import Limits
+
+
+def run(name: str, ssh: str | None, rehearse: bool, junit: Path | None) -> bool:
+    """Returns whether all passed. The checks run even if a kernel's test has failed."""
+    verification.check_junit(junit)
+    kernels_pass = _kernels_pass(name, ssh, rehearse)
+    return verification.run(name, ssh, {}, [], Limits(), False, junit) and kernels_pass
+
+
+def _served_plan(name: str, ssh: str | None) -> Plan:
+    with as_served(read_ref(name, ssh)) as (plan, _):
+        return plan
+
+
+def _kernels_pass(name: str, ssh: str | None, rehearse: bool) -> bool:
+    plan = None if is_url(name) else _served_plan(name, ssh)
+    if not (plan and (plan.card.sm or rehearse or plan.model.sparse_mla)):
+        say(f"SKIP  kernels: {'the host has no card' if plan else 'a URL gives no way to its cards'}\n")
+        return True
+    with Fleet(plan, lock=True) as fleet:
+        outcomes = run_kernel_tests(fleet, deployed(fleet.main, plan).plan)
+    where = plan.card.name if plan.card.sm else "the CPU, as a rehearsal"
+    for test, outcome in outcomes.items():
+        say(f"{outcome.journal}\n\n{'PASS' if outcome.succeeded else 'FAIL'}  {test}, on {where}\n")
+    if TINY_V4 not in outcomes:
+        say(f"SKIP  {TINY_V4}: SGLang calls the kernels on sm_120 only, and this is sm_{plan.card.sm}\n")
+    return all(outcome.succeeded for outcome in outcomes.values())

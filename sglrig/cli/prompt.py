@@ -1,0 +1,137 @@
+"""`prompt`: the text that a request becomes in a running worker, and where two such texts first differ."""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx2
+
+from sglrig.base.console import note, say
+from sglrig.base.errors import Failed, Refused
+from sglrig.host.endpoints import open_target
+from sglrig.verify.endpoint import Target
+from sglrig.verify.exchange import PATHS
+from sglrig.verify.key import api_key, excerpt
+
+Json = dict[str, Any]
+
+LARGEST_FILE = 64 * 2**20
+_SHOWN = 80  # characters on each side of the difference
+_ANTHROPICS_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "document", "image")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    tokens: list[int]
+
+
+def run(host: str, ssh: str | None, files: list[Path], api: str | None, as_json: bool) -> None:
+    requests = list(map(_read, files))
+    with open_target(host, ssh, str(requests[0].get("model"))) as target:
+        prompts = [prompt_of(target, api or api_of(one), one) for one in requests]
+    if len(prompts) == 2:
+        first, second = prompts
+        said = comparison(first, second)
+        say(json.dumps(said, indent=2) if as_json else _describe(said, files, prompts))
+    elif as_json:
+        say(json.dumps(asdict(prompts[0])))
+    else:
+        if sys.stdout.isatty():
+            say(prompts[0].text.replace("\x1b", "\\x1b"))
+        else:
+            sys.stdout.buffer.write(prompts[0].text.encode())
+            sys.stdout.flush()
+        note(f"{len(prompts[0].tokens):,} tokens")
+
+
+def api_of(request: Json) -> str:
+    """Tells the APIs apart by the fields that only one of them has."""
+    if "input" in request:
+        return "responses"
+    blocks = [block for one in _objects(request.get("messages")) for block in _objects(one.get("content"))]
+    is_anthropics = (
+        "system" in request
+        or any("input_schema" in tool for tool in _objects(request.get("tools")))
+        or any(block.get("type") in _ANTHROPICS_BLOCKS for block in blocks)
+    )
+    return "messages" if is_anthropics else "chat"
+
+
+def prompt_of(target: Target, api: str, request: Json) -> Prompt:
+    """Asks a worker, through the router. The model does not run."""
+    body = request | {"model": target.expected.model or request.get("model"), "stream": False}
+    body.pop("stream_options", None)
+    headers = {"Authorization": f"Bearer {api_key()}"} if api_key() else {}
+    try:
+        answer = httpx2.post(
+            target.address.from_here + PATHS[api],
+            content=json.dumps(body | {"sglrig_only_the_prompt": True}),
+            headers=headers | {"Content-Type": "application/json"},
+            timeout=60,
+            trust_env=False,
+        )
+    except httpx2.HTTPError as error:
+        raise Failed(f"{target.address.url} does not answer: {excerpt(error)}") from None
+    if answer.is_error:
+        raise Failed(f"{PATHS[api]} answered {answer.status_code}", evidence=excerpt(answer.text, 280))
+    match answer.json() if "json" in answer.headers.get("Content-Type", "") else None:
+        case {"object": "prompt", "text": str(text), "tokens": list(tokens)}:
+            return Prompt(text, tokens)
+    raise Failed("this server cannot show a prompt", "deploy it again, with SGLang 0.5.22 or later")
+
+
+def comparison(first: Prompt, second: Prompt) -> Json:
+    lengths = len(first.tokens), len(second.tokens)
+    shared = _shared(first.tokens, second.tokens)
+    return {
+        "tokens": lengths,
+        "shared_tokens": shared,
+        "shared_characters": _shared(first.text, second.text),
+        "extends": shared == lengths[0],
+    }
+
+
+def _shared(first: Sequence[object], second: Sequence[object]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
+
+
+def _describe(compared: Json, files: list[Path], prompts: list[Prompt]) -> str:
+    (before, after), shared, at = compared["tokens"], compared["shared_tokens"], compared["shared_characters"]
+    if shared == before == after:
+        return f"Both give the same prompt, of {shared:,} tokens."
+    if compared["extends"]:
+        return f"{files[1]} begins with all {before:,} tokens of {files[0]}, and adds {after - before:,}."
+    line = prompts[0].text.count("\n", 0, at) + 1
+    rows = [("both", prompts[0].text[max(0, at - _SHOWN) : at])]
+    rows += [(str(file), one.text[at : at + _SHOWN]) for file, one in zip(files, prompts, strict=True)]
+    width = max(len(name) for name, _ in rows)
+    heading = (
+        f"The prompts differ after {shared:,} tokens, on line {line:,}. "
+        f"The prefix cache misses the other {after - shared:,} tokens of {files[1]}."
+    )
+    return "\n".join([heading, *(f"  {name:<{width}}  {text!r}" for name, text in rows)])
+
+
+def _read(file: Path) -> Json:
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(LARGEST_FILE + 1)
+        if len(data) > LARGEST_FILE:
+            raise Refused(f"{file} is larger than {LARGEST_FILE // 2**20} MiB", "the router takes no more")
+        request = json.loads(data)
+    except OSError as error:
+        raise Refused(f"{file} cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"{file} is not JSON: {error}", "save the body of one request in it") from None
+    if not (isinstance(request, dict) and request.keys() & {"messages", "input"}):
+        raise Refused(f"{file} has neither `messages` nor `input`", "save the body of one request in it")
+    return request
+
+
+def _objects(value: object) -> list[Json]:
+    return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []

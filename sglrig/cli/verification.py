@@ -1,0 +1,72 @@
+"""`sglrig verify`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from json import loads
+from pathlib import Path
+from typing import Any
+
+from sglrig.base.console import say, step
+from sglrig.base.errors import Refused
+from sglrig.host import records
+from sglrig.host.capacity import measured
+from sglrig.host.clients import remember
+from sglrig.host.endpoints import open_targets
+from sglrig.verify.endpoint import Address, Target, base_url
+from sglrig.verify.key import api_key
+from sglrig.verify.report import as_json, as_junit, as_table
+from sglrig.verify.suite import Limits, Report, verify
+
+
+def run(
+    name: str,
+    ssh: str | None,
+    overrides: Mapping[str, Any],
+    workers: Sequence[str],
+    limits: Limits,
+    json: bool,
+    junit: Path | None,
+) -> bool:
+    """Verifies a host or a URL, and returns whether it passed.
+
+    `overrides` are fields of `Expected`; None keeps the profile's value or the default.
+    """
+    api_key()  # refuses one that cannot be sent
+    addresses = [Address(base_url(url)) for url in workers]
+    check_junit(junit)
+    given, reports = {key: to for key, to in overrides.items() if to is not None}, []
+    with open_targets(name, ssh, overrides.get("model")) as targets:
+        for target in targets:
+            expected = replace(target.expected, **given)
+            reports.append(
+                _verified(replace(target, expected=expected, workers=addresses or target.workers), limits)
+            )
+    say(as_json(*reports) if json else "\n\n".join(map(as_table, reports)))
+    if junit:
+        junit.write_text(as_junit(*reports), "utf-8")
+    return all(report.ok for report in reports)
+
+
+def check_junit(junit: Path | None) -> None:
+    if junit and (junit.is_dir() or not junit.parent.is_dir()):
+        raise Refused(f"cannot write {junit}", "--junit takes a file, in a folder that exists")
+
+
+def _verified(target: Target, limits: Limits) -> Report:
+    with step(f"Verify {target.address.url}{target.which_model}") as progress:
+        report = verify(target, limits, progress=lambda detail: setattr(progress, "detail", detail))
+    if plan := target.plan:
+        records.save(plan, "verify", loads(as_json(report)) | {"time": datetime.now(UTC).isoformat()})
+        if capacity := measured(plan, report.settings.context, report.settings.slots):
+            remember(plan, capacity)
+    return report
+
+
+def tiers(typed: str | None) -> list[str] | None:
+    if typed is None:
+        return None
+    names = list(dict.fromkeys(typed.lower().replace(",", " ").split()))
+    if len(names) < 2 or not all(name.isalpha() for name in names):
+        raise Refused(f"--efforts is {typed!r}", "name two tiers or more, as in --efforts low,high,max")
+    return names

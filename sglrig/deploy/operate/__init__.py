@@ -1,0 +1,1 @@
+"""The commands for a host that is already deployed."""

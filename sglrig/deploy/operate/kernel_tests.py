@@ -1,0 +1,57 @@
+"""Runs the kernels' own tests, and the tiny V4's, on a host's card, in the runtime that serves there."""
+
+import base64
+import io
+import tarfile
+from dataclasses import replace
+
+from sglrig.agent import layout
+from sglrig.base import simulated
+from sglrig.base.paths import ASSETS
+from sglrig.deploy.commands import run_on_free_cards
+from sglrig.deploy.jobs import Outcome, job_on
+from sglrig.host.remote.connections import Fleet
+from sglrig.plan import Plan
+from sglrig.plan.model import HOOKED_SM
+from sglrig.runtime.packages import unpacked
+
+KERNELS, TINY_V4 = "kernels", "tiny V4"
+SECONDS = 1800  # for each. On a card, SGLang starts three times, and first compiles its own kernels
+_FOLDER = layout.TOOLS / "kernel-tests"
+
+
+def run_kernel_tests(fleet: Fleet, plan: Plan) -> dict[str, Outcome]:
+    """Returns each test's outcome, by its name. The workers on that machine stop meanwhile."""
+    part = next((part for part in plan.by_model() if part.kernels != "stock"), plan.by_model()[0])
+    worker = part.workers[0]
+    connection = fleet[worker.machine]
+    unpack = 'rm -rf "$1" && mkdir "$1" && base64 -d | tar -xzC "$1" --no-same-owner && chmod -R a+rX "$1"'
+    connection.output(["sh", "-c", unpack, "-", str(_FOLDER)], _archive())
+    jobs = {
+        name: replace(
+            job_on(plan, worker, "test", words, SECONDS, PYTHONPATH=f"{_FOLDER}/packages"),
+            title=f"test {name}",
+        )
+        for name, words in _commands(plan).items()
+    }
+    for_each = {one.unit: list(jobs.values()) for one in plan.on(worker.machine).workers}
+    return dict(zip(jobs, run_on_free_cards(fleet, plan, for_each), strict=True))
+
+
+def _commands(plan: Plan) -> dict[str, list[str]]:
+    # Without a card, a few run in Triton's interpreter.
+    chosen = ["-m", "not no_gpu"] if plan.card.sm else ["-m", "sanitized", "-k", "triton"]
+    pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *chosen, f"{_FOLDER}/kernels"]
+    return {KERNELS: pytest} | ({TINY_V4: ["-m", "sglrig_tiny_v4"]} if plan.card.sm in HOOKED_SM else {})
+
+
+def _archive() -> str:
+    """Packs the tests, pytest and the tiny V4. The kernels stay out, so that the runtime's serve."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name in ("tests", "pyproject.toml"):
+            archive.add(ASSETS / "kernels" / name, f"kernels/{name}")
+        archive.add(unpacked(["pytest", "iniconfig", "pluggy"]), "packages")
+        for package in simulated.tiny_v4_packages():
+            archive.add(package, f"packages/{package.name}")
+    return base64.b64encode(packed.getvalue()).decode()

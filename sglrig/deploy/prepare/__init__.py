@@ -1,0 +1,1 @@
+"""What a deploy does while the old release still serves."""

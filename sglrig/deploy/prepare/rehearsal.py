@@ -1,0 +1,145 @@
+"""Rehearses the new workers on their host and compiles their large kernels, while the old ones serve."""
+
+import subprocess
+from collections.abc import Sequence
+
+from sglrig.agent import layout
+from sglrig.agent.hooks.compile_jobs import jobs_that_fit
+from sglrig.agent.probe.facts import Facts
+from sglrig.agent.unit_text import UnitText, restart_reason
+from sglrig.base import hints, simulated
+from sglrig.base.console import note, step
+from sglrig.base.errors import Failed
+from sglrig.deploy.jobs import job_on, run_job
+from sglrig.deploy.prepare.flags import check_flag_names, check_flags
+from sglrig.deploy.prepare.provision import unbuilt
+from sglrig.host import records
+from sglrig.host.rehearsal import rehearse
+from sglrig.host.rehearsal.judge import judge_pairing
+from sglrig.host.rehearsal.model import Resolution
+from sglrig.host.rehearsal.show import what_fits
+from sglrig.host.remote.agent import Agent, bootstrapped, bundle_line
+from sglrig.host.remote.connection import Connection
+from sglrig.host.remote.connections import Fleet
+from sglrig.host.state import Release
+from sglrig.plan import Plan, Service
+from sglrig.plan.units import hardening
+from sglrig.plan.units.rendering import agent_command
+
+COMPILE_SECONDS = 6 * 3600
+_UNTOUCHED = f"No service was touched. `{hints.program()} deploy --no-resolve` skips this step"
+
+
+def rehearse_changes(
+    fleet: Fleet, plan: Plan, release: Release, facts: dict[str, Facts], resolve: bool
+) -> dict[str, Resolution]:
+    """Has the release's own code judge each service that will restart, as far as each machine can yet."""
+    resolutions, rehearsed = {}, []
+    changing = to_judge(release, facts)
+    for machine, found in facts.items():
+        own = [one for one in plan.on(machine).services if one.name in changing]
+        missing = unbuilt(plan.on(machine), found)
+        for service in (one for one in own if plan.runtime_of(one) in missing):
+            check_flag_names(plan, service)
+        own = [one for one in own if plan.runtime_of(one) not in missing]
+        has_weights = all(cached.complete for cached in found.downloaded.values())
+        workers = [
+            one
+            for one in own
+            if (resolve or one.auto_parsers)
+            and has_weights
+            and simulated.runs_sglang(plan)
+            and one.role != "router"
+        ]
+        check_flags(fleet[machine], plan, [one for one in own if one not in workers])
+        if workers:
+            resolutions[machine] = rehearse_on(fleet[machine], plan, workers, found, resolve)
+            rehearsed += workers
+    everywhere = Resolution(
+        checkpoint="", workers=[one for each in resolutions.values() for one in each.workers]
+    )
+    judge_pairing(rehearsed, everywhere.workers)
+    _refuse(plan, everywhere)
+    return resolutions
+
+
+def to_judge(release: Release, facts: dict[str, Facts]) -> list[str]:
+    """Names the services that change. If one's KV format may change, its peers are judged with it."""
+    names, new_format = [], set()
+    for service in release.plan.services:
+        was, text = facts[service.machine].installed.get(service.unit), release.text_of(service)
+        if not was or restart_reason(was.text, text):
+            names.append(service.name)
+            same = was and UnitText(was.text).kv_format == UnitText(text).kv_format
+            if service.role in ("prefill", "decode") and not same:
+                new_format.add(service.model_name)
+    return names + [
+        one.name for one in release.plan.workers if one.model_name in new_format and one.name not in names
+    ]
+
+
+def _refuse(plan: Plan, resolution: Resolution) -> None:
+    if problems := resolution.problems(plan.sglang, f"correct it in {plan.file}. {_UNTOUCHED}"):
+        raise Failed(problems[0].message, problems[0].help, more=problems[1:])
+
+
+def rehearse_on(
+    connection: Connection, plan: Plan, workers: Sequence[Service], facts: Facts, whole: bool = True
+) -> Resolution:
+    """Rehearses the workers with the real cards' memory, and raises if SGLang would refuse one.
+
+    Unless it is `whole`, it only chooses their parsers.
+    """
+
+    def run(worker: Service) -> subprocess.CompletedProcess[str]:
+        python = str(layout.RUNTIMES / plan.runtime / "bin/python")
+        words = [python, *bootstrapped("rehearsal", _request(plan, worker, facts, whole))]
+        with connection.private_file(hardening.private_environment(worker)) as private:
+            command = hardening.as_worker(plan, worker, words, rehearse.SECONDS, private)
+            return connection.run(command, bundle_line(), rehearse.SECONDS)
+
+    with step(f"Rehearse {', '.join(worker.name for worker in workers)} with SGLang {plan.sglang}"):
+        found = rehearse.rehearse(plan, workers, run, whole)
+        resolution = Resolution(
+            checkpoint=f"{', '.join(part.model.source for part in plan.by_model())}, on the host",
+            workers=found,
+        )
+        records.save(plan, "resolve", resolution.model_dump())
+        _refuse(plan, resolution)
+    for one in found:
+        if one.unfinished:
+            note(f"warning: the rehearsal of {one.name} did not finish, so only its start can judge it")
+            note("\n".join(f"  | {line}" for line in one.unfinished.splitlines()[-3:]))
+        if one.unjudged_parsers:
+            note(f"warning: only the smoke test judges the parsers of {one.name}: {one.unjudged_parsers}")
+        if one.budget:
+            note(f"{one.name} should fit {what_fits(one.budget)}")
+        for override in one.overrides:
+            note(f"warning: {one.name}: {override}")
+    return resolution
+
+
+def precompile(connection: Connection, plan: Plan, resolution: Resolution, facts: Facts) -> None:
+    """Compiles for one worker after another, so that those that share a module find it built."""
+    for one in resolution.workers:
+        if not one.precompiled:
+            continue
+        worker = next(worker for worker in plan.workers if worker.name == one.name)
+        fitting = str(Agent(connection).call(jobs_that_fit, True))
+        # If memory runs out all the same, the kernel is to kill a compiler, and not the running server.
+        properties = [*hardening.properties(plan, worker), "Nice=19", "OOMScoreAdjust=1000"]
+        words = agent_command(plan, "rehearsal", _request(plan, worker, facts), "compile")[1:]
+        jobs = worker.env.get("MAX_JOBS", fitting)
+        run_job(
+            connection,
+            job_on(plan, worker, "compile", words, COMPILE_SECONDS, properties, MAX_JOBS=jobs),
+            f"Compile for {worker.name}: {', '.join(one.precompiled)}",
+            f"cannot compile the kernels of {worker.name}",
+            f"if a compiler was killed, set MAX_JOBS: 1 under env. Else check CUDA_HOME.\n{_UNTOUCHED}",
+        )
+
+
+def _request(plan: Plan, worker: Service, facts: Facts, whole: bool = True) -> str:
+    sizes = [card.memory_mib for card in facts.gpus.cards if card.index in worker.gpus and card.memory_mib]
+    argv = hardening.worker_argv(plan, worker)
+    return rehearse.request(plan.of(worker), argv, min(sizes, default=None), whole)

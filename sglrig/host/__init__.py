@@ -1,0 +1,1 @@
+"""Reaches and reads a host, and never changes it."""

@@ -1,0 +1,94 @@
+"""Adds to a rehearsal's results what SGLang would find out only on the card, or never say."""
+
+from collections.abc import Iterator, Sequence
+
+from sglrig.host.rehearsal.model import Budget, Resolved
+from sglrig.plan import Plan, Service
+from sglrig.plan.memory import has_unbounded_logits, indexer_logits_gib, indexer_overflow
+
+_V4 = "DeepseekV4ForCausalLM"
+_OF_A_KV_CACHE = ("kv_cache_dtype", "page_size")
+# These repeat an override, or concern only the rehearsal or a transfer that the plan does not use.
+_NOISE = (
+    "using attn output gate",
+    "max_running_requests",
+    "No IB devices",
+    "Ignore import error",
+    "Radix cache is disabled for decode",
+)
+
+
+def judge(plan: Plan, workers: Sequence[Service], found: Sequence[Resolved]) -> None:
+    for worker, resolved in zip(workers, found, strict=True):
+        resolved.warnings = [line for line in resolved.warnings if not line.startswith(_NOISE)]
+        if resolved.settings:
+            resolved.refusals += _without_a_kernel(plan.card.sm, resolved)
+        if resolved.settings.get("architecture") == _V4 and resolved.settings["chat_template"]:
+            resolved.refusals.append("chat-template overrides DeepSeek-V4's own encoder: remove it")
+        if budget := resolved.budget:
+            resolved.overrides += shortfalls(worker, budget.requests, budget.context)
+            resolved.refusals += _indexer(plan, worker, resolved, budget)
+    judge_pairing(workers, found)
+
+
+def judge_parsers(worker: Service, resolved: Resolved) -> None:
+    """Refuses to leave a parser to SGLang's own guess."""
+    if worker.auto_parsers and not (resolved.detected or resolved.refusals):
+        why = resolved.unjudged_parsers or "".join(resolved.unfinished.splitlines()[-1:])
+        flags = " and ".join(worker.auto_parsers)
+        resolved.refusals.append(
+            f"its parsers cannot be held against the chat template ({why}): "
+            f"under args, set {flags} to a parser or to false"
+        )
+
+
+def judge_pairing(workers: Sequence[Service], found: Sequence[Resolved]) -> None:
+    """Refuses prefill and decode workers whose KV caches differ. A second call adds only what is new."""
+    firsts: dict[str | None, Resolved] = {}
+    for one, worker in zip(found, workers, strict=True):
+        if not one.budget or worker.role == "both":
+            continue
+        first = firsts.setdefault(worker.model_name, one)
+        mismatches = [
+            f"its {name} is {one.settings[name]}, and {first.name} has {first.settings[name]}: "
+            "prefill and decode must agree"
+            for name in _OF_A_KV_CACHE
+            if one.settings[name] != first.settings[name]
+        ]
+        one.refusals = list(dict.fromkeys([*one.refusals, *mismatches]))
+
+
+def shortfalls(worker: Service, requests: int | None, context: int) -> Iterator[str]:
+    """Names each limit in a worker's flags that its memory does not reach."""
+    for flag, fits in (("max-running-requests", requests), ("context-length", context)):
+        asked = worker.flag(flag) or ""
+        if fits and asked.isdecimal() and int(asked) > fits:
+            yield f"--{flag} {asked} becomes {fits}, for want of memory"
+
+
+def _without_a_kernel(sm: int, resolved: Resolved) -> Iterator[str]:
+    settings, is_sm100 = resolved.settings, sm // 10 == 10
+    trtllm = [method for method in resolved.quant_methods if "Trtllm" in method]
+    if str(settings["moe_runner_backend"]).startswith("flashinfer_trtllm") and not is_sm100:
+        yield (
+            f"the MoE backend {settings['moe_runner_backend']} runs on sm_100 only, and not on sm_{sm}: "
+            "set moe-runner-backend: flashinfer_cutlass"
+        )
+    elif trtllm and not is_sm100:
+        yield (
+            f"some layers get {trtllm[0]}, which runs on sm_100 only, and this card is sm_{sm}: "
+            "with an NVFP4 checkpoint those are the MTP layer's, so set speculative-algorithm: false"
+        )
+    attention = {value for name, value in settings.items() if name.endswith("attention_backend")}
+    if "fa3" in attention and sm // 10 not in (8, 9):
+        yield f"the attention backend fa3 runs on sm_80 to sm_90, and this card is sm_{sm}: remove the flag"
+
+
+def _indexer(plan: Plan, worker: Service, resolved: Resolved, budget: Budget) -> Iterator[str]:
+    is_v4_on_sm120 = resolved.settings["architecture"] == _V4 and plan.card.sm // 10 == 12
+    if is_v4_on_sm120 and worker.role != "decode" and has_unbounded_logits(worker.env):
+        chunk = resolved.settings["chunked_prefill_size"]
+        rows = chunk if chunk > 0 else budget.context
+        budget.indexer_logits_gib = round(indexer_logits_gib(rows, budget.context), 1)
+        if overflow := indexer_overflow(rows, budget.context, budget.outside_gib):
+            yield f"{overflow}: lower chunked-prefill-size, context-length or mem-fraction-static"

@@ -1,0 +1,100 @@
+"""`sglrig plan --resolve`: the rehearsal on this machine, in the release's CPU runtime."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sglrig.agent.probe.machine import missing_packages
+from sglrig.base.apt import install_packages
+from sglrig.base.console import note, say, step
+from sglrig.base.errors import Failed, refuse_any
+from sglrig.host import records
+from sglrig.host.rehearsal import rehearse
+from sglrig.host.rehearsal.checkpoints import config_folder
+from sglrig.host.rehearsal.model import Resolution, with_detections
+from sglrig.host.rehearsal.show import describe_resolution
+from sglrig.plan import Plan, Service, hub
+from sglrig.plan.show import describe
+from sglrig.plan.units import launch
+from sglrig.plan.units.hardening import CACHE_VARIABLES
+from sglrig.runtime import archives
+from sglrig.runtime.local import local_runtime
+from sglrig.runtime.system import system_needs
+from sglrig.series.prepare import recipe_of
+
+
+def resolve(plan: Plan) -> Resolution:
+    plan = hub.pinned(plan, records.commits(plan))
+    install_packages(missing_packages(system_needs("cpu")))
+    runtime = local_runtime(recipe_of(plan, "cpu"))
+    with tempfile.TemporaryDirectory() as scratch, step(f"Rehearse with SGLang {plan.sglang}"):
+        bundle = archives.pack(Path(scratch))
+
+        def helper(
+            words: Sequence[str], env: Mapping[str, str] | None = None
+        ) -> subprocess.CompletedProcess[str]:
+            argv = launch.agent_command(runtime, bundle, *words)
+            try:
+                return subprocess.run(
+                    argv,
+                    env=env,
+                    cwd=runtime,
+                    capture_output=True,
+                    errors="replace",
+                    timeout=rehearse.SECONDS,
+                )
+            except subprocess.TimeoutExpired:
+                return subprocess.CompletedProcess(argv, 1, "", f"no result within {rehearse.SECONDS} s")
+
+        parts = {source: part for part in plan.by_model() for source in (*part.weights, *hub.wanted(part))}
+        found = {
+            source: config_folder(part, source, Path(scratch, str(number), Path(source).name), helper)
+            for number, (source, part) in enumerate(parts.items())
+        }
+        folders = {source: folder for source, (folder, _) in found.items()}
+
+        def run(worker: Service) -> subprocess.CompletedProcess[str]:
+            # The host's cache folders are not to be made on this machine.
+            own = {name: value for name, value in worker.env.items() if name not in CACHE_VARIABLES}
+            snapshots = {flag: folders[one] for flag, one in hub.references(worker).items()}
+            here = worker.model_copy(update={"env": own, "snapshots": snapshots})
+            here = _without_unpinned_code(plan, here)
+            env = launch.local_environment(here, runtime)
+            env |= {"HF_HUB_OFFLINE": "1", "SGLANG_CACHE_DIR": scratch, "FLASHINFER_WORKSPACE_BASE": scratch}
+            env |= {"HOME": scratch} if here.runs_remote_code else {}
+            argv = launch.with_paths(hub.pinned_argv(here), {one: folders[one] for one in plan.weights})
+            return helper(["rehearsal", rehearse.request(plan.of(worker), argv)], env)
+
+        workers = rehearse.rehearse(plan, plan.workers, run)
+    origins = "; ".join(origin for _, origin in found.values())
+    return Resolution(checkpoint=origins or plan.model.source, workers=workers)
+
+
+def _without_unpinned_code(plan: Plan, worker: Service) -> Service:
+    """Drops trust-remote-code, if the code would be whatever the hub has today."""
+    unpinned = [one for one in hub.references(worker).values() if one not in plan.commits]
+    if not (worker.runs_remote_code and unpinned):
+        return worker
+    note(
+        f"warning: {worker.name} is rehearsed without trust-remote-code, since no commit of {unpinned[0]} is "
+        "pinned yet. To run its code here, name a whole commit as `revision` under args"
+    )
+    argv = [word for word in worker.argv if not (len(word) > 2 and "--trust-remote-code".startswith(word))]
+    return worker.model_copy(update={"argv": argv})
+
+
+def show_resolved(plan: Plan, as_json: bool) -> None:
+    resolution = resolve(plan)
+    plan = with_detections(plan, resolution.workers)
+    if as_json:
+        say(json.dumps(plan.model_dump() | {"resolved": resolution.model_dump()}, indent=2))
+    else:
+        say(f"{describe(plan)}\n\n{describe_resolution(resolution)}")
+    records.save(plan, "resolve", resolution.model_dump())
+    refuse_any(resolution.problems(plan.sglang, f"correct it in {plan.file}"))
+    for worker in resolution.workers:
+        if worker.unfinished:
+            hint = "the plan may still be sound: a deploy goes on after a warning"
+            raise Failed(f"the rehearsal of {worker.name} did not finish", hint, worker.unfinished)

@@ -1,0 +1,65 @@
+"""A rehearsal's results, for a person to read."""
+
+from sglrig.host.rehearsal.model import Budget, Resolution, Resolved
+
+
+def describe_resolution(resolution: Resolution) -> str:
+    heading = f"Rehearsed without a card or weights. Config files: {resolution.checkpoint}."
+    return "\n\n".join([heading, *map(_worker, resolution.workers)])
+
+
+def what_fits(budget: Budget) -> str:
+    return (
+        f"{budget.requests:,} requests at once, a context of {budget.context:,}, "
+        f"and {budget.kv_tokens:,} KV tokens for them all"
+    )
+
+
+def _worker(worker: Resolved) -> str:
+    rows = _settings(worker) if worker.settings else []
+    if budget := worker.budget:
+        logits = f", of which the indexer's logits take up to {budget.indexer_logits_gib:g}"
+        parts = f"{budget.weights_gib:g} of weights, {budget.pools_gib:g} of KV cache and states"
+        rows += [
+            ("each card", f"{budget.card_gib:g} GiB: {parts}"),
+            (
+                "left over",
+                f"{budget.outside_gib:g} GiB for activations" + logits * bool(budget.indexer_logits_gib),
+            ),
+            ("fits", what_fits(budget)),
+            ("precompiled", ", ".join(worker.precompiled) or "nothing"),
+        ]
+    if worker.unjudged_parsers:
+        rows.append(("unchecked", f"the parsers, for want of a chat template ({worker.unjudged_parsers})"))
+    for label, lines in (
+        ("override", worker.overrides),
+        ("warning", worker.warnings),
+        ("refused", worker.refusals),
+    ):
+        rows += [(label, line) for line in lines]
+    return "\n".join([f"{worker.name}:", *(f"  {label:<14}{value}" for label, value in rows)])
+
+
+def _settings(worker: Resolved) -> list[tuple[str, str]]:
+    given = worker.settings
+    phases = [
+        given[f"{phase}_attention_backend"] or given["attention_backend"] for phase in ("prefill", "decode")
+    ]
+    methods = f" ({', '.join(worker.quant_methods)})" * bool(worker.quant_methods)
+    speculation = given["speculative_algorithm"] and (
+        "{speculative_algorithm}, {speculative_num_steps} steps, top {speculative_eagle_topk}, "
+        "{speculative_num_draft_tokens} draft tokens".format(**given)
+    )
+    return [
+        ("model", f"{given['architecture']}, {given['dtype']}"),
+        ("attention", " for prefill, ".join(dict.fromkeys(phases))),
+        ("MoE backend", given["moe_runner_backend"]),
+        ("quantisation", f"{given['quantization'] or 'none'}{methods}"),
+        ("KV cache", f"{given['kv_cache_dtype']}, page size {given['page_size']}"),
+        ("prefill chunk", str(given["chunked_prefill_size"])),
+        ("speculation", speculation or "off"),
+        (
+            "parsers",
+            f"reasoning {given['reasoning_parser'] or 'none'}, tools {given['tool_call_parser'] or 'none'}",
+        ),
+    ]

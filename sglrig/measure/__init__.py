@@ -1,0 +1,1 @@
+"""Measures a server's speed and the quality of its answers."""

@@ -1,0 +1,155 @@
+"""`patch edit` and `patch save`: a series goes to git commits, and back once its cases pass."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import yaml
+from packaging.version import Version
+
+from sglrig.base import hints
+from sglrig.base.console import Progress, say, step
+from sglrig.base.errors import Failed, Problem, Refused
+from sglrig.base.paths import LOCKS, PATCHES
+from sglrig.runtime import locks
+from sglrig.runtime.custom import is_release
+from sglrig.runtime.packages import environment
+from sglrig.runtime.patching.own import read_file
+from sglrig.runtime.patching.series import Series, find_series, load_series, versions
+from sglrig.runtime.patching.store import Patch, write_series
+from sglrig.series.cases import Scope, all_cases, first_fault, load_cases
+from sglrig.series.harness import Harness, running
+from sglrig.series.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Where a release's cases can run, or why they cannot."""
+
+    scope: Scope
+    harness: Harness | None
+    lock_files: dict[str, str]
+    obstacle: Problem | None = None
+
+
+def edit(version: str, folder: Path) -> None:
+    series = find_series(version) or load_series(version)
+    out = None if series.root == PATCHES else series.root
+    bench = Workbench.create(folder, version, origin=version, out=out)
+    bench.commit_release(version)
+    for path in series.patches:
+        bench.apply(Patch.read(path))
+    say(f"{folder} has SGLang {version} under the tag `stock`, and a commit for each patch.")
+    say(f"Change them with git, then run: sglrig patch save {shlex.quote(str(folder))}")
+
+
+def save(folder: Path) -> None:
+    bench = Workbench.at(folder)
+    bench.patches()  # refuses an unfinished tree before the long steps
+    with trial_of(bench.version, carried_scope(bench.origin, bench.version), bench.lock) as trial:
+        test_and_write(bench, trial)
+
+
+def scope_of(series: Series) -> Scope:
+    return Scope.of(series.root / series.version)
+
+
+def carried_scope(origin: str, version: str | None = None) -> Scope:
+    """Returns a carried series' scope: its origin's cases, on the new release's own dependencies."""
+    scope = scope_of(find_series(origin) or load_series(origin))
+    if version == origin:
+        return scope
+    without = [*scope.without, *(too_new(version, scope) if version else ())]
+    return scope.model_copy(update={"environment": None, "borrowed": [], "probes": [], "without": without})
+
+
+def too_new(version: str, scope: Scope) -> dict[str, str]:
+    """Returns the cases that need a later release, each with what this one lacks."""
+    return {
+        name: case.since.lack
+        for name, case in load_cases(scope).items()
+        if case.since and is_release(version) and Version(version) < Version(case.since.release)
+    }
+
+
+@contextmanager
+def trial_of(version: str, scope: Scope, lock: str | None = None) -> Iterator[Trial]:
+    """`lock` is that of a commit or a wheel. A release gets its shipped locks, or new ones."""
+    home = scope.environment or version
+    try:
+        with step(f"Install the dependencies of SGLang {home}"):
+            if lock:
+                # The harness reads the unpacked wheel, so commits with the same pins share one venv.
+                files, python = (
+                    {},
+                    environment("commit", re.sub(r"(?m)^sglang @ .*(\n +--hash.*)*", "", lock)),
+                )
+            else:
+                files = locks.files_for(home)
+                python = environment(home, files["cpu.txt"])
+    except Failed as error:
+        yield Trial(scope, None, {}, error.problems[0])
+        return
+    with running(version, python, scope.borrowed) as harness:
+        yield Trial(scope, harness, files if home == version else {})
+
+
+def test_and_write(bench: Workbench, trial: Trial) -> None:
+    patches = bench.patches()
+    known = {case.id for case in all_cases()}
+    for patch in patches:
+        if unknown := [name for name in patch.field("Cases") if name not in known]:
+            raise Refused(f"{patch.name} names the case {unknown[0]}", "add it to patches/cases.yaml")
+    if trial.harness:
+        _pass_cases(bench, trial)
+
+    root = Path(bench.out or PATCHES)
+    scope = trial.scope.model_dump(exclude_defaults=True)
+    is_new = not (root / bench.version).exists()
+    extras = {"scope.yaml": yaml.safe_dump(scope)} if scope and is_new else {}
+    folder = write_series(root, bench.version, patches, bench.same, extras)
+    say(f"Wrote {folder}")
+    if trial.obstacle:
+        raise Failed(
+            f"the series merged, and is untested: {trial.obstacle.message}",
+            "docs/upgrading.md says how to override a pin, and how to test a series on other pins",
+            trial.obstacle.evidence,
+        )
+    if trial.lock_files:
+        lock_folder = folder if bench.out else LOCKS / bench.version
+        locks.write(lock_folder, trial.lock_files)
+        say(f"Wrote the locks in {lock_folder}")
+
+
+def faults_of(
+    bench: Workbench, trial: Trial, names: Sequence[str], progress: Progress | None = None
+) -> dict[str, str]:
+    """Runs those of the cases that are in the trial's scope, on the work tree's commits."""
+    assert trial.harness
+    changed = bench.git("diff", "--name-only", "stock").splitlines()
+    modules = replace(load_series(versions()[0]), patches=()).applied_to({})
+    overlay = trial.harness.overlay_of(
+        {**modules, **{name: read_file(bench.folder, name) for name in changed}}
+    )
+    faults = {}
+    for name, case in load_cases(trial.scope).items():
+        if name in names:
+            if progress:
+                progress.detail = name
+            if fault := first_fault(trial.harness, overlay, case, trial.scope):
+                faults[name] = fault
+    return faults
+
+
+def _pass_cases(bench: Workbench, trial: Trial) -> None:
+    cases = list(load_cases(trial.scope))
+    with step(f"Run {len(cases)} cases on the patched release") as progress:
+        if faults := faults_of(bench, trial, cases, progress):
+            raise Failed(
+                f"{len(faults)} of {len(cases)} cases fail on {bench.version}, so no series was written",
+                f"fix the commits, then run: {hints.program()} patch save {shlex.quote(str(bench.folder))}",
+                "\n".join([f"{name}: {fault}" for name, fault in faults.items()][:20]),
+            )

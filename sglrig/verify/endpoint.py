@@ -1,0 +1,76 @@
+"""What is asked, and what is expected of it: from a host's plan, or from a URL and flags."""
+
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from sglrig.base.errors import Refused
+from sglrig.host.remote.connection import Connection
+from sglrig.plan import Plan
+from sglrig.plan.model import Model
+from sglrig.verify.key import VARIABLE
+
+_ROUTES = ("/chat/completions", "/models", "/v1")
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str  # as its owner knows it
+    tunnel: str = ""  # where it is reached from here, if that differs
+
+    @property
+    def from_here(self) -> str:
+        return self.tunnel or self.url
+
+
+@dataclass(frozen=True)
+class Expected:
+    model: str | None = None  # None: the first that the server lists
+    thinks: bool | None = True  # None: only if its replies show reasoning
+    calls_tools: bool = True
+    efforts: list[str] | None = None  # None: those of the shipped profile that has this model
+    concurrency: int = 4
+    prompt_tokens: int = 24_000  # a coding agent's instructions, tools and first few files
+    output_tokens: int = 32_000  # what opencode and Claude Code reserve for an answer
+    thinking_switch: bool = True
+    keeps_reasoning: bool = True
+    keeps_calls: bool = True
+    trained: bool = True
+
+    @classmethod
+    def of(cls, model: Model) -> "Expected":
+        facts = model.model_dump(
+            include={"calls_tools", "efforts", "thinking_switch", "keeps_reasoning", "keeps_calls", "trained"}
+        )
+        return cls(model.name, model.thinks or None, **facts)
+
+
+@dataclass(frozen=True)
+class Target:
+    address: Address
+    expected: Expected = Expected()
+    workers: list[Address] = field(default_factory=list)  # none: those that the router lists
+    plan: Plan | None = None
+    connection: Connection | None = None
+
+    @property
+    def which_model(self) -> str:
+        """Returns the words that a message needs on a host with several models."""
+        return f" for {self.expected.model}" if self.plan and self.plan.models else ""
+
+
+def base_url(typed: str) -> str:
+    """Returns the server's root, from a URL with or without /v1."""
+    example = "write it as in http://127.0.0.1:30000"
+    try:
+        parts = urlsplit(typed.strip())
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        raise Refused("the URL's host or port is not valid", example) from None
+    if "@" in parts.netloc or parts.query:
+        raise Refused("the URL holds a login or a query, which would be printed", f"put a key in {VARIABLE}")
+    if not sound or " " in typed.strip() or not typed.strip().isprintable():
+        raise Refused(f"{typed!r} is not an http or https URL", example)
+    path = parts.path.rstrip("/")
+    for route in _ROUTES:
+        path = path.removesuffix(route)
+    return f"{parts.scheme}://{parts.netloc}{path}"

@@ -1,0 +1,128 @@
+import re
+
+import pytest
+
+from sglrig.agent.hooks.stages import STALLED, Start
+from sglrig.plan import make_plan
+from sglrig.verify.failed_starts import CAUSES, causes_in
+
+WORKER = make_plan("kpro5").workers[0]
+CONNECTING = "[TP0] Init parallel begin.\n[TP0] sglang is using nccl==2.30.7\n"
+LOADING = CONNECTING + "[TP0] Init parallel ends. elapsed=2 s\n[TP0] Load weight begin. avail mem=46 GB\n"
+LOADED = LOADING + "[TP0] Load weight end. elapsed=40 s\n"
+CAPTURING = LOADED + "[TP0] Memory pool end.\n[TP0] Capture target verify CUDA graph begin. backend=full\n"
+SERVING = CAPTURING + "INFO:     Uvicorn running on http://127.0.0.1:20100\n"
+NO_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 170.00 MiB.\n"
+AFTERMATH = "Received sigquit from a child process. It usually means the child failed.\n" * 50
+
+FAILURES = [
+    (LOADING + NO_MEMORY, "load-memory", "more cards"),
+    (LOADED + NO_MEMORY, "pool-too-large", "mem-fraction-static: 0.80"),
+    (CAPTURING + NO_MEMORY, "graph-memory", "mem-fraction-static: 0.80"),
+    ("Exception: Capture cuda graph failed: CUDA out of memory.", "graph-memory", "cuda-graph-max-bs-decode"),
+    (LOADED + "ValueError: Loaded weights leave no GPU memory for the KV cache", "kv-pool", "static: 0.90"),
+    (
+        CAPTURING + "Capture cuda graph failed: CUDA error: no kernel image is available for execution",
+        "architecture",
+        "attention-backend",
+    ),
+    (CAPTURING + "Capture cuda graph failed: Ninja build failed. Ninja output:", "compile", "CUDA_HOME"),
+    (CAPTURING + "Ninja build failed.\nFAILED: [code=137] a.cuda.o", "host-memory", "MAX_JOBS: 1"),
+    ("RuntimeError: The NVIDIA driver on your system is too old (found version 12040).", "driver", "580"),
+    ("RuntimeError: No CUDA GPUs are available", "no-card", "nvidia-smi"),
+    (CONNECTING + "Error while creating shared memory segment /dev/shm/nccl-a", "shared-memory", "remount"),
+    (CONNECTING + "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory", "memlock", "prlimit"),
+    (CONNECTING + "RuntimeError: The memory capacity is unbalanced.", "busy-card", "replaces"),
+    (
+        SERVING + "Watchdog caught collective operation timeout: WorkNCCL",
+        "peer-to-peer",
+        "NCCL_P2P_DISABLE: 1",
+    ),
+    (SERVING + "Could not fetch prefill parallel info from bootstrap_addr", "kv-transfer", "mooncake_tcp"),
+    (LOADING + f"{STALLED} at 'load the weights': it has read nothing", "stalled", "SGLRIG_STALL_SECONDS"),
+]
+
+
+@pytest.mark.parametrize(("log", "cause", "fix"), FAILURES, ids=[cause for _, cause, _ in FAILURES])
+def test_a_failure_gets_its_cause_its_line_and_its_fix(log, cause, fix):
+    (problem,) = causes_in(f"{log}\n{AFTERMATH}", WORKER)
+    assert f"[{cause}]" in problem.message
+    assert problem.evidence == log.splitlines()[-1]
+    assert fix in problem.help
+
+
+def test_every_cause_has_a_case():
+    assert {cause.name for cause in CAUSES} == {cause for _, cause, _ in FAILURES}
+
+
+def test_a_log_that_shows_no_known_cause_gets_no_guess():
+    assert causes_in(SERVING + "KeyError: 'x'\n" + AFTERMATH, WORKER) == []
+
+
+@pytest.mark.slow
+def test_sglang_still_prints_the_lines_that_the_stages_and_causes_rest_on(runtime):
+    (site,) = runtime.glob("lib/*/site-packages")
+    folders = ("sglang/srt", "sglang/kernels/jit", "flashinfer/jit")
+    source = "".join(path.read_text() for folder in folders for path in (site / folder).rglob("*.py"))
+    lines = ["Init parallel begin", "Init parallel ends", "Load weight begin", "Load weight end"]
+    lines += ["Running FlashInfer autotune", "CUDA graph begin", "Capture cuda graph failed"]
+    assert [line for line in lines if line not in source] == []
+    ours = {"no-card", "architecture", "compile", "busy-card", "kv-pool", "kv-transfer"}
+    assert {cause.name for cause in CAUSES if re.search(cause.signature, source)} >= ours
+
+
+def seen(log, ranks=2, compiling=False):
+    start = Start(ranks, heard=0)
+    start.see(log, compiling, now=0)
+    return start
+
+
+@pytest.mark.parametrize(
+    ("log", "shown"),
+    [
+        ("", "import SGLang"),
+        (CONNECTING, "connect the cards"),
+        (LOADING + "Multi-thread loading shards:  40% Completed | 6/15", "load the weights, 40%"),
+        (LOADED + "[TP0] Load weight begin.", "load the weights"),
+        (CAPTURING, "graph capture"),
+        (SERVING, "warm up"),
+    ],
+)
+def test_a_start_shows_its_stage(log, shown):
+    assert str(seen(log)) == shown
+
+
+def test_a_stage_outlasts_its_first_line_and_shows_a_compiler():
+    start = seen(CAPTURING)
+    start.see("something else", compiling=True, now=1)
+    assert str(start) == "compile, during graph capture"
+
+
+def test_ranks_that_never_connect_hang_after_five_minutes():
+    start = seen(CONNECTING)
+    assert (start.hangs(now=290), start.hangs(now=310)) == (False, True)
+    assert "NCCL_P2P_DISABLE" in causes_in(f"{STALLED} at a stage: {start.stall(now=310)}", WORKER)[0].help
+
+
+def test_a_slow_disk_a_long_compile_and_a_lone_card_are_no_hang():
+    compiling = seen(CAPTURING)
+    compiling.see(CAPTURING, compiling=True, now=7000)
+    assert not any(start.hangs(now=7200) for start in (seen(LOADING), compiling, seen(CAPTURING, ranks=1)))
+
+
+@pytest.mark.parametrize(
+    ("cores", "bytes_per_second", "ends_after"),
+    [
+        pytest.param(0.02, 500, 610, id="idle"),
+        pytest.param(1, 0, 3610, id="spinning"),
+        pytest.param(0, 2**20, None, id="a slow disk"),
+    ],
+)
+def test_a_silent_start_is_ended_unless_it_reads(cores, bytes_per_second, ends_after):
+    start = seen(LOADING)
+
+    def stalls(now):
+        start.use(cores * now, bytes_per_second * now, now)
+        return start.stall(now)
+
+    assert next(filter(stalls, range(10, 20_000, 10)), None) == ends_after
