@@ -8,9 +8,9 @@ from pathlib import Path
 from sglrig.agent import layout, unit_files
 from sglrig.agent.messages import Install
 from sglrig.agent.protocol import endpoint
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.agent.system import read
-from sglrig.agent.unit_text import UnitText
+from sglrig.agent.unit_facts import UnitText
 
 
 def folder() -> Path:

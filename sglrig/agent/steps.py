@@ -29,7 +29,7 @@ from sglrig.agent.messages import (
     WaitReady,
     Worker,
 )
-from sglrig.agent.unit_text import UnitText, restart_reason
+from sglrig.agent.unit_facts import UnitText, restart_reason
 
 _ENTRANCE = (layout.ROUTER_SOCKET, layout.ROUTER_UNIT, layout.CANARY_TIMER, layout.CANARY_UNIT)
 

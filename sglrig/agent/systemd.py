@@ -28,7 +28,7 @@ from sglrig.agent.messages import (
 )
 from sglrig.agent.probe.machine import files, units
 from sglrig.agent.protocol import decode, endpoint
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.agent.system import read, systemctl
 
 PENDING_FORMAT = 1

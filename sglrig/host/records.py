@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.base.console import note
 from sglrig.base.paths import data_dir
 from sglrig.plan import HostRef, Plan

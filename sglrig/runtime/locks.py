@@ -11,7 +11,7 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.base.console import note
 from sglrig.base.errors import Failed
 from sglrig.base.paths import LOCKS, OVERRIDES

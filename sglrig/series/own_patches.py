@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.base.console import say
 from sglrig.base.errors import Failed, Refused
 from sglrig.plan.custom import carried_copy

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.base.console import note, step
 from sglrig.base.errors import Failed, Refused
 from sglrig.base.hints import upgrade_command

@@ -11,7 +11,7 @@ from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Delete, Deregister, Desired, Goal, Install, SetKey, SmokeTest, Start, Stop
 from sglrig.agent.protocol import decode
 from sglrig.agent.steps import steps
-from sglrig.agent.unit_text import UnitText
+from sglrig.agent.unit_facts import UnitText
 from sglrig.base.errors import Failed
 from sglrig.deploy import preview
 from sglrig.host.state import Release, State

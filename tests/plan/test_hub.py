@@ -2,7 +2,7 @@
 
 import pytest
 
-from sglrig.agent.unit_text import UnitText
+from sglrig.agent.unit_facts import UnitText
 from sglrig.host.state import Release, State
 from sglrig.plan import hub, make_plan
 from tests.support.plans import TWO_HOSTS

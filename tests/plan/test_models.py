@@ -2,7 +2,7 @@
 
 import pytest
 
-from sglrig.agent.unit_text import restart_reason
+from sglrig.agent.unit_facts import restart_reason
 from sglrig.base.errors import Refused
 from sglrig.deploy.tuning import tuning_jobs
 from sglrig.host.rehearsal.model import Resolved, with_detections

@@ -1,8 +1,8 @@
 import pytest
 
 from sglrig.agent.hooks import compile_jobs
+from sglrig.agent.unit_facts import UnitText
 from sglrig.agent.unit_files import split
-from sglrig.agent.unit_text import UnitText
 from sglrig.deploy.tuning import tuning_jobs
 from sglrig.host.state import Release
 from sglrig.plan import make_plan

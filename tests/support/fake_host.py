@@ -11,7 +11,7 @@ from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Desired, Machine
 from sglrig.agent.probe.facts import Unit
 from sglrig.agent.steps import steps
-from sglrig.agent.unit_text import UnitText, restart_reason
+from sglrig.agent.unit_facts import UnitText, restart_reason
 from sglrig.base.errors import Failed
 from sglrig.deploy.goals import (
     job_goal,

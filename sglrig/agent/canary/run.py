@@ -14,7 +14,7 @@ from sglrig.agent.canary.report import Finding, Report, last_report
 from sglrig.agent.hooks import firewall
 from sglrig.agent.messages import Worker
 from sglrig.agent.protocol import decode, encode
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.agent.system import NO_ANSWER, process_stats, shown, systemctl
 
 BLAME_SECONDS = 3600  # long enough for the weights to load again

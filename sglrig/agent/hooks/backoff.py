@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 
 REMEMBERED_SECONDS = 900
 LONGEST_PAUSE = 120

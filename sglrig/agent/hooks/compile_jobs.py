@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from sglrig.agent.protocol import endpoint
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 
 GIB = 2**30
 COMPILER_BYTES = 8 * GIB  # the most that nvcc is reported to take for a file of FlashInfer's MoE module

@@ -1,7 +1,7 @@
 """Notes the router's unit as it starts. A deploy writes the next one before it stops this run."""
 
 from sglrig.agent import layout
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.agent.unit_files import installed_text
 
 

@@ -20,7 +20,7 @@ from aiohttp import (
 from multidict import CIMultiDict
 from yarl import URL
 
-from sglrig.agent.router import REQUEST_ID, browsers, envelope, errors, media, request_log, stored
+from sglrig.agent.router import REQUEST_ID, browsers, envelope, errors, media, request_log, responses
 from sglrig.agent.router.events import Events
 from sglrig.agent.router.forwarding import Asked, identity, passed, prepared
 from sglrig.agent.router.keys import ANONYMOUS, Caller, Keys
@@ -104,14 +104,14 @@ class Proxy:
         if ROUTES.get(request.path) == request.method:
             async with await self._send(request, caller, None) as answer:
                 return await _relayed(request, answer, None)
-        if not stored.is_route(request.method, request.path):
+        if not responses.is_route(request.method, request.path):
             raise _RefusedError(404, f"This server has only {', '.join(ROUTES)}.")
         if response := await self._stored(caller).ask(request.method, request.path):
             return web.json_response(response)
         raise _RefusedError(404, "No worker keeps such a response for this key.")
 
-    def _stored(self, caller: Caller) -> stored.StoredResponses:
-        return stored.StoredResponses(self._session, self._stores, identity(caller, self._share_cache))
+    def _stored(self, caller: Caller) -> responses.StoredResponses:
+        return responses.StoredResponses(self._session, self._stores, identity(caller, self._share_cache))
 
     async def _counted(self, request: web.Request, caller: Caller) -> web.StreamResponse:
         request[request_log.ABOUT] = f", key {caller.name}"

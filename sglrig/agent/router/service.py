@@ -18,10 +18,10 @@ from aiohttp import ClientError, ClientSession, web
 
 from sglrig.agent.router import PROBE, REQUEST_ID, SMG_KEY, Settings, request_log
 from sglrig.agent.router.certificate import Certificate
-from sglrig.agent.router.files import replace
 from sglrig.agent.router.listener import Listener, sockets
 from sglrig.agent.router.proxy import Proxy
 from sglrig.agent.router.usage import Usage
+from sglrig.agent.stored import replace
 
 _PR_SET_PDEATHSIG = 1
 _LOOPBACK = "127.0.0.1"

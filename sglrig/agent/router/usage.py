@@ -15,7 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from sglrig.agent.router import browsers
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 
 FORMAT = 1
 _TOKENS = ("prompt", "cached", "output", "reasoning")  # cached are among the prompt's, reasoning the output's

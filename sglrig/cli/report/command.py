@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sglrig.agent import layout
 from sglrig.agent.probe import machine as probe
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.base.console import note, say, step
 from sglrig.base.errors import Refused, SglrigError
 from sglrig.base.paths import data_dir

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from sglrig.agent import layout
+from sglrig.agent.unit_facts import UnitText
 from sglrig.agent.unit_files import without_values
-from sglrig.agent.unit_text import UnitText
 from sglrig.cli.report.redaction import MASK
 from sglrig.plan.secrets import holds_a_secret, is_secret
 from sglrig.plan.units.hardening import CACHE_VARIABLES

@@ -8,7 +8,7 @@ from sglrig.agent.canary.report import Report
 from sglrig.agent.messages import Machine
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts, Unit
-from sglrig.agent.unit_text import UnitText
+from sglrig.agent.unit_facts import UnitText
 from sglrig.base import hints
 from sglrig.base.console import say
 from sglrig.base.errors import Failed, Problem

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sglrig.agent import layout
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts
-from sglrig.agent.unit_text import UnitText
+from sglrig.agent.unit_facts import UnitText
 from sglrig.base.console import note, step
 from sglrig.base.errors import Problem, refuse_any
 from sglrig.deploy.prepare import secrets

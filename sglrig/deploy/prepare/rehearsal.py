@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sglrig.agent import layout
 from sglrig.agent.hooks.compile_jobs import jobs_that_fit
 from sglrig.agent.probe.facts import Facts
-from sglrig.agent.unit_text import UnitText, restart_reason
+from sglrig.agent.unit_facts import UnitText, restart_reason
 from sglrig.base import hints, simulated
 from sglrig.base.console import note, step
 from sglrig.base.errors import Failed

@@ -12,7 +12,7 @@ from sglrig.measure.bench import report
 from sglrig.measure.bench.measure import MOST_TOKENS_AT_ONCE, Meter, client_runtime
 from sglrig.measure.bench.plot import check_plot, draw
 from sglrig.measure.bench.results import Run, last_run, load
-from sglrig.measure.bench.subject import survey
+from sglrig.measure.server import survey
 from sglrig.verify.filler import tokens_per_line
 
 _MOST_POINTS = 64

@@ -17,7 +17,7 @@ from sglrig.base.errors import Failed
 from sglrig.base.paths import cache_dir
 from sglrig.base.processes import run_step
 from sglrig.measure.bench.results import Point
-from sglrig.measure.bench.subject import VERIFY_HINT
+from sglrig.measure.server import VERIFY_HINT
 from sglrig.plan.model import LOOPBACK
 from sglrig.plan.schema import DEFAULT_SGLANG
 from sglrig.runtime.build import SCRIPTED_WEIGHTS

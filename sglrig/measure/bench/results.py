@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from sglrig.measure.bench.stored import Result
+from sglrig.measure.results import Result
 
 
 class Point(BaseModel):

@@ -7,12 +7,12 @@ from sglrig.base.console import note, say
 from sglrig.base.errors import Failed, Refused
 from sglrig.base.paths import data_dir
 from sglrig.host.endpoints import open_target
-from sglrig.measure.bench.subject import survey
 from sglrig.measure.evaluation import report
 from sglrig.measure.evaluation.question_file import read_questions
 from sglrig.measure.evaluation.results import TASKS, Evaluation
 from sglrig.measure.evaluation.scoring import score, settings_for
 from sglrig.measure.evaluation.significance import differences
+from sglrig.measure.server import survey
 from sglrig.plan.values import suggestion
 
 

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from sglrig.measure.bench.stored import Result
+from sglrig.measure.results import Result
 
 TASKS = ("reasoning", "tools", "recall", "file")
 

@@ -10,10 +10,10 @@ from sglrig.base.errors import Failed, Refused
 from sglrig.base.paths import cache_dir
 from sglrig.base.processes import run_step
 from sglrig.measure.bench.measure import client_environment
-from sglrig.measure.bench.subject import VERIFY_HINT, Subject
 from sglrig.measure.evaluation import questions
 from sglrig.measure.evaluation.questions import Question
 from sglrig.measure.evaluation.results import Answer, Settings
+from sglrig.measure.server import VERIFY_HINT, Subject
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import harness_recipe
 from sglrig.verify.filler import tokens_per_line

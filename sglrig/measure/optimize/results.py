@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field
 
 from sglrig.measure.bench.agent.results import AgentPoint
 from sglrig.measure.bench.agent.workload import Workload
-from sglrig.measure.bench.stored import Result
 from sglrig.measure.evaluation.results import Answer, Settings
+from sglrig.measure.results import Result
 
 ROUNDS = 3
 LEAST_GAIN = 1.02

@@ -20,11 +20,11 @@ from sglrig.host.remote.connections import Fleet
 from sglrig.host.state import Release, read_state
 from sglrig.measure.bench.agent.measure import measure
 from sglrig.measure.bench.agent.workload import Writer, workload_for
-from sglrig.measure.bench.subject import Subject, survey
 from sglrig.measure.evaluation.questions import Question
 from sglrig.measure.evaluation.results import Answer
 from sglrig.measure.evaluation.scoring import score, settings_for
 from sglrig.measure.optimize.results import ROUNDS, Search, Trial
+from sglrig.measure.server import Subject, survey
 from sglrig.plan import Plan
 from sglrig.plan.candidates import Configuration
 

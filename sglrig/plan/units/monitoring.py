@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from sglrig.agent import layout
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.base.console import say
 from sglrig.base.errors import Refused
 from sglrig.base.paths import ASSETS

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from sglrig.agent.router.files import replace as replace_file
+from sglrig.agent.stored import replace as replace_file
 from sglrig.runtime.patching.series import load_series, versions
 
 

@@ -13,7 +13,7 @@ from sglrig.measure.bench.agent.measure import measure
 from sglrig.measure.bench.agent.results import AgentRun
 from sglrig.measure.bench.agent.workload import Writer, workload_for
 from sglrig.measure.bench.plot import check_plot
-from sglrig.measure.bench.subject import survey
+from sglrig.measure.server import survey
 
 _LEAST_SESSIONS = 3
 

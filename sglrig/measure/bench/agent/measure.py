@@ -16,7 +16,7 @@ from sglrig.base.processes import run_step
 from sglrig.measure.bench.agent.results import AgentPoint, Round
 from sglrig.measure.bench.agent.workload import Writer
 from sglrig.measure.bench.measure import client_environment, client_runtime
-from sglrig.measure.bench.subject import VERIFY_HINT, Subject
+from sglrig.measure.server import VERIFY_HINT, Subject
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.key import excerpt
 from sglrig.verify.server import Server

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sglrig.measure.bench.agent.workload import Workload
-from sglrig.measure.bench.stored import Result
+from sglrig.measure.results import Result
 
 
 class Turn(BaseModel):

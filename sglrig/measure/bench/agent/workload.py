@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from sglrig.base.console import note
 from sglrig.base.errors import Failed, Refused
 from sglrig.measure.bench.measure import MOST_TOKENS_AT_ONCE
-from sglrig.measure.bench.subject import VERIFY_HINT, Subject
+from sglrig.measure.server import VERIFY_HINT, Subject
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.server import Server
 

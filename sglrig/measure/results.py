@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import AwareDatetime, BaseModel
 
-from sglrig.agent.router.files import replace
+from sglrig.agent.stored import replace
 from sglrig.base.console import note
 from sglrig.base.errors import Refused
 

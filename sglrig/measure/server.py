@@ -12,7 +12,7 @@ from sglrig.agent import layout
 from sglrig.base import hints
 from sglrig.base.errors import Failed
 from sglrig.host.state import Release, read_state
-from sglrig.measure.bench.stored import Result
+from sglrig.measure.results import Result
 from sglrig.verify.clock import Clock
 from sglrig.verify.contact import make_contact
 from sglrig.verify.endpoint import Target
