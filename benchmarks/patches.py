@@ -10,8 +10,8 @@ from pathlib import Path
 from sglrig.base.paths import PATCHES
 from sglrig.runtime.patching.series import load_series, versions
 from sglrig.series.cases import Scope, body_for, first_fault, load_cases
-from sglrig.series.editing import trial_of
-from sglrig.series.harness import Exchange, Harness, Json
+from sglrig.series.editing import case_runner
+from sglrig.series.harness import Harness, Json, ScriptedRequest
 
 LINE = "    total = sum(item.price for item in basket)  # in cents\n"
 THOUGHT = "The test fails on the second line, so I should read the file first.\n\n" * 20
@@ -23,7 +23,7 @@ CALLS = {
 }
 
 
-def exchange(model: str, turns: int, argument_bytes: int, stream: bool) -> Exchange:
+def exchange(model: str, turns: int, argument_bytes: int, stream: bool) -> ScriptedRequest:
     messages: list[Json] = [{"role": "system", "content": LINE * 40}, {"role": "user", "content": "Mend it."}]
     for turn in range(turns):
         call = {"id": f"c{turn}", "function": {"name": "bash", "arguments": json.dumps({"command": LINE})}}
@@ -40,10 +40,10 @@ def exchange(model: str, turns: int, argument_bytes: int, stream: bool) -> Excha
     fields = {"messages": messages, "reasoning_effort": "low", "chat_template_kwargs": {"thinking": True}}
     script = {"output": f"{THOUGHT}</think>{call_text}", "chunks": [1 if argument_bytes < 10_000 else 16]}
     flags = {"incremental_streaming_output": True}  # or the engine's own copying grows as the square
-    return Exchange(body_for("chat", fields, True, stream), "chat", model, script, flags=flags)
+    return ScriptedRequest(body_for("chat", fields, True, stream), "chat", model, script, flags=flags)
 
 
-def seconds(harness: Harness, overlay: Path, sent: Exchange) -> float:
+def seconds(harness: Harness, overlay: Path, sent: ScriptedRequest) -> float:
     result = harness.job(do="time", overlay=str(overlay), **asdict(sent))
     if result.get("status") != 200:
         raise SystemExit(result)
@@ -63,8 +63,8 @@ def report(harness: Harness, patched: Path, model: str) -> str:
             lambda: seconds(harness, patched, sent), lambda: seconds(harness, harness.stock, sent), runs
         )
 
-    def growth(large: Exchange, small: Exchange) -> float:
-        def least(sent: Exchange) -> float:
+    def growth(large: ScriptedRequest, small: ScriptedRequest) -> float:
+        def least(sent: ScriptedRequest) -> float:
             return min(seconds(harness, patched, sent) for _ in range(3))
 
         return least(large) / least(small)
@@ -95,7 +95,7 @@ if __name__ == "__main__":
     )
     print(f"| release | {'cases | stock | patched' if options.cases else costs} |")
     for version in options.releases:
-        with trial_of(version, Scope.of(PATCHES / version)) as trial:
+        with case_runner(version, Scope.of(PATCHES / version)) as trial:
             if not trial.harness:
                 raise SystemExit(str(trial.obstacle))
             overlay = trial.harness.overlay(load_series(version))

@@ -9,7 +9,7 @@ from collections import Counter
 
 from sglrig.runtime.patching.series import load_series, versions
 from sglrig.series.cases import load_cases
-from sglrig.series.editing import carried_scope, faults_of, scope_of, trial_of
+from sglrig.series.editing import carried_scope, case_runner, faults_of, scope_of
 from sglrig.series.merging import CLEAN, CONFLICT, MERGED, UNNEEDED
 from sglrig.series.origins import origins_of
 from sglrig.series.rebase import merge_series, no_longer_needed, patches_of
@@ -23,7 +23,7 @@ COLUMNS = ("release", "from", CLEAN, MERGED, UNNEEDED, "conflicts", "cases passe
 def row(version: str, verbose: bool) -> list[object]:
     origin, *others = origins_of(version, [one for one in versions() if one != version])
     scope = scope_of(load_series(version)) if version in versions() else carried_scope(origin)
-    with trial_of(version, scope) as trial:
+    with case_runner(version, scope) as trial:
         if trial.obstacle:
             raise SystemExit(str(trial.obstacle))
         patches, cases = patches_of(origin), list(load_cases(scope))

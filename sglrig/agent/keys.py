@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sglrig.agent import layout, secrets
-from sglrig.agent.protocol import decode, encode, endpoint
+from sglrig.agent.protocol import decode, encode, remote
 from sglrig.agent.router.keys import FORMAT
 
 
@@ -19,7 +19,7 @@ class NamedKey:
     added: str  # an ISO date
 
 
-@endpoint
+@remote
 def named_keys() -> dict[str, NamedKey]:
     if not layout.NAMED_KEYS.exists():
         return {}
@@ -32,14 +32,14 @@ def named_keys() -> dict[str, NamedKey]:
         raise OSError(f"{layout.NAMED_KEYS} is damaged, so fix it or delete it: {error!r}") from None
 
 
-@endpoint
+@remote
 def add_key(name: str, key: NamedKey) -> bool:
     """Returns False if the name is taken."""
     with _editing() as keys:
         return keys.setdefault(name, key) is key
 
 
-@endpoint
+@remote
 def revoke_key(name: str) -> bool:
     """Returns False if there is no such key."""
     with _editing() as keys:

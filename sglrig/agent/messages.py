@@ -73,7 +73,7 @@ class Goal:
 
 
 @dataclass
-class Worker:
+class ListedWorker:
     """A worker, as the router lists it."""
 
     name: str
@@ -100,7 +100,7 @@ class ArmRollback(Step):
 @dataclass
 class Deregister(Step):
     router: str
-    worker: Worker
+    worker: ListedWorker
 
     def __str__(self) -> str:
         return f"take {self.worker.name} out of the router"
@@ -158,7 +158,7 @@ class WaitReady(Step):
 @dataclass
 class Register(Step):
     router: str
-    workers: list[Worker]
+    workers: list[ListedWorker]
 
     changes = False
 

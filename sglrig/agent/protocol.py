@@ -14,19 +14,19 @@ from typing import Any, TypeVar, get_type_hints
 REPLY = "sglrig-reply: "  # a login script, or a library, may print lines of its own
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-ENDPOINTS: dict[str, Callable[..., Any]] = {}
+REMOTE_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 @dataclass
-class Call:
+class RemoteCall:
     module: str
     function: str
     arguments: list[Any]
 
 
-def endpoint(function: Function) -> Function:
+def remote(function: Function) -> Function:
     """Lets the controller call this function. Its name must be unique among the endpoints."""
-    ENDPOINTS[function.__name__] = function
+    REMOTE_FUNCTIONS[function.__name__] = function
     return function
 
 
@@ -65,9 +65,9 @@ def read_reply(output: str) -> Any:
 def main() -> None:
     """Reads a list of calls from stdin, and replies with the result of each function."""
     results = {}
-    for call in decode(list[Call], json.load(sys.stdin)):
+    for call in decode(list[RemoteCall], json.load(sys.stdin)):
         importlib.import_module(call.module)
-        function = ENDPOINTS[call.function]
+        function = REMOTE_FUNCTIONS[call.function]
         kinds = [get_type_hints(function)[name] for name in inspect.signature(function).parameters]
         try:
             results[call.function] = function(*map(decode, kinds, call.arguments))

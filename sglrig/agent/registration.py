@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sglrig.agent import layout
-from sglrig.agent.messages import Deregister, Register, Worker
-from sglrig.agent.protocol import endpoint
+from sglrig.agent.messages import Deregister, ListedWorker, Register
+from sglrig.agent.protocol import remote
 from sglrig.agent.router import SMG_KEY
 from sglrig.agent.system import NO_ANSWER, Json, answers, fetch, read
 
@@ -23,7 +23,7 @@ def listed(router: str, key: str) -> dict[str, Json]:
     return {worker["url"]: worker for worker in fetch(f"{router}/workers", key=key)["workers"]}
 
 
-def add_missing(router: str, workers: list[Worker], key: str) -> bool:
+def add_missing(router: str, workers: list[ListedWorker], key: str) -> bool:
     """Registers those that answer and are not listed. Returns whether the router routes to all."""
     known = listed(router, key)
     for worker in workers:
@@ -34,12 +34,12 @@ def add_missing(router: str, workers: list[Worker], key: str) -> bool:
     return all(known.get(worker.url, {}).get("is_healthy") for worker in workers)
 
 
-@endpoint
+@remote
 def register(step: Register) -> None:
     until(lambda: add_missing(step.router, step.workers, smg_key()))
 
 
-@endpoint
+@remote
 def deregister(step: Deregister) -> None:
     def is_gone() -> bool:
         entry = listed(step.router, smg_key()).get(step.worker.url)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from sglrig.agent import layout, unit_files
 from sglrig.agent.messages import Install
-from sglrig.agent.protocol import endpoint
-from sglrig.agent.stored import replace
+from sglrig.agent.protocol import remote
+from sglrig.agent.stored import write_file
 from sglrig.agent.system import read
 from sglrig.agent.unit_facts import UnitText
 
@@ -21,19 +21,19 @@ def folder() -> Path:
     return layout.SECRETS
 
 
-@endpoint
+@remote
 def store_for_root(path: str, secret: str) -> None:
     folder()
-    replace(Path(path), secret, 0o600)
+    write_file(Path(path), secret, 0o600)
 
 
-@endpoint
+@remote
 def store_for_the_router(path: str, secret: str) -> None:
     folder()
-    replace(Path(path), secret, 0o640, _router().user or layout.ROUTER_USER)
+    write_file(Path(path), secret, 0o640, _router().user or layout.ROUTER_USER)
 
 
-@endpoint
+@remote
 def store_variables(step: Install) -> None:
     """Writes or deletes the private variables of each unit that the step writes or deletes."""
     for path, text in {**dict.fromkeys(step.delete, ""), **step.write}.items():

@@ -18,6 +18,7 @@ from sglrig.agent.messages import (
     Desired,
     Goal,
     Install,
+    ListedWorker,
     Machine,
     Register,
     RunJob,
@@ -27,18 +28,17 @@ from sglrig.agent.messages import (
     Step,
     Stop,
     WaitReady,
-    Worker,
 )
 from sglrig.agent.unit_facts import UnitText, restart_reason
 
-_ENTRANCE = (layout.ROUTER_SOCKET, layout.ROUTER_UNIT, layout.CANARY_TIMER, layout.CANARY_UNIT)
+_ROUTER_AND_CANARY = (layout.ROUTER_SOCKET, layout.ROUTER_UNIT, layout.CANARY_TIMER, layout.CANARY_UNIT)
 
 
 @dataclass(frozen=True)
 class _WorkerUnit:
     machine: str
     text: UnitText
-    worker: Worker
+    worker: ListedWorker
 
     @property
     def pool(self) -> tuple[str, str]:
@@ -161,7 +161,9 @@ def _all_at_once(
         yield from _deregistrations(have, goal, essential)
     # The workers stay until the router has drained, since a request in it may not have reached them yet.
     first = {
-        name: why for name, why in left[MAIN].items() if name in _ENTRANCE and not goal.machines[MAIN].enabled
+        name: why
+        for name, why in left[MAIN].items()
+        if name in _ROUTER_AND_CANARY and not goal.machines[MAIN].enabled
     }
     if first:
         yield Stop(MAIN, first, outage=bool(essential & set(first)))

@@ -27,8 +27,8 @@ from sglrig.agent.messages import (
     Stop,
 )
 from sglrig.agent.probe.machine import files, units
-from sglrig.agent.protocol import decode, endpoint
-from sglrig.agent.stored import replace
+from sglrig.agent.protocol import decode, remote
+from sglrig.agent.stored import write_file
 from sglrig.agent.system import read, systemctl
 
 PENDING_FORMAT = 1
@@ -37,7 +37,7 @@ _ROLLBACK_UNIT = f"""\
 Description=sglrig: rolls back if a change does not finish
 RequiresMountsFor={layout.ROOT}
 [Service]
-ExecStart=/usr/bin/env python3 -I {layout.ROLLBACK_BUNDLE} rollback
+ExecStart=/usr/bin/env python3 -I {layout.ROLLBACK_ARCHIVE} rollback
 Restart=on-failure
 RestartSec=10
 """
@@ -57,7 +57,7 @@ def read_pending() -> Desired | None:
     return pending
 
 
-@endpoint
+@remote
 def observe(others: list[str]) -> Machine:
     pending = read_pending()
     jobs = systemctl("list-units", "--plain", "--no-legend", "--state=active,activating", *layout.CARD_JOBS)
@@ -72,19 +72,19 @@ def observe(others: list[str]) -> Machine:
     )
 
 
-@endpoint
+@remote
 def arm_rollback(step: ArmRollback) -> None:
-    """Starts a unit that waits for the deploy lock, at boot too. It runs a copy of this bundle."""
+    """Starts a unit that waits for the deploy lock, at boot too. It runs a copy of this archive."""
     document = {"format": PENDING_FORMAT, "mark": layout.MARK, **asdict(step.fallback)}
     unit = str(layout.UNITS / layout.ROLLBACK_UNIT)
     layout.ROOT.mkdir(mode=0o755, exist_ok=True)
-    replace(layout.ROLLBACK_BUNDLE, Path(sys.path[0]).read_bytes())
+    write_file(layout.ROLLBACK_ARCHIVE, Path(sys.path[0]).read_bytes())
     install(Install(MAIN, {unit: _ROLLBACK_UNIT}, link={str(layout.AT_BOOT / layout.ROLLBACK_UNIT): unit}))
     systemctl("restart", layout.ROLLBACK_UNIT, check=True)
-    replace(layout.PENDING, json.dumps(document), 0o600)
+    write_file(layout.PENDING, json.dumps(document), 0o600)
 
 
-@endpoint
+@remote
 def stop(step: Stop) -> None:
     """Stops the units in one transaction, so that they all drain at once."""
     # systemctl fails for a job that has ended meanwhile, so a second look decides.
@@ -102,7 +102,7 @@ def install(step: Install) -> None:
     for path in step.delete:
         Path(path).unlink(missing_ok=True)
     for path, text in step.write.items():
-        replace(Path(path), unit_files.split(text)[0])
+        write_file(Path(path), unit_files.split(text)[0])
     for path, to in step.link.items():
         Path(path).parent.mkdir(mode=0o755, exist_ok=True)
         Path(path).unlink(missing_ok=True)
@@ -110,7 +110,7 @@ def install(step: Install) -> None:
     systemctl("daemon-reload", check=True)
 
 
-@endpoint
+@remote
 def start(step: Start) -> None:
     """Returns at once: a worker's unit is active only when it is ready, which can take an hour."""
     systemctl("daemon-reload", check=True)  # an install may have been cut short before its own
@@ -119,20 +119,24 @@ def start(step: Start) -> None:
     systemctl("start", "--no-block", "--", *step.units, check=True)
 
 
-@endpoint
+@remote
 def commit(step: Commit) -> None:
     secrets.hand_to_the_router()  # after a power cut, the router may have started by itself
     if step.state is not None:
-        replace(layout.STATE, step.state, 0o600)
+        write_file(layout.STATE, step.state, 0o600)
     layout.PENDING.unlink(missing_ok=True)
-    own = [layout.AT_BOOT / layout.ROLLBACK_UNIT, layout.UNITS / layout.ROLLBACK_UNIT, layout.ROLLBACK_BUNDLE]
+    own = [
+        layout.AT_BOOT / layout.ROLLBACK_UNIT,
+        layout.UNITS / layout.ROLLBACK_UNIT,
+        layout.ROLLBACK_ARCHIVE,
+    ]
     install(Install(MAIN, delete=list(map(str, own))))
     if not (layout.UNITS / layout.TARGET).exists():
         systemctl("reset-failed", "sglrig*")  # one that was stopped while it started would stay listed
     systemctl("stop", "--no-block", f"{layout.ROLLBACK_UNIT}*")  # last, since this may be that unit
 
 
-@endpoint
+@remote
 def delete(step: Delete) -> None:
     for path in map(Path, step.paths):
         if path.is_dir() and not path.is_symlink():

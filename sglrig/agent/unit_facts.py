@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from sglrig.agent.messages import Worker
+from sglrig.agent.messages import ListedWorker
 from sglrig.agent.unit_files import private_variables, split
 
 # systemd applies these to a running service when it reloads, or needs them only at the next start.
@@ -93,13 +93,13 @@ class UnitText:
     def cards(self) -> set[str]:
         return set(filter(None, self.environment.get("CUDA_VISIBLE_DEVICES", "").split(",")))
 
-    def worker(self, unit: str) -> Worker | None:
+    def worker(self, unit: str) -> ListedWorker | None:
         match = re.fullmatch(r"sglrig-((prefill|decode|worker)-\d+)\.service", unit)
         if not match:
             return None
         bootstrap = self.flag("disaggregation-bootstrap-port")
         role = "both" if match[2] == "worker" else match[2]
-        return Worker(match[1], role, self.url, int(bootstrap[0]) if bootstrap else None)
+        return ListedWorker(match[1], role, self.url, int(bootstrap[0]) if bootstrap else None)
 
     @property
     def kv_format(self) -> list[object]:

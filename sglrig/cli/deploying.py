@@ -34,9 +34,9 @@ def plan(
 
         say(units_as_text(planned))
     elif resolve:
-        from sglrig.host.rehearsal.local import show_resolved
+        from sglrig.host.rehearsal.local import show_rehearsed
 
-        show_resolved(planned, as_json)
+        show_rehearsed(planned, as_json)
     else:
         say(json.dumps(planned.model_dump(), indent=2) if as_json else describe(planned))
 

@@ -6,7 +6,7 @@ from sglrig.base.console import say
 from sglrig.cli import verification
 from sglrig.deploy.operate.kernel_tests import TINY_V4, run_kernel_tests
 from sglrig.host.endpoints import as_served, is_url
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import deployed
 from sglrig.plan import Plan, read_ref
 from sglrig.verify.suite import Limits
@@ -29,8 +29,8 @@ def _kernels_pass(name: str, ssh: str | None, rehearse: bool) -> bool:
     if not (plan and (plan.card.sm or rehearse or plan.model.sparse_mla)):
         say(f"SKIP  kernels: {'the host has no card' if plan else 'a URL gives no way to its cards'}\n")
         return True
-    with Fleet(plan, lock=True) as fleet:
-        outcomes = run_kernel_tests(fleet, deployed(fleet.main, plan).plan)
+    with Connections(plan, lock=True) as connections:
+        outcomes = run_kernel_tests(connections, deployed(connections.main, plan).plan)
     where = plan.card.name if plan.card.sm else "the CPU, as a rehearsal"
     for test, outcome in outcomes.items():
         say(f"{outcome.journal}\n\n{'PASS' if outcome.succeeded else 'FAIL'}  {test}, on {where}\n")

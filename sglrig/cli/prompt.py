@@ -11,8 +11,8 @@ import httpx2
 
 from sglrig.base.console import note, say
 from sglrig.base.errors import Failed, Refused
-from sglrig.host.endpoints import open_target
-from sglrig.verify.endpoint import Target
+from sglrig.host.endpoints import open_endpoint
+from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.key import api_key, excerpt
 
@@ -31,8 +31,8 @@ class Prompt:
 
 def run(host: str, ssh: str | None, files: list[Path], api: str | None, as_json: bool) -> None:
     requests = list(map(_read, files))
-    with open_target(host, ssh, str(requests[0].get("model"))) as target:
-        prompts = [prompt_of(target, api or api_of(one), one) for one in requests]
+    with open_endpoint(host, ssh, str(requests[0].get("model"))) as endpoint:
+        prompts = [prompt_of(endpoint, api or api_of(one), one) for one in requests]
     if len(prompts) == 2:
         first, second = prompts
         said = comparison(first, second)
@@ -61,21 +61,21 @@ def api_of(request: Json) -> str:
     return "messages" if is_anthropics else "chat"
 
 
-def prompt_of(target: Target, api: str, request: Json) -> Prompt:
+def prompt_of(endpoint: Endpoint, api: str, request: Json) -> Prompt:
     """Asks a worker, through the router. The model does not run."""
-    body = request | {"model": target.expected.model or request.get("model"), "stream": False}
+    body = request | {"model": endpoint.expected.model or request.get("model"), "stream": False}
     body.pop("stream_options", None)
     headers = {"Authorization": f"Bearer {api_key()}"} if api_key() else {}
     try:
         answer = httpx2.post(
-            target.address.from_here + PATHS[api],
+            endpoint.address.from_here + PATHS[api],
             content=json.dumps(body | {"sglrig_only_the_prompt": True}),
             headers=headers | {"Content-Type": "application/json"},
             timeout=60,
             trust_env=False,
         )
     except httpx2.HTTPError as error:
-        raise Failed(f"{target.address.url} does not answer: {excerpt(error)}") from None
+        raise Failed(f"{endpoint.address.url} does not answer: {excerpt(error)}") from None
     if answer.is_error:
         raise Failed(f"{PATHS[api]} answered {answer.status_code}", evidence=excerpt(answer.text, 280))
     match answer.json() if "json" in answer.headers.get("Content-Type", "") else None:

@@ -12,8 +12,8 @@ from sglrig.base.errors import Refused
 from sglrig.host import records
 from sglrig.host.capacity import measured
 from sglrig.host.clients import remember
-from sglrig.host.endpoints import open_targets
-from sglrig.verify.endpoint import Address, Target, base_url
+from sglrig.host.endpoints import open_endpoints
+from sglrig.verify.endpoint import Address, Endpoint, base_url
 from sglrig.verify.key import api_key
 from sglrig.verify.report import as_json, as_junit, as_table
 from sglrig.verify.suite import Limits, Report, verify
@@ -36,11 +36,11 @@ def run(
     addresses = [Address(base_url(url)) for url in workers]
     check_junit(junit)
     given, reports = {key: to for key, to in overrides.items() if to is not None}, []
-    with open_targets(name, ssh, overrides.get("model")) as targets:
-        for target in targets:
-            expected = replace(target.expected, **given)
+    with open_endpoints(name, ssh, overrides.get("model")) as endpoints:
+        for endpoint in endpoints:
+            expected = replace(endpoint.expected, **given)
             reports.append(
-                _verified(replace(target, expected=expected, workers=addresses or target.workers), limits)
+                _verified(replace(endpoint, expected=expected, workers=addresses or endpoint.workers), limits)
             )
     say(as_json(*reports) if json else "\n\n".join(map(as_table, reports)))
     if junit:
@@ -53,10 +53,10 @@ def check_junit(junit: Path | None) -> None:
         raise Refused(f"cannot write {junit}", "--junit takes a file, in a folder that exists")
 
 
-def _verified(target: Target, limits: Limits) -> Report:
-    with step(f"Verify {target.address.url}{target.which_model}") as progress:
-        report = verify(target, limits, progress=lambda detail: setattr(progress, "detail", detail))
-    if plan := target.plan:
+def _verified(endpoint: Endpoint, limits: Limits) -> Report:
+    with step(f"Verify {endpoint.address.url}{endpoint.which_model}") as progress:
+        report = verify(endpoint, limits, progress=lambda detail: setattr(progress, "detail", detail))
+    if plan := endpoint.plan:
         records.save(plan, "verify", loads(as_json(report)) | {"time": datetime.now(UTC).isoformat()})
         if capacity := measured(plan, report.settings.context, report.settings.slots):
             remember(plan, capacity)

@@ -13,17 +13,17 @@ from sglrig.base.errors import Failed, Refused
 from sglrig.deploy import preview
 from sglrig.deploy.goals import Situation, job_goal, release_goal, removal_goal
 from sglrig.deploy.host import RemoteHost
-from sglrig.deploy.jobs import Outcome
+from sglrig.deploy.jobs import JobOutcome
 from sglrig.deploy.preparation import Preparation, prepared, surveyed
 from sglrig.deploy.prepare.preflight import checked
 from sglrig.deploy.prepare.provision import unbuilt
 from sglrig.deploy.prepare.rehearsal import precompile, rehearse_changes
-from sglrig.deploy.transaction import change, look
+from sglrig.deploy.transaction import change, observe
 from sglrig.deploy.tuning import tuning_jobs
 from sglrig.host import records
 from sglrig.host.clients import directions
 from sglrig.host.rehearsal.model import with_detections
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, deployed, read_state
 from sglrig.plan import HostRef, Plan, hub, plan_if_it_can
 from sglrig.series.prepare import recipes_of
@@ -40,9 +40,9 @@ class _Outlook:
     steps: list[Step]
 
 
-def _outlook(fleet: Fleet, plan: Plan) -> _Outlook:
-    preparation, now = surveyed(fleet, plan), look(RemoteHost(fleet, plan), plan.replaces)
-    _warn_of_the_dead(fleet, plan)
+def _outlook(connections: Connections, plan: Plan) -> _Outlook:
+    preparation, now = surveyed(connections, plan), observe(RemoteHost(connections, plan), plan.replaces)
+    _warn_of_the_dead(connections, plan)
     release = Release.of(now.state.completing(preparation.plan))
     todo = steps(now.machines, release_goal(now, release, _new_key(plan)))
     return _Outlook(preparation, now, release, [*preparation.steps, *todo])
@@ -57,15 +57,15 @@ def _new_key(plan: Plan) -> str:
     return key_digest(api_key()) if plan.exposed else ""
 
 
-def _fleet_for(plan: Plan, lock: bool = False) -> Fleet:
+def _connect(plan: Plan, lock: bool = False) -> Connections:
     """Refuses a runtime that cannot be built, before any host is contacted."""
     recipes_of(plan)
-    return Fleet(plan, boot=plan.machines, lock=lock)
+    return Connections(plan, boot=plan.machines, lock=lock)
 
 
 def preflight(plan: Plan) -> None:
-    with _fleet_for(plan) as fleet:
-        facts = surveyed(fleet, plan).facts
+    with _connect(plan) as connections:
+        facts = surveyed(connections, plan).facts
     if packages := sorted({name for found in facts.values() for name in found.missing_packages}):
         say(f"A deploy will install {' '.join(packages)}.")
     say(f"{plan.ssh} can take this deploy.")
@@ -73,10 +73,10 @@ def preflight(plan: Plan) -> None:
 
 def check(plan: Plan, resolve: bool = True) -> None:
     """Prints the steps of a deploy, and refuses what a deploy would refuse. It changes nothing."""
-    with _fleet_for(plan) as fleet:
-        ahead = _outlook(fleet, plan)
+    with _connect(plan) as connections:
+        ahead = _outlook(connections, plan)
         _say_what_moves(ahead.now, ahead.release.plan)
-        rehearse_changes(fleet, ahead.preparation.plan, ahead.release, ahead.preparation.facts, resolve)
+        rehearse_changes(connections, ahead.preparation.plan, ahead.release, ahead.preparation.facts, resolve)
     if not any(step.changes for step in ahead.steps):
         say(f"Release {ahead.release.id} is installed. A deploy would change nothing.")
         return
@@ -86,24 +86,24 @@ def check(plan: Plan, resolve: bool = True) -> None:
 
 def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
     """Deploys the plan. Without `resolve`, SGLang only parses the workers' flags before they start."""
-    with _fleet_for(plan, lock=True) as fleet:
-        ahead = _outlook(fleet, plan)
+    with _connect(plan, lock=True) as connections:
+        ahead = _outlook(connections, plan)
         for line in preview.restarts(ahead.steps, plan.ssh):
             note(line)
         if SetKey(MAIN, replaces=True) in ahead.steps and not yes:
             confirm_the_key(plan)
-        ready = prepared(fleet, ahead.preparation)
+        ready = prepared(connections, ahead.preparation)
         plan, facts, release = ready.plan, ready.facts, Release.of(ahead.now.state.completing(ready.plan))
         _say_what_moves(ahead.now, plan)
-        resolutions = rehearse_changes(fleet, plan, release, facts, resolve)
-        for machine, resolution in resolutions.items():
-            precompile(fleet[machine], plan, resolution, facts[machine])
-        found = [worker for resolution in resolutions.values() for worker in resolution.workers]
+        rehearsals = rehearse_changes(connections, plan, release, facts, resolve)
+        for machine, rehearsal in rehearsals.items():
+            precompile(connections[machine], plan, rehearsal, facts[machine])
+        found = [worker for rehearsal in rehearsals.values() for worker in rehearsal.workers]
         if any(worker.detected for worker in found):
             release = Release.of(ahead.now.state.completing(with_detections(plan, found)))
             for model in (part.model for part in release.plan.by_model() if part.model.detected):
                 note(f"By the chat template of {model.name}: {model.detected}")
-        taken = [*ahead.preparation.steps, *put_in_service(fleet, release, _new_key(plan))]
+        taken = [*ahead.preparation.steps, *put_in_service(connections, release, _new_key(plan))]
     changed = any(step.changes for step in taken)
     say(
         f"Deployed release {release.id}." if changed else f"Release {release.id} is serving. Nothing changed."
@@ -119,27 +119,27 @@ def confirm_the_key(plan: Plan) -> None:
 
 def rollback(host: HostRef) -> None:
     """Returns to the previous release. The host holds all of it, so nothing is fetched."""
-    with Fleet(host, lock=True) as fleet:
-        state = read_state(fleet.main)
+    with Connections(host, lock=True) as connections:
+        state = read_state(connections.main)
         if (previous := state.previous) is None:
             raise Refused(f"{host.ssh} has no earlier release", "it keeps one from its second deploy on")
-        refuse_unless_it_can_start(fleet, previous)
+        refuse_unless_it_can_start(connections, previous)
         for line in hub.moves(state.commits, previous.plan.commits):
             note(line)
-        put_in_service(fleet, previous)
-        _warn_of_the_dead(fleet, previous.plan)
+        put_in_service(connections, previous)
+        _warn_of_the_dead(connections, previous.plan)
     say(f"Rolled back to release {previous.id}. Another rollback undoes this one.")
 
 
-def refuse_unless_it_can_start(fleet: Fleet, stored: Release) -> None:
-    for machine, found in checked(fleet, stored, warn=False, sets_key=False).items():
+def refuse_unless_it_can_start(connections: Connections, stored: Release) -> None:
+    for machine, found in checked(connections, stored, warn=False, sets_key=False).items():
         if unbuilt(stored.plan.on(machine), found):
-            gone = f"the runtime of release {stored.id} is gone from {fleet[machine].target}"
+            gone = f"the runtime of release {stored.id} is gone from {connections[machine].target}"
             raise Refused(gone, "deploy its host file again")
         for reference, commit in stored.plan.commits.items():
             if reference in found.downloaded and not found.downloaded[reference].complete:
                 raise Refused(
-                    f"commit {commit} of {hub.parts(reference)[0]} is gone from {fleet[machine].target}",
+                    f"commit {commit} of {hub.parts(reference)[0]} is gone from {connections[machine].target}",
                     f"deploy its host file again, with `revision: {commit}` under args",
                 )
 
@@ -151,21 +151,21 @@ def refuse_if_stopped(now: Situation, host: HostRef) -> None:
         )
 
 
-def put_in_service(fleet: Fleet, release: Release, key: str = "") -> list[Step]:
+def put_in_service(connections: Connections, release: Release, key: str = "") -> list[Step]:
     """Starts a release whose runtimes the host has, and returns the steps that this took."""
-    host = RemoteHost(fleet, release.plan)
-    now = look(host, release.plan.replaces)
+    host = RemoteHost(connections, release.plan)
+    now = observe(host, release.plan.replaces)
     if now.stopped:
-        note(f"{fleet.host.ssh} was stopped on purpose, and this starts it.")
+        note(f"{connections.host.ssh} was stopped on purpose, and this starts it.")
     taken = change(host, now, release_goal(now, release, key), host.verifying)
-    records.save_commits(fleet.host, release.plan.commits)
+    records.save_commits(connections.host, release.plan.commits)
     return taken
 
 
 def tune(ref: HostRef) -> None:
     """Tunes the kernels for the release that the host has, which may be older than the host file."""
-    with Fleet(ref, lock=True) as fleet:
-        live = deployed(fleet.main, ref).plan
+    with Connections(ref, lock=True) as connections:
+        live = deployed(connections.main, ref).plan
         if not (jobs := tuning_jobs(live, again=True)):
             if any(part.kernels != "stock" and part.model.sparse_mla for part in live.by_model()):
                 raise Refused(
@@ -176,16 +176,16 @@ def tune(ref: HostRef) -> None:
                 f"the release on {ref.ssh} has kernels: {live.kernels}, and reads no table",
                 "only DeepSeek-V4 on sm_120 does, unless it has `kernels: stock`",
             )
-        for outcome in run_on_free_cards(fleet, live, jobs):
+        for outcome in run_on_free_cards(connections, live, jobs):
             if not outcome.succeeded:
                 raise Failed("the tuning did not finish", f"on the host: journalctl -u {outcome.unit}")
 
 
-def run_on_free_cards(fleet: Fleet, live: Plan, jobs: dict[str, list[Job]]) -> list[Outcome]:
+def run_on_free_cards(connections: Connections, live: Plan, jobs: dict[str, list[Job]]) -> list[JobOutcome]:
     """Stops those workers, runs their jobs, and starts them again."""
-    host = RemoteHost(fleet, live, quiet=True)
-    now = look(host)
-    refuse_if_stopped(now, fleet.host)
+    host = RemoteHost(connections, live, quiet=True)
+    now = observe(host)
+    refuse_if_stopped(now, connections.host)
     change(host, now, job_goal(now, jobs), host.verifying)
     return host.outcomes
 
@@ -194,21 +194,21 @@ def remove(ref: HostRef, yes: bool = False) -> None:
     question = f"Stop the services on {ref.ssh}, and delete its runtimes, its releases and its API keys?"
     if not (yes or confirmed(question)):
         raise Refused(f"sglrig stays on {ref.ssh}", f"to free the cards: {hints.command('stop', ref.file)}")
-    with Fleet(ref, lock=True) as fleet:
-        host = RemoteHost(fleet, plan := plan_if_it_can(ref), needs_all=False)
-        now = look(host)
+    with Connections(ref, lock=True) as connections:
+        host = RemoteHost(connections, plan := plan_if_it_can(ref), needs_all=False)
+        now = observe(host)
         touched = {step.machine for step in change(host, now, removal_goal(now), host.verifying)}
         for machine in now.machines:
-            target = fleet[machine].target
+            target = connections[machine].target
             removed = f"Removed sglrig from {target}. Its users, and the weights in {layout.HOME}, stay."
             say(removed if machine in touched else f"sglrig is not on {target}.")
-        _warn_of_the_dead(fleet, plan)
+        _warn_of_the_dead(connections, plan)
 
 
-def _warn_of_the_dead(fleet: Fleet, plan: Plan | None) -> None:
-    for machine, error in fleet.unreachable.items():
+def _warn_of_the_dead(connections: Connections, plan: Plan | None) -> None:
+    for machine, error in connections.unreachable.items():
         target = "" if plan and machine in plan.machines else machine
         note(
             f"warning: {error.problems[0].message}, so {machine} keeps its services. "
-            f"If it comes back, run: {hints.command('remove', fleet.host.file, ssh=target)}"
+            f"If it comes back, run: {hints.command('remove', connections.host.file, ssh=target)}"
         )

@@ -9,16 +9,16 @@ from sglrig.agent.probe.facts import Facts
 from sglrig.base.console import note, say, step
 from sglrig.deploy import readiness
 from sglrig.deploy.goals import Situation
-from sglrig.deploy.jobs import Outcome, run_job
+from sglrig.deploy.jobs import JobOutcome, run_job
 from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.deploy.prepare.ansible import play
 from sglrig.deploy.prepare.provision import Provision
 from sglrig.host import capacity
 from sglrig.host.clients import remember
-from sglrig.host.endpoints import hosts_key, plans_target
+from sglrig.host.endpoints import endpoint_of, hosts_key
 from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connection import Connection
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release
 from sglrig.plan import Plan
 from sglrig.plan.services import DRAIN_SECONDS
@@ -28,11 +28,11 @@ from sglrig.verify.smoke_test import smoke_test
 
 @dataclass
 class RemoteHost:
-    fleet: Fleet
+    connections: Connections
     wanted: Plan | None  # with the services that it waits for and tests
     quiet: bool = False
     needs_all: bool = True  # whether each of the plan's machines must answer
-    outcomes: list[Outcome] = field(default_factory=list)  # of the jobs that it has run
+    outcomes: list[JobOutcome] = field(default_factory=list)  # of the jobs that it has run
     _ready: Facts = field(default_factory=Facts)
 
     @property
@@ -41,54 +41,54 @@ class RemoteHost:
         return self.wanted
 
     def verifying(self, release: Release) -> "RemoteHost":
-        return RemoteHost(self.fleet, release.plan, quiet=True, needs_all=False)
+        return RemoteHost(self.connections, release.plan, quiet=True, needs_all=False)
 
     def observe(self, others: list[str]) -> dict[str, Machine]:
         """Returns what each machine has. One that is no longer needed may be dead, and is then left out."""
-        have = {MAIN: Agent(self.fleet.main).call(systemd.observe, others)}
+        have = {MAIN: Agent(self.connections.main).call(systemd.observe, others)}
         recorded = Situation(have).state.release
         wanted = self.wanted.machines if self.wanted else {}
-        known = [*wanted, *(recorded.plan.machines if recorded else ()), *self.fleet.reached]
+        known = [*wanted, *(recorded.plan.machines if recorded else ()), *self.connections.reached]
         for machine in dict.fromkeys(known):
             needed = self.needs_all and machine in wanted
-            if machine != MAIN and (needed or self.fleet.reaches(machine)):
-                have[machine] = Agent(self.fleet[machine]).call(systemd.observe, [])
+            if machine != MAIN and (needed or self.connections.reaches(machine)):
+                have[machine] = Agent(self.connections[machine]).call(systemd.observe, [])
         return have
 
     def apply(self, todo: Step) -> None:
         match todo:
             case WaitReady():
                 services = [one for one in self.plan.services if one.name in todo.names]
-                self._ready = readiness.wait_until_ready(self.fleet, services)
+                self._ready = readiness.wait_until_ready(self.connections, services)
             case Register():
-                with readiness.explained(self.fleet, self.plan, self._ready):
-                    apply_on(self.fleet.main, todo)
+                with readiness.explained(self.connections, self.plan, self._ready):
+                    apply_on(self.connections.main, todo)
             case SmokeTest():
-                with readiness.explained(self.fleet, self.plan, self._ready):
+                with readiness.explained(self.connections, self.plan, self._ready):
                     self._smoke_test()
             case _:
-                self.outcomes += filter(None, [apply_on(self.fleet[todo.machine], todo)])
+                self.outcomes += filter(None, [apply_on(self.connections[todo.machine], todo)])
 
     def _smoke_test(self) -> None:
-        with hosts_key(self.plan, self.fleet):
+        with hosts_key(self.plan, self.connections):
             for part in self.plan.by_model():
                 self._test_model(part)
-        readiness.check_monitors(self.fleet, self.plan)
+        readiness.check_monitoring(self.connections, self.plan)
 
     def _test_model(self, plan: Plan) -> None:
-        fleet = self.fleet
-        with plans_target(plan, fleet) as target:
+        connections = self.connections
+        with endpoint_of(plan, connections) as target:
             settings = smoke_test(target, self.quiet).settings
-        if (kernels := prove_live(plan, reports_on(fleet, plan))) != "stock":
+        if (kernels := prove_live(plan, reports_on(connections, plan))) != "stock":
             note(f"Kernels: {kernels}")
         if not self.quiet and (held := capacity.measured(plan, settings.context, settings.slots)):
             say(f"The workers hold {held}.")
             for shortfall in dict.fromkeys(held.shortfalls(plan)):
                 note(f"warning: {shortfall}")
-            remember(plan.known_as(fleet.host), held)
+            remember(plan.known_as(connections.host), held)
 
 
-def apply_on(connection: Connection, todo: Step) -> Outcome | None:
+def apply_on(connection: Connection, todo: Step) -> JobOutcome | None:
     """Carries out a step that needs only its own machine. Returns the outcome of a job."""
     words = str(todo)
     title = words[:1].upper() + words[1:] + f", on {todo.machine}" * bool(todo.machine)

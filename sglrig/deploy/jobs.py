@@ -17,7 +17,7 @@ from sglrig.plan.units import hardening
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobOutcome:
     unit: str
     succeeded: bool
     journal: str  # its end
@@ -47,7 +47,7 @@ def job_on(
     return Job(unit, argv, variables=hardening.private_environment(worker, without=env))
 
 
-def run_job(connection: Connection, job: Job, title: str, failure: str = "", help: str = "") -> Outcome:
+def run_job(connection: Connection, job: Job, title: str, failure: str = "", help: str = "") -> JobOutcome:
     """Runs a job, with its latest line as the progress. If it fails and `failure` is given, this raises."""
     quiet = subprocess.DEVNULL
     with step(title) as progress, connection.private_file(job.variables, job.unit):
@@ -66,4 +66,4 @@ def run_job(connection: Connection, job: Job, title: str, failure: str = "", hel
     if progress.failed:
         note(f"warning: {job.unit} failed, and the workers start all the same")
         note("\n".join(f"  | {line}" for line in tail(journal, 8).splitlines()))
-    return Outcome(job.unit, not progress.failed, journal)
+    return JobOutcome(job.unit, not progress.failed, journal)

@@ -11,7 +11,7 @@ from sglrig.base import hints
 from sglrig.base.errors import Failed
 from sglrig.deploy.tuning import tuners_report
 from sglrig.host.remote.agent import Agent
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.plan import Plan, Service
 from sglrig.plan.model import HOOKED_SM, NO_PROFILE
 
@@ -43,14 +43,14 @@ class Reports:
 
 
 def reports_on(
-    fleet: Fleet, plan: Plan, folders_of: Callable[[Service], tuple[Path, Path]] | None = None
+    connections: Connections, plan: Plan, folders_of: Callable[[Service], tuple[Path, Path]] | None = None
 ) -> dict[str, Reports]:
     """Returns each worker's reports. `folders_of` gives its processes' folder, and its tuner's."""
     reports = {}
     for worker in plan.workers if plan.kernels != "stock" else ():
         deployed = Path("/run", worker.unit.removesuffix(".service")), tuners_report(plan, worker)
         own, tuners = map(str, folders_of(worker) if folders_of else deployed)
-        texts = Agent(fleet[worker.machine]).call(machine.kernel_reports, [own, tuners])
+        texts = Agent(connections[worker.machine]).call(machine.kernel_reports, [own, tuners])
         reports[worker.name] = Reports(
             list(map(ProcessReport.model_validate_json, texts[own])),
             list(map(TunedTable.model_validate_json, texts[tuners])),

@@ -12,7 +12,7 @@ from pathlib import Path
 from sglrig.agent import listeners, registration
 from sglrig.agent.hooks.compile_jobs import jobs_that_fit
 from sglrig.agent.hooks.ready import open_to_the_network
-from sglrig.agent.hooks.stages import Start
+from sglrig.agent.hooks.stages import Startup
 from sglrig.agent.probe.machine import answering
 from sglrig.base import simulated
 from sglrig.base.apt import install_packages
@@ -25,13 +25,13 @@ from sglrig.deploy.prepare.secrets import key_problems
 from sglrig.deploy.tuning import TUNE_SECONDS, tuner_words, tuners_report
 from sglrig.host import records
 from sglrig.host.capacity import measured
-from sglrig.host.endpoints import announced, plans_target
+from sglrig.host.endpoints import announced, endpoint_of
 from sglrig.host.preflight.machine import run_problems
 from sglrig.host.preflight.survey import survey
-from sglrig.host.rehearsal.local import resolve
+from sglrig.host.rehearsal.local import rehearse_here
 from sglrig.host.rehearsal.model import with_detections
 from sglrig.host.remote.connection import Connection
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.plan import Plan, Service, hub
 from sglrig.plan.files import shipped_profiles
 from sglrig.plan.model import LOCAL, NO_PROFILE, PARSERS
@@ -47,14 +47,14 @@ from sglrig.verify.smoke_test import START_SECONDS, smoke_test
 def run(plan: Plan, once: bool) -> None:
     if len(plan.machines) > 1:
         raise Refused(f"{plan.file} has workers on other machines", "`run` starts only this one's: deploy it")
-    here = Fleet(plan.model_copy(update={"ssh": LOCAL}), as_root=False)
+    here = Connections(plan.model_copy(update={"ssh": LOCAL}), as_root=False)
     if hub.wanted(plan):
         _prepare(plan)
         plan = _with_weights(plan)
     if simulated.runs_sglang(plan) and not all(map(_parses_as_shipped, plan.by_model())):
-        resolution = resolve(plan.model_copy(update={"ssh": LOCAL}))
-        refuse_any(resolution.problems(plan.sglang, f"correct it in {plan.file}"))
-        plan = with_detections(plan, resolution.workers)
+        rehearsal = rehearse_here(plan.model_copy(update={"ssh": LOCAL}))
+        refuse_any(rehearsal.problems(plan.sglang, f"correct it in {plan.file}"))
+        plan = with_detections(plan, rehearsal.workers)
     with started(plan) as stack, announced(plan):
         try:
             for part in plan.by_model():
@@ -106,8 +106,8 @@ def _parses_as_shipped(plan: Plan) -> bool:
     )
 
 
-def _test_model(plan: Plan, here: Fleet) -> None:
-    with plans_target(plan, here) as target:
+def _test_model(plan: Plan, here: Connections) -> None:
+    with endpoint_of(plan, here) as target:
         settings = smoke_test(target).settings
     if capacity := measured(plan, settings.context, settings.slots):
         capacity.save(plan)
@@ -126,7 +126,7 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
     for service in plan.services:
         shutil.rmtree(_reports(plan, service), ignore_errors=True)
         _reports(plan, service).mkdir(parents=True)
-    bundle = archives.pack(logs)
+    archive = archives.pack(logs)
     jobs = {"MAX_JOBS": str(jobs_that_fit(while_serving=False))}
     _tune(plan, runtimes, jobs)
     # A shell's usual limit is 1,024 open files, and each stream takes two in the router.
@@ -137,7 +137,7 @@ def started(plan: Plan) -> Iterator[dict[str, Child]]:
         for service in plan.services:
             runtime = runtimes[service.name]
             stack[service.name] = children.start(
-                launch.command(service, runtime, bundle),
+                launch.command(service, runtime, archive),
                 logs / f"{service.name}.log",
                 jobs
                 | launch.local_environment(service, runtime)
@@ -194,7 +194,7 @@ def _reports(plan: Plan, service: Service) -> Path:
 
 def _wait_until_ready(service: Service, stack: dict[str, Child], plan: Plan) -> None:
     child, deadline = stack[service.name], time.monotonic() + START_SECONDS
-    start = Start(len(service.gpus), time.monotonic())
+    start = Startup(len(service.gpus), time.monotonic())
     with step(f"Wait for {service.name}") as progress:
         while not answering([service.ready_url]):
             _stop_if_any_died(stack, plan)

@@ -14,7 +14,7 @@ from sglrig.host.remote.connection import LeaseLost
 from sglrig.host.state import Release
 
 
-def look(host: Host, replaces: Collection[str] = ()) -> Situation:
+def observe(host: Host, replaces: Collection[str] = ()) -> Situation:
     """Observes the machines, with each of the others' units that a goal could name."""
     now = Situation(host.observe(list(replaces)))
     pending = now.machines[MAIN].pending

@@ -24,7 +24,7 @@ _TUNNEL_PORTS = range(10000, 20000)  # below the default base_port
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class Provider:
     url: str
     model: str
     thinks: bool
@@ -84,7 +84,7 @@ def remember(plan: Plan, capacity: Capacity) -> None:
             records.write(part, f"clients/{name}", write(*_endpoints(part, provider, None, None)))
 
 
-def _endpoints(plan: Plan, provider: str, url: str | None, context: int | None) -> list[Endpoint]:
+def _endpoints(plan: Plan, provider: str, url: str | None, context: int | None) -> list[Provider]:
     """Returns that of this plan's model, and then those of the host's other models."""
     near = f"http://{LOOPBACK}:{_near_port(provider)}" if _needs_a_tunnel(plan) else plan.client_url
     found = []
@@ -94,7 +94,7 @@ def _endpoints(plan: Plan, provider: str, url: str | None, context: int | None) 
         limit = context if context and part is plan else held
         where = near if url is None else base_url(url)
         found.append(
-            Endpoint(where, model.name, model.thinks, model.calls_tools, limit, plan.exposed, provider)
+            Provider(where, model.name, model.thinks, model.calls_tools, limit, plan.exposed, provider)
         )
     return found
 
@@ -123,7 +123,7 @@ def _tunnel(plan: Plan, provider: str) -> str:
     return f"ssh -N -L {_near_port(provider)}:{LOOPBACK}:{plan.router.port} {shlex.quote(plan.ssh)}"
 
 
-def _opencode(endpoint: Endpoint, *others: Endpoint) -> str:
+def _opencode(endpoint: Provider, *others: Provider) -> str:
     models = {
         one.model: {
             "reasoning": one.thinks,
@@ -143,7 +143,7 @@ def _opencode(endpoint: Endpoint, *others: Endpoint) -> str:
     return json.dumps({"model": f"{name}/{endpoint.model}", "provider": {name: provider}}, indent=2)
 
 
-def _codex(endpoint: Endpoint, *_: Endpoint) -> str:
+def _codex(endpoint: Provider, *_: Provider) -> str:
     lines = [
         f"model = {_quoted(endpoint.model)}",
         f'model_provider = "{endpoint.provider}"',
@@ -162,7 +162,7 @@ def _codex(endpoint: Endpoint, *_: Endpoint) -> str:
     return "\n".join(lines + [f'env_key = "{endpoint.key_variable}"'] * endpoint.needs_key)
 
 
-def _claude(endpoint: Endpoint, *_: Endpoint) -> str:
+def _claude(endpoint: Provider, *_: Provider) -> str:
     tiers = ("MODEL", "DEFAULT_OPUS_MODEL", "DEFAULT_SONNET_MODEL", "DEFAULT_HAIKU_MODEL")
     # Told the whole context, it would compact so late that its request for a summary is refused.
     context = endpoint.context - max(0, endpoint.output - _CLAUDES_RESERVE)
@@ -185,7 +185,7 @@ def _claude(endpoint: Endpoint, *_: Endpoint) -> str:
     return "\n".join([*lines, *[choice] * endpoint.needs_key])
 
 
-def _openai(endpoint: Endpoint, *_: Endpoint) -> str:
+def _openai(endpoint: Provider, *_: Provider) -> str:
     key = f'os.environ["{endpoint.key_variable}"]' if endpoint.needs_key else '"none"'
     return (
         "import os\n\n" * endpoint.needs_key + "from openai import OpenAI\n\n"

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 from sglrig.base.console import note
 from sglrig.base.paths import data_dir
 from sglrig.plan import HostRef, Plan
@@ -45,7 +45,7 @@ def write(plan: HostRef, name: str, text: str) -> None:
     path = folder(plan) / name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        replace(path, f"{text}\n", 0o600)
+        write_file(path, f"{text}\n", 0o600)
     except OSError as error:
         note(f"warning: cannot write {path}: {error.strerror}")
 

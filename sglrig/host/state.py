@@ -17,7 +17,7 @@ from sglrig.plan import HostRef, Plan, Service, hub
 from sglrig.plan.model import MAIN
 from sglrig.plan.units import monitoring
 from sglrig.plan.units.rendering import render_units
-from sglrig.runtime.archives import router_bundle
+from sglrig.runtime.archives import router_archive
 
 FORMAT = 1
 
@@ -38,7 +38,7 @@ class Release(BaseModel):
     def of(cls, plan: Plan) -> "Release":
         units = {machine: render_units(plan, machine) for machine in plan.machines}
         digest = hashlib.sha256(json.dumps(units, sort_keys=True).encode()).hexdigest()
-        files = [plan.onhost, router_bundle().name, monitoring.host_folder(plan).name]
+        files = [plan.onhost, router_archive().name, monitoring.host_folder(plan).name]
         return cls(
             id=digest[:12], plan=plan, units=units.pop(MAIN), elsewhere=units, files=files, sglrig=version()
         )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import AwareDatetime, BaseModel
 
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 from sglrig.base.console import note
 from sglrig.base.errors import Refused
 
@@ -15,7 +15,7 @@ FORMAT = 1
 _LARGEST_FILE = 50_000_000
 
 
-class Result(BaseModel):
+class Measurement(BaseModel):
     """Each subclass has a field `kind`, except the synthetic benchmark's."""
 
     command: ClassVar[str] = "bench"
@@ -37,7 +37,7 @@ class Result(BaseModel):
         return folder / (re.sub(r"\W+", "-", name.strip()) + ".json")
 
     def save(self, path: Path) -> None:
-        replace(path, self.model_dump_json(indent=1) + "\n")
+        write_file(path, self.model_dump_json(indent=1) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -12,22 +12,22 @@ from sglrig.agent import layout
 from sglrig.base import hints
 from sglrig.base.errors import Failed
 from sglrig.host.state import Release, read_state
-from sglrig.measure.results import Result
+from sglrig.measure.results import Measurement
 from sglrig.verify.clock import Clock
 from sglrig.verify.contact import make_contact
-from sglrig.verify.endpoint import Target
+from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.key import api_key
 from sglrig.verify.server import Server
 from sglrig.verify.transport import http_client
 
 VERIFY_HINT = f"`{hints.command('verify', 'HOST')}` names the cause"
 T = TypeVar("T")
-R = TypeVar("R", bound=Result)
+R = TypeVar("R", bound=Measurement)
 
 
 @dataclass(frozen=True)
 class Subject:
-    target: Target
+    target: Endpoint
     model: str
     context: int | None
 
@@ -50,7 +50,7 @@ class Subject:
         return kind(target=title, model=self.model, release=_release(target), started=now, **fields)
 
 
-def survey(target: Target, model: str | None = None) -> Subject:
+def survey(target: Endpoint, model: str | None = None) -> Subject:
     """Learns the model's name and its context, or raises if the server does not answer."""
     target = replace(target, expected=replace(target.expected, model=model or target.expected.model))
     contact = _ask(target, lambda server: make_contact(server, target))
@@ -59,7 +59,7 @@ def survey(target: Target, model: str | None = None) -> Subject:
     return Subject(target, str(contact.blank.expected.model), contact.blank.settings.context)
 
 
-def _ask(target: Target, question: Callable[[Server], Awaitable[T]]) -> T:
+def _ask(target: Endpoint, question: Callable[[Server], Awaitable[T]]) -> T:
     async def asking() -> T:
         async with http_client(api_key()) as http:
             return await question(Server(target.address, http, Clock(120, time.monotonic() + 300)))
@@ -67,7 +67,7 @@ def _ask(target: Target, question: Callable[[Server], Awaitable[T]]) -> T:
     return asyncio.run(asking())
 
 
-def _release(target: Target) -> str | None:
+def _release(target: Endpoint) -> str | None:
     """Returns the id of the host's release, which may be older than its file.
 
     Under `run`, it is the file's.

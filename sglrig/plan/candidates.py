@@ -17,7 +17,7 @@ from sglrig.plan import Plan, plan_of, values
 from sglrig.plan.document import parse_document
 from sglrig.plan.files import Sources, read_sources, sources_of
 from sglrig.plan.ports import BLOCK
-from sglrig.plan.schema import Candidate, Router
+from sglrig.plan.schema import Candidate, RouterSection
 from sglrig.plan.services import kernels, model_source, worker_flags
 
 _NUMBER = re.compile(r"(0|[1-9][0-9]{0,14})(\.[0-9]{1,9})?")
@@ -53,7 +53,7 @@ class Configuration:
         """Returns the plan with its router on a spare loopback port, where no client finds it."""
         host = self.sources.host
         port = max({host.base_port + BLOCK - 1, host.base_port + BLOCK - 2} - {host.router.port})
-        router = Router.model_construct(port=port, args=host.router.args, env=host.router.env)
+        router = RouterSection.model_construct(port=port, args=host.router.args, env=host.router.env)
         hidden = host.model_copy(update={"router": router, "replaces": []})
         return plan_of(replace(self.sources, host=hidden))
 

@@ -10,7 +10,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from sglrig.base.errors import Refused
 from sglrig.plan.values import BadValue, suggestion, text, version
-from sglrig.runtime.custom import Commit, Custom, OwnPatch, Wheel
+from sglrig.runtime.custom import Custom, GitCommit, OwnPatch, Wheel
 from sglrig.runtime.patching.own import CARRIED_FROM, read_patch
 
 MAX_PATCH_BYTES = 20_000_000
@@ -60,14 +60,14 @@ def packages(value: object) -> list[str]:
 
 def read_custom(source: Source, patches: list[str], packages: list[str], host_path: Path) -> Custom:
     """A relative path starts at the host file's folder."""
-    origin: Commit | Wheel | None = None
+    origin: GitCommit | Wheel | None = None
     if isinstance(source, dict) and "wheel" in source:
         origin = _wheel(source["wheel"], host_path, "sglang.wheel")
         if _project(origin.path) != "sglang":
             raise Refused(f"{host_path}: sglang.wheel: {origin.path} is no wheel of sglang", _SOURCES)
     elif isinstance(source, dict):
         is_local = not _SCP_STYLE.match(source["git"])
-        origin = Commit(
+        origin = GitCommit(
             git=str(_beside(source["git"], host_path)) if is_local else source["git"], ref=source["ref"]
         )
     files = dict.fromkeys(path for typed in patches for path in _patch_files(typed, host_path))

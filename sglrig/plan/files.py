@@ -13,7 +13,7 @@ from sglrig.plan.checkpoint import assumed_profile
 from sglrig.plan.custom import read_custom
 from sglrig.plan.document import read_document, read_key
 from sglrig.plan.model import LOOPBACK, MAIN, NO_PROFILE, Card, HostRef
-from sglrig.plan.schema import HostFile, Profile, Section, Worker, validate
+from sglrig.plan.schema import HostFile, Profile, Section, WorkerSection, validate
 from sglrig.runtime.custom import Custom
 from sglrig.runtime.patching.series import find_series
 
@@ -30,7 +30,7 @@ class Sources:
     indices: tuple[int, ...] = ()  # of the workers that serve this profile and model, if not all do
 
     @property
-    def workers(self) -> dict[int, Worker]:
+    def workers(self) -> dict[int, WorkerSection]:
         """Returns this model's workers, by their place in the file."""
         return {index: self.host.workers[index] for index in self.indices or range(len(self.host.workers))}
 
@@ -63,7 +63,7 @@ class Sources:
         card = self.host.card
         return CARDS[card] if isinstance(card, str) else card
 
-    def machine(self, worker: Worker) -> str:
+    def machine(self, worker: WorkerSection) -> str:
         return MAIN if worker.ssh in (None, self.host.ssh) else str(worker.ssh)
 
     @property
@@ -116,7 +116,9 @@ def sources_of(document: dict[str, Any], host_path: Path) -> Sources:
     return with_model(host_file, host_path, host_file)
 
 
-def with_model(host_file: HostFile, host_path: Path, naming: HostFile | Worker, key: str = "") -> Sources:
+def with_model(
+    host_file: HostFile, host_path: Path, naming: HostFile | WorkerSection, key: str = ""
+) -> Sources:
     """Returns the sources for the profile and the model that the file, or one of its workers, names."""
     host_file = host_file.model_copy(update={"profile": naming.profile, "model": naming.model})
     if host_file.profile is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from sglrig.base.paths import PROFILES
 from sglrig.plan.files import Sources
 from sglrig.plan.model import GIB
-from sglrig.plan.schema import Worker
+from sglrig.plan.schema import WorkerSection
 from sglrig.plan.services import flag_value, model_source, worker_flags
 
 DEFAULT_FRACTION = 0.9  # SGLang's own is rarely higher
@@ -17,7 +17,7 @@ _QUANTISED = re.compile(r"awq|gptq|gguf|fp8|fp4|int4|int8|w[48]a\d|[48]bit")
 _SMALLEST_SHARE = 0.3  # of a checkpoint's size, once it is quantised
 
 
-def memory_problems(sources: Sources, worker: Worker, key: str) -> Iterator[tuple[str, str]]:
+def memory_problems(sources: Sources, worker: WorkerSection, key: str) -> Iterator[tuple[str, str]]:
     fraction = _number(sources, worker, "mem-fraction-static", DEFAULT_FRACTION)
     if not 0 < fraction <= 1:
         yield f"{key} has a mem-fraction-static that is not above 0 and at most 1", "write it as in 0.85"
@@ -32,7 +32,7 @@ def memory_problems(sources: Sources, worker: Worker, key: str) -> Iterator[tupl
         )
 
 
-def _weights(sources: Sources, worker: Worker, key: str, fraction: float) -> Iterator[tuple[str, str]]:
+def _weights(sources: Sources, worker: WorkerSection, key: str, fraction: float) -> Iterator[tuple[str, str]]:
     card, profile, count = sources.card, sources.profile, len(worker.gpus)
     weights = profile.weights_gb * 1e9 / GIB * (_SMALLEST_SHARE if _is_smaller(sources, worker) else 1)
     each = (card.memory_gb - RESERVED_GIB) * fraction + max(0, _number(sources, worker, "cpu-offload-gb", 0))
@@ -59,7 +59,7 @@ def _weights(sources: Sources, worker: Worker, key: str, fraction: float) -> Ite
         yield message, hint + (f", or use the profile {smaller.stem}" if smaller.exists() else "")
 
 
-def _is_smaller(sources: Sources, worker: Worker) -> bool:
+def _is_smaller(sources: Sources, worker: WorkerSection) -> bool:
     """Whether the weights may be quantised further than the profile's, so that only `--resolve` can tell."""
     asked = f"{model_source(sources)} {worker_flags(sources, worker).get('quantization', '')}"
     own = _QUANTISED.findall(sources.profile.model.lower())
@@ -93,7 +93,7 @@ def has_unbounded_logits(env: Mapping[str, str]) -> bool:
     return env.get("SGLANG_FP8_PAGED_MQA_LOGITS_TORCH", "").lower() not in ("0", "false")
 
 
-def chunk_that_fits(sources: Sources, worker: Worker) -> int | None:
+def chunk_that_fits(sources: Sources, worker: WorkerSection) -> int | None:
     """Returns a smaller `chunked-prefill-size`, if the indexer's logits overflow with the worker's own."""
     env = sources.profile.env | sources.host.env | worker.env
     if not (sources.profile.sparse_mla and sources.card.sm // 10 == 12 and has_unbounded_logits(env)):
@@ -104,17 +104,17 @@ def chunk_that_fits(sources: Sources, worker: Worker) -> int | None:
     return next((n for n in (8192, 4096, 2048, 1024, 512) if not indexer_overflow(n, context, outside)), 256)
 
 
-def _indexer_shape(sources: Sources, worker: Worker) -> tuple[int, int]:
+def _indexer_shape(sources: Sources, worker: WorkerSection) -> tuple[int, int]:
     context = int(_number(sources, worker, "context-length", sources.profile.context or 0))
     rows = int(_number(sources, worker, "chunked-prefill-size", 8192))
     return rows if rows > 0 else context, context
 
 
-def _outside(sources: Sources, worker: Worker) -> float:
+def _outside(sources: Sources, worker: WorkerSection) -> float:
     return sources.card.memory_gb * (1 - _number(sources, worker, "mem-fraction-static", DEFAULT_FRACTION))
 
 
-def _number(sources: Sources, worker: Worker, flag: str, default: float) -> float:
+def _number(sources: Sources, worker: WorkerSection, flag: str, default: float) -> float:
     """Returns a flag's value. One that is no plain number is left to SGLang's parser."""
     value = flag_value(worker_flags(sources, worker), flag)
     try:

@@ -211,7 +211,7 @@ class Plan(HostRef):
     weights: list[str]  # folders on the host that the services must be able to read
     replaces: list[str]
     kernels: Kernels = "stock"
-    onhost: str = ""  # the name of the agent's bundle
+    onhost: str = ""  # the name of the agent's archive
     weights_gb: float = 0  # in units of 10**9 bytes
     downloads: list[str] = []  # hub ids
     address: str = LOOPBACK  # of the main machine, as the others reach it

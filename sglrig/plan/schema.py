@@ -22,7 +22,7 @@ Address = Annotated[str, BeforeValidator(values.address)]
 SshTarget = Annotated[str, BeforeValidator(values.ssh_target)]
 
 
-class Keys(BaseModel):
+class StrictKeys(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
@@ -39,12 +39,12 @@ class Keys(BaseModel):
         }
 
 
-class Section(Keys):
+class Section(StrictKeys):
     args: Annotated[dict[str, values.FlagValue], BeforeValidator(values.flags)] = {}
     env: Annotated[dict[str, str], BeforeValidator(values.environment)] = {}
 
 
-class Worker(Section):
+class WorkerSection(Section):
     role: Annotated[WorkerRole, BeforeValidator(values.role)]
     gpus: Annotated[list[int], BeforeValidator(values.gpus)] = []
     ssh: SshTarget | None = None
@@ -57,15 +57,15 @@ class Worker(Section):
         return bool(self.profile or self.model)
 
 
-class Tls(Keys):
+class TlsSection(StrictKeys):
     cert: Annotated[str, BeforeValidator(values.file)]
     key: Annotated[str, BeforeValidator(values.file)]
 
 
-class Router(Section):
+class RouterSection(Section):
     port: Port = 30000
     expose: Annotated[str | None, BeforeValidator(values.exposure)] = None
-    tls: Tls | None = None
+    tls: TlsSection | None = None
     origins: Annotated[list[str], BeforeValidator(values.origins)] = []
     media_hosts: Annotated[list[str], BeforeValidator(values.hosts)] = []
     share_cache: Switch = False
@@ -73,7 +73,7 @@ class Router(Section):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _tls_may_be_false(cls, typed: Any, validate: Callable[[Any], "Router"]) -> "Router":
+    def _tls_may_be_false(cls, typed: Any, validate: Callable[[Any], "RouterSection"]) -> "RouterSection":
         tls = typed.get("tls") if isinstance(typed, dict) else None
         if not (isinstance(tls, str) and tls.strip().lower() in ("false", "no", "off")):
             return validate(typed)
@@ -86,11 +86,11 @@ class Router(Section):
         return not (self.tls or self._declines_tls)
 
 
-class Canary(Keys):
+class CanarySection(StrictKeys):
     restart: Switch = False
 
 
-class Monitoring(Keys):
+class MonitoringSection(StrictKeys):
     prometheus: Switch = False
     grafana: Switch = False
 
@@ -116,14 +116,14 @@ class HostFile(Section):
     sglang: Annotated[custom.Source, BeforeValidator(custom.sglang)] = DEFAULT_SGLANG
     patches: Annotated[list[str], BeforeValidator(custom.paths)] = []
     packages: Annotated[list[str], BeforeValidator(custom.packages)] = []
-    workers: Annotated[list[Worker], Field(min_length=1)]
-    router: Router = Field(default_factory=Router)
+    workers: Annotated[list[WorkerSection], Field(min_length=1)]
+    router: RouterSection = Field(default_factory=RouterSection)
     base_port: Port = 20000
     kernels: Annotated[Kernels, BeforeValidator(values.kernels)] = "auto"
     stand_in: Switch = False
     replaces: Annotated[list[str], BeforeValidator(values.units)] = []
-    canary: Canary = Field(default_factory=Canary)
-    monitoring: Monitoring = Field(default_factory=Monitoring)
+    canary: CanarySection = Field(default_factory=CanarySection)
+    monitoring: MonitoringSection = Field(default_factory=MonitoringSection)
     candidates: Candidates = {}
 
 
@@ -167,12 +167,12 @@ _SHAPES = {
     "too_short": "is empty",
     "missing": "is missing",
 }
-_NESTED: dict[str | int, type[Keys]] = {
-    "workers": Worker,
-    "router": Router,
-    "tls": Tls,
-    "canary": Canary,
-    "monitoring": Monitoring,
+_NESTED: dict[str | int, type[StrictKeys]] = {
+    "workers": WorkerSection,
+    "router": RouterSection,
+    "tls": TlsSection,
+    "canary": CanarySection,
+    "monitoring": MonitoringSection,
 }
 S = TypeVar("S", bound=Section)
 

@@ -10,7 +10,7 @@ from sglrig.plan import hub
 from sglrig.plan.files import Sources
 from sglrig.plan.model import HOOKED_SM, LOOPBACK, MAIN, Kernels, Proxy, Service, Tls
 from sglrig.plan.ports import Block, router_block, worker_block
-from sglrig.plan.schema import Worker
+from sglrig.plan.schema import WorkerSection
 from sglrig.plan.values import FlagValue
 from sglrig.runtime.recipe import router_recipe
 
@@ -80,7 +80,7 @@ def kernels(sources: Sources) -> Kernels:
     return asked if only_hooks or kernels_can_serve(sources) else "stock"
 
 
-def worker_flags(sources: Sources, worker: Worker) -> Flags:
+def worker_flags(sources: Sources, worker: WorkerSection) -> Flags:
     """Returns the flags that the user may change. Later layers win."""
     on_cpu = not sources.card.sm
     defaults = {"served-model-name": model_source(sources), **_WORKER_FLAGS, **(_CPU_FLAGS if on_cpu else {})}
@@ -142,7 +142,7 @@ def plan_services(sources: Sources, *others: Sources) -> list[Service]:
     return [*workers, _router(sources, workers, [served_name(one) for one in models])]
 
 
-def _worker(sources: Sources, worker: Worker, number: int, block: Block) -> Service:
+def _worker(sources: Sources, worker: WorkerSection, number: int, block: Block) -> Service:
     machine = sources.machine(worker)
     address = sources.address(machine)
     fixed: Flags = {
@@ -194,7 +194,7 @@ def _worker(sources: Sources, worker: Worker, number: int, block: Block) -> Serv
     )
 
 
-def _tuning(sources: Sources, worker: Worker) -> str:
+def _tuning(sources: Sources, worker: WorkerSection) -> str:
     """Names all that may decide a worker's kernel table. Only SGLang knows which of it does."""
     settings = [
         sources.profile.args,

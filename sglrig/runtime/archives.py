@@ -14,7 +14,7 @@ _ROUTER_MAIN = "import sys\nfrom sglrig.agent.router.service import main\nsys.ex
 
 
 @dataclass(frozen=True)
-class Bundle:
+class Archive:
     name: str
     sources: dict[str, str]
 
@@ -29,34 +29,34 @@ class Bundle:
 
 
 @cache
-def agent_bundle() -> Bundle:
+def agent_archive() -> Archive:
     sources = _sources(_AGENT) | {"__main__.py": "import sglrig.agent.__main__\n"}
-    return Bundle(f"{_digest(sources)}.pyz", sources)
+    return Archive(f"{_digest(sources)}.pyz", sources)
 
 
 @cache
-def router_bundle() -> Bundle:
-    """Returns the router's bundle.
+def router_archive() -> Archive:
+    """Returns the router's archive.
 
     A new name restarts the router, so the name ignores comments and docstrings.
     """
-    sources = _sources(_AGENT / "router") | {"__main__.py": _ROUTER_MAIN}
-    return Bundle(f"router-{_digest({name: _code(text) for name, text in sources.items()})}.pyz", sources)
+    sources = _sources(_AGENT / "router", _AGENT / "stored.py") | {"__main__.py": _ROUTER_MAIN}
+    return Archive(f"router-{_digest({name: _code(text) for name, text in sources.items()})}.pyz", sources)
 
 
 def bundle_name() -> str:
-    return agent_bundle().name
+    return agent_archive().name
 
 
 def pack(folder: Path) -> Path:
-    """Writes both bundles, and returns the agent's."""
-    for bundle in (agent_bundle(), router_bundle()):
-        (folder / bundle.name).write_bytes(bundle.packed())
+    """Writes both archives, and returns the agent's."""
+    for archive in (agent_archive(), router_archive()):
+        (folder / archive.name).write_bytes(archive.packed())
     return folder / bundle_name()
 
 
-def _sources(folder: Path) -> dict[str, str]:
-    paths = sorted(folder.rglob("*.py"))
+def _sources(folder: Path, *more: Path) -> dict[str, str]:
+    paths = sorted([*folder.rglob("*.py"), *more])
     return {f"sglrig/agent/{path.relative_to(_AGENT)}": path.read_text("utf-8") for path in paths}
 
 

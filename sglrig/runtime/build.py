@@ -1,4 +1,4 @@
-"""Builds a runtime from the bundle that this module runs in. Standard library only."""
+"""Builds a runtime from the archive that this module runs in. Standard library only."""
 
 import configparser
 import fcntl
@@ -143,15 +143,15 @@ def _run(*argv: str | Path, home: Path | None = None) -> None:
 
 
 def main() -> None:
-    bundle, uv, folder = sys.argv[0], sys.argv[1], Path(sys.argv[2])
+    archive, uv, folder = sys.argv[0], sys.argv[1], Path(sys.argv[2])
     os.umask(0o022)  # the service user reads what root builds
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (folder.parent / ".lock").open("w") as lock, tempfile.TemporaryDirectory() as inputs:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if (folder / COMPLETE).exists():
             return
-        with zipfile.ZipFile(bundle) as archive:
-            archive.extractall(inputs)
+        with zipfile.ZipFile(archive) as packed:
+            packed.extractall(inputs)
         try:
             build(Path(inputs), uv, folder)
         except (SglrigError, subprocess.CalledProcessError) as error:

@@ -11,7 +11,7 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Commit(_Frozen):
+class GitCommit(_Frozen):
     git: str
     ref: str
 
@@ -43,7 +43,7 @@ class OwnPatch(_Frozen):
 
 
 class Custom(_Frozen):
-    source: Commit | Wheel | None = None
+    source: GitCommit | Wheel | None = None
     patches: list[OwnPatch] = []
     packages: list[str | Wheel] = []
 

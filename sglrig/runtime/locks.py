@@ -11,7 +11,7 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 from sglrig.base.console import note
 from sglrig.base.errors import Failed
 from sglrig.base.paths import LOCKS, OVERRIDES
@@ -96,7 +96,7 @@ def versions_in(lock_text: str) -> dict[str, str]:
 def write(folder: Path, files: dict[str, str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
-        replace(folder / name, text)
+        write_file(folder / name, text)
 
 
 def _name(requirement: str) -> str:

@@ -49,7 +49,7 @@ def kept_wheel(name: str) -> Path | None:
 
 
 def requirement_of(wheel: Path) -> str:
-    """Names a kept wheel in a way that holds here and in a runtime's bundle."""
+    """Names a kept wheel in a way that holds here and in a runtime's archive."""
     return f"{wheel.name.partition('-')[0]} @ {HERE}{wheel.relative_to(data_dir()).as_posix()}"
 
 

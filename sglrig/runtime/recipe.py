@@ -35,17 +35,17 @@ class Recipe:
     wheels: dict[str, Path] = field(default_factory=dict)  # too large to hold in memory
 
     def pack(self, path: Path) -> Path:
-        """Writes the bundle: `python BUNDLE UV FOLDER` builds the runtime in FOLDER."""
-        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as bundle:
-            bundle.writestr("__main__.py", _MAIN)
-            bundle.writestr("sglrig/__init__.py", "")
+        """Writes the archive: `python BUNDLE UV FOLDER` builds the runtime in FOLDER."""
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("__main__.py", _MAIN)
+            archive.writestr("sglrig/__init__.py", "")
             for pattern in _BUILDER:
                 for module in _PACKAGE.glob(pattern):
-                    bundle.write(module, module.relative_to(_PACKAGE.parent))
+                    archive.write(module, module.relative_to(_PACKAGE.parent))
             for name, content in self.inputs.items():
-                bundle.writestr(name, content)
+                archive.writestr(name, content)
             for name, wheel in self.wheels.items():
-                bundle.write(wheel, name, zipfile.ZIP_STORED)
+                archive.write(wheel, name, zipfile.ZIP_STORED)
         return path
 
 
@@ -95,7 +95,7 @@ def _with_series(series: Series, device: str) -> dict[str, bytes]:
         path for kind in ("py", "h", "cu") for path in (ASSETS / "kernels/sglrig_kernels").rglob(f"*.{kind}")
     ]
     worker = [path for kind in ("py", "c") for path in (ASSETS / "worker").rglob(f"*.{kind}")]
-    files = {f"patches/{name}": path for name, path in series.bundled.items()}
+    files = {f"patches/{name}": path for name, path in series.archived.items()}
     files |= {path.relative_to(ASSETS).as_posix(): path for path in (*kernels, *worker)}
     if device == "cpu":
         files |= simulated.cpu_runtime_files()
@@ -125,7 +125,7 @@ def _digest(inputs: dict[str, bytes]) -> str:
     return digest.hexdigest()[:12]
 
 
-def build_command(uv: Path, bundle: Path, folder: Path) -> list[str]:
+def build_command(uv: Path, archive: Path, folder: Path) -> list[str]:
     """Returns the command that builds a runtime. uv picks the Python, since a host's may be too old."""
     return [
         str(uv),
@@ -135,7 +135,7 @@ def build_command(uv: Path, bundle: Path, folder: Path) -> list[str]:
         "--python",
         PYTHONS,
         "python",
-        str(bundle),
+        str(archive),
         str(uv),
         str(folder),
     ]

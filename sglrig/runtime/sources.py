@@ -10,11 +10,11 @@ from pathlib import Path
 from sglrig.base.console import step
 from sglrig.base.errors import Failed, Refused, tail
 from sglrig.base.paths import cache_dir
-from sglrig.runtime.custom import Commit, Wheel
+from sglrig.runtime.custom import GitCommit, Wheel
 from sglrig.runtime.packages import kept_wheel, uv, wheel_folder
 
 
-def keep(source: Commit | Wheel) -> Path:
+def keep(source: GitCommit | Wheel) -> Path:
     """Returns the wheel, copied or built first if need be. A lock holds its hash, so it is made only once."""
     if not kept_wheel(source.name):
         folder = wheel_folder(source.name)
@@ -22,7 +22,7 @@ def keep(source: Commit | Wheel) -> Path:
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             new = Path(scratch, "new")
             new.mkdir()
-            if isinstance(source, Commit):
+            if isinstance(source, GitCommit):
                 _build(source, new)
             elif _is_wheel(Path(source.path)):
                 shutil.copy(source.path, new)
@@ -39,7 +39,7 @@ def _is_wheel(path: Path) -> bool:
         return any(name.endswith(".dist-info/METADATA") for name in archive.namelist())
 
 
-def _build(commit: Commit, out: Path) -> None:
+def _build(commit: GitCommit, out: Path) -> None:
     cache_dir().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache_dir()) as scratch:
         checkout = Path(scratch)
@@ -60,7 +60,7 @@ def _build(commit: Commit, out: Path) -> None:
         raise Refused(f"{commit} builds another package than sglang", "name a repository of SGLang")
 
 
-def _check_out(commit: Commit, folder: Path) -> None:
+def _check_out(commit: GitCommit, folder: Path) -> None:
     def git(*words: str) -> "subprocess.CompletedProcess[str]":
         # The user's own settings stay, since they hold the credentials.
         env = os.environ | {"GIT_TERMINAL_PROMPT": "0"}

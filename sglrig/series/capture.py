@@ -14,7 +14,7 @@ from sglrig.runtime.patching.series import Series, find_series
 from sglrig.runtime.patching.store import Patch
 from sglrig.runtime.patching.tree import find_tree
 from sglrig.series.cases import first_fault, load_cases
-from sglrig.series.editing import scope_of, trial_of
+from sglrig.series.editing import case_runner, scope_of
 from sglrig.series.edits import Hunk, changed_lines, diff_of, edited_files, hunks_of, joined, with_hunks
 from sglrig.series.merging import merged_bytes
 from sglrig.series.prepare import series_of
@@ -50,7 +50,7 @@ def capture(folder: Path, out: Path, release: str | None = None) -> None:
     bases = {name: _base(name, content, stock, patched) for name, content in edited.items()}
     hunks = [hunk for name in edited for hunk in hunks_of(name, diff_of(name, bases[name], edited[name]))]
     covers = {hunk: why for hunk in hunks if (why := _same_text(hunk, patches))}
-    covers |= _same_mending([hunk for hunk in hunks if hunk not in covers], hunks, bases, edited, series)
+    covers |= _same_fix([hunk for hunk in hunks if hunk not in covers], hunks, bases, edited, series)
 
     say(f"The hand edits to SGLang {version}:")
     for name in edited:
@@ -92,18 +92,20 @@ def _same_text(hunk: Hunk, patches: Sequence[Patch]) -> str:
     return ""
 
 
-def _same_mending(
+def _same_fix(
     unknown: Sequence[Hunk], hunks: Sequence[Hunk], bases: own.Changes, edited: own.Changes, series: Series
 ) -> dict[Hunk, str]:
     """Finds each hunk without which the edited tree fails a case of a patch, on one API or more."""
     unknown = [hunk for hunk in unknown if _TRIED_BY_CASES.fullmatch(hunk.file) and not hunk.only_imports]
     if not unknown:
         return {}
-    with trial_of(series.version, scope_of(series)) as trial, step("Run the patches' cases on the edits"):
-        if not (harness := trial.harness):
-            note(f"warning: the edits are compared only as text: {trial.obstacle and trial.obstacle.message}")
+    with case_runner(series.version, scope_of(series)) as runner, step("Run the patches' cases on the edits"):
+        if not (harness := runner.harness):
+            note(
+                f"warning: the edits are compared only as text: {runner.obstacle and runner.obstacle.message}"
+            )
             return {}
-        cases = load_cases(trial.scope.model_copy(update={"probes": []}))
+        cases = load_cases(runner.scope.model_copy(update={"probes": []}))
         owners = {
             case: patch.name for patch in map(Patch.read, series.patches) for case in patch.field("Cases")
         }
@@ -113,24 +115,24 @@ def _same_mending(
                 (name, api)
                 for name, api in among
                 if not first_fault(
-                    harness, overlay, cases[name], trial.scope.model_copy(update={"apis": [api]})
+                    harness, overlay, cases[name], runner.scope.model_copy(update={"apis": [api]})
                 )
             ]
 
         modules = {name: text for name, text in patched_files(series).items() if "/sglrig_chat/" in name}
         files = modules | {name: text for name, text in edited.items() if _TRIED_BY_CASES.fullmatch(name)}
-        every = list(product(owners.keys() & cases.keys(), trial.scope.apis))
+        every = list(product(owners.keys() & cases.keys(), runner.scope.apis))
         on_stock = passing(harness.stock, every)
-        mended = passing(harness.overlay_of(files), [one for one in every if one not in on_stock])
+        fixed = passing(harness.overlay_of(files), [one for one in every if one not in on_stock])
         covers = {}
-        for hunk in unknown if mended else ():
+        for hunk in unknown if fixed else ():
             rest = [one for one in hunks if one.file == hunk.file and one != hunk]
             still = passing(
-                harness.overlay_of(files | {hunk.file: with_hunks(hunk.file, bases[hunk.file], rest)}), mended
+                harness.overlay_of(files | {hunk.file: with_hunks(hunk.file, bases[hunk.file], rest)}), fixed
             )
-            if lost := sorted({name for name, api in mended if (name, api) not in still}):
+            if lost := sorted({name for name, api in fixed if (name, api) not in still}):
                 names = " and ".join(sorted({owners[name] for name in lost}))
-                covers[hunk] = f"{names}, which mends the same cases: {', '.join(lost)}"
+                covers[hunk] = f"{names}, which fixes the same cases: {', '.join(lost)}"
         return covers
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from sglrig.base.errors import tail
 from sglrig.base.paths import PATCHES
-from sglrig.series.harness import Exchange, Harness, Json, Outcome
+from sglrig.series.harness import Harness, Json, ScriptedReply, ScriptedRequest
 from sglrig.verify.replies import APIS, Reply
 
 BASH_SCHEMA = {
@@ -118,7 +118,7 @@ def first_fault(harness: Harness, overlay: Path, case: Case, scope: Scope) -> st
         for chunking in _CHUNKINGS:
             body = body_for(api, case.request | stop, case.tools, stream=bool(chunking))
             played = {**script, "finish": case.finish, **(chunking or {})}
-            outcome = harness.send(overlay, Exchange(body, api, model, played, case.env, case.flags))
+            outcome = harness.send(overlay, ScriptedRequest(body, api, model, played, case.env, case.flags))
             for fault in faults(case, outcome):
                 return f"{api}{', streamed' if chunking else ''}: {fault}"
     return None
@@ -132,7 +132,7 @@ def parsed_calls(reply: Reply) -> list[tuple[str, Any]]:
     ]
 
 
-def faults(case: Case, outcome: Outcome) -> Iterator[str]:
+def faults(case: Case, outcome: ScriptedReply) -> Iterator[str]:
     reply, prompt = outcome.reply, outcome.prompt
     if outcome.status != case.status or not all(text in outcome.error for text in case.error_has):
         yield f"status {outcome.status} {outcome.error[:300]}"

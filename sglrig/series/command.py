@@ -12,14 +12,14 @@ from sglrig.plan.document import read_document
 from sglrig.plan.files import Sources, read_sources
 from sglrig.plan.services import kernels, plan_services
 from sglrig.runtime import sources
-from sglrig.runtime.custom import Commit, Custom, is_release
+from sglrig.runtime.custom import Custom, GitCommit, is_release
 from sglrig.runtime.packages import release_number, stock_tree
 from sglrig.runtime.patching.series import Series, known_versions, load_series
 from sglrig.series import own_patches
 from sglrig.series.cases import Scope
-from sglrig.series.editing import scope_of, trial_of
+from sglrig.series.editing import case_runner, scope_of
 from sglrig.series.hooks import changed_hooks
-from sglrig.series.impact import Settings, changes_to_own, other_defaults
+from sglrig.series.impact import KnownSettings, changes_to_own, other_defaults
 from sglrig.series.origins import origins_of
 from sglrig.series.prepare import lock_of, series_of
 from sglrig.series.rebase import rebase
@@ -38,7 +38,7 @@ def upgrade(to: str, host: str | None = None, origin: str | None = None, out: Pa
     hosts = [read_sources(name, None) for name in names]
     source = _custom(hosts[0]).source if host else None
     target: Source
-    if isinstance(source, Commit) and COMMIT.fullmatch(to.lower()):
+    if isinstance(source, GitCommit) and COMMIT.fullmatch(to.lower()):
         target = {"git": source.git, "ref": to.lower()}
     else:
         target = release_number(to)
@@ -96,10 +96,10 @@ def _report(old: Sources, new: Sources, new_series: Series) -> None:
         say("\n    ".join([f"  {title}:{'' if lines else ' none'}", *lines]))
 
 
-def _settings(host: Sources, series: Series, workers: list[Service]) -> Settings:
+def _settings(host: Sources, series: Series, workers: list[Service]) -> KnownSettings:
     lock = None if is_release(host.sglang) else lock_of(host.sglang, "cpu", _custom(host))
-    with trial_of(host.sglang, Scope() if lock else scope_of(series), lock) as trial:
-        if trial.harness is None:
-            assert trial.obstacle
-            raise Failed(trial.obstacle.message, evidence=trial.obstacle.evidence)
-        return Settings.of(trial.harness, workers)
+    with case_runner(host.sglang, Scope() if lock else scope_of(series), lock) as runner:
+        if runner.harness is None:
+            assert runner.obstacle
+            raise Failed(runner.obstacle.message, evidence=runner.obstacle.evidence)
+        return KnownSettings.of(runner.harness, workers)

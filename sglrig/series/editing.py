@@ -26,7 +26,7 @@ from sglrig.series.workbench import Workbench
 
 
 @dataclass(frozen=True)
-class Trial:
+class CaseRunner:
     """Where a release's cases can run, or why they cannot."""
 
     scope: Scope
@@ -49,8 +49,8 @@ def edit(version: str, folder: Path) -> None:
 def save(folder: Path) -> None:
     bench = Workbench.at(folder)
     bench.patches()  # refuses an unfinished tree before the long steps
-    with trial_of(bench.version, carried_scope(bench.origin, bench.version), bench.lock) as trial:
-        test_and_write(bench, trial)
+    with case_runner(bench.version, carried_scope(bench.origin, bench.version), bench.lock) as runner:
+        test_and_write(bench, runner)
 
 
 def scope_of(series: Series) -> Scope:
@@ -76,7 +76,7 @@ def too_new(version: str, scope: Scope) -> dict[str, str]:
 
 
 @contextmanager
-def trial_of(version: str, scope: Scope, lock: str | None = None) -> Iterator[Trial]:
+def case_runner(version: str, scope: Scope, lock: str | None = None) -> Iterator[CaseRunner]:
     """`lock` is that of a commit or a wheel. A release gets its shipped locks, or new ones."""
     home = scope.environment or version
     try:
@@ -91,63 +91,63 @@ def trial_of(version: str, scope: Scope, lock: str | None = None) -> Iterator[Tr
                 files = locks.files_for(home)
                 python = environment(home, files["cpu.txt"])
     except Failed as error:
-        yield Trial(scope, None, {}, error.problems[0])
+        yield CaseRunner(scope, None, {}, error.problems[0])
         return
     with running(version, python, scope.borrowed) as harness:
-        yield Trial(scope, harness, files if home == version else {})
+        yield CaseRunner(scope, harness, files if home == version else {})
 
 
-def test_and_write(bench: Workbench, trial: Trial) -> None:
+def test_and_write(bench: Workbench, runner: CaseRunner) -> None:
     patches = bench.patches()
     known = {case.id for case in all_cases()}
     for patch in patches:
         if unknown := [name for name in patch.field("Cases") if name not in known]:
             raise Refused(f"{patch.name} names the case {unknown[0]}", "add it to patches/cases.yaml")
-    if trial.harness:
-        _pass_cases(bench, trial)
+    if runner.harness:
+        _pass_cases(bench, runner)
 
     root = Path(bench.out or PATCHES)
-    scope = trial.scope.model_dump(exclude_defaults=True)
+    scope = runner.scope.model_dump(exclude_defaults=True)
     is_new = not (root / bench.version).exists()
     extras = {"scope.yaml": yaml.safe_dump(scope)} if scope and is_new else {}
     folder = write_series(root, bench.version, patches, bench.same, extras)
     say(f"Wrote {folder}")
-    if trial.obstacle:
+    if runner.obstacle:
         raise Failed(
-            f"the series merged, and is untested: {trial.obstacle.message}",
+            f"the series merged, and is untested: {runner.obstacle.message}",
             "docs/upgrading.md says how to override a pin, and how to test a series on other pins",
-            trial.obstacle.evidence,
+            runner.obstacle.evidence,
         )
-    if trial.lock_files:
+    if runner.lock_files:
         lock_folder = folder if bench.out else LOCKS / bench.version
-        locks.write(lock_folder, trial.lock_files)
+        locks.write(lock_folder, runner.lock_files)
         say(f"Wrote the locks in {lock_folder}")
 
 
 def faults_of(
-    bench: Workbench, trial: Trial, names: Sequence[str], progress: Progress | None = None
+    bench: Workbench, runner: CaseRunner, names: Sequence[str], progress: Progress | None = None
 ) -> dict[str, str]:
     """Runs those of the cases that are in the trial's scope, on the work tree's commits."""
-    assert trial.harness
+    assert runner.harness
     changed = bench.git("diff", "--name-only", "stock").splitlines()
     modules = replace(load_series(versions()[0]), patches=()).applied_to({})
-    overlay = trial.harness.overlay_of(
+    overlay = runner.harness.overlay_of(
         {**modules, **{name: read_file(bench.folder, name) for name in changed}}
     )
     faults = {}
-    for name, case in load_cases(trial.scope).items():
+    for name, case in load_cases(runner.scope).items():
         if name in names:
             if progress:
                 progress.detail = name
-            if fault := first_fault(trial.harness, overlay, case, trial.scope):
+            if fault := first_fault(runner.harness, overlay, case, runner.scope):
                 faults[name] = fault
     return faults
 
 
-def _pass_cases(bench: Workbench, trial: Trial) -> None:
-    cases = list(load_cases(trial.scope))
+def _pass_cases(bench: Workbench, runner: CaseRunner) -> None:
+    cases = list(load_cases(runner.scope))
     with step(f"Run {len(cases)} cases on the patched release") as progress:
-        if faults := faults_of(bench, trial, cases, progress):
+        if faults := faults_of(bench, runner, cases, progress):
             raise Failed(
                 f"{len(faults)} of {len(cases)} cases fail on {bench.version}, so no series was written",
                 f"fix the commits, then run: {hints.program()} patch save {shlex.quote(str(bench.folder))}",

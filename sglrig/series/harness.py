@@ -26,7 +26,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Exchange:
+class ScriptedRequest:
     """`script` is what the model writes: see `sglrig_harness.engine.Script`."""
 
     body: Json
@@ -38,7 +38,7 @@ class Exchange:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScriptedReply:
     status: int
     reply: Reply
     error: str
@@ -62,13 +62,13 @@ class Harness:
         write_changes(folder, files)
         return folder
 
-    def send(self, overlay: Path, exchange: Exchange) -> Outcome:
+    def send(self, overlay: Path, exchange: ScriptedRequest) -> ScriptedReply:
         result = self.job(do="ask", overlay=str(overlay), **asdict(exchange))
         if "events" in result:
             reply = read_events(exchange.api, result["events"])
         else:
             reply = read_reply(exchange.api, result["body"]) if "body" in result else Reply()
-        return Outcome(
+        return ScriptedReply(
             status=result.get("status", 500),
             reply=reply,
             error=result.get("error") or tail(result.get("crash", ""), 4),

@@ -26,12 +26,12 @@ class Setting(BaseModel):
 
 
 @dataclass(frozen=True)
-class Settings:
+class KnownSettings:
     flags: dict[str, Setting]
     variables: dict[str, Setting]
 
     @classmethod
-    def of(cls, harness: Harness, workers: Sequence[Service]) -> "Settings":
+    def of(cls, harness: Harness, workers: Sequence[Service]) -> "KnownSettings":
         """Has the workers' variables too, if the source reads them without declaring them."""
         result = harness.job(do="settings", overlay=str(harness.stock))
         if "crash" in result:
@@ -45,7 +45,7 @@ class Settings:
         return cls(flags, dict.fromkeys(read, Setting()) | variables)
 
 
-def changes_to_own(workers: Sequence[Service], old: Settings, new: Settings) -> list[str]:
+def changes_to_own(workers: Sequence[Service], old: KnownSettings, new: KnownSettings) -> list[str]:
     """Returns a line for each flag and variable of the workers that the new SGLang treats in another way."""
     lines = []
     for worker in workers:
@@ -56,7 +56,7 @@ def changes_to_own(workers: Sequence[Service], old: Settings, new: Settings) -> 
     return list(dict.fromkeys(filter(None, lines)))
 
 
-def other_defaults(workers: Sequence[Service], old: Settings, new: Settings) -> list[str]:
+def other_defaults(workers: Sequence[Service], old: KnownSettings, new: KnownSettings) -> list[str]:
     """Returns the new defaults of what no worker sets. These change a host that changes nothing."""
     names = {name for worker in workers for name in (*worker.env, *dict(_flags_of(worker, old)))}
     seen = {old.flags[name].field for name in names if name in old.flags}
@@ -74,7 +74,7 @@ def other_defaults(workers: Sequence[Service], old: Settings, new: Settings) -> 
     return sorted(lines)
 
 
-def _flags_of(worker: Service, old: Settings) -> Iterator[tuple[str, list[str]]]:
+def _flags_of(worker: Service, old: KnownSettings) -> Iterator[tuple[str, list[str]]]:
     """Yields each flag with its values. One that is abbreviated gets its whole name, as argparse gives it."""
     for at, word in enumerate(worker.argv):
         if word.startswith("--"):

@@ -14,7 +14,7 @@ _CONFLICT = re.compile(r"^<{7} .*?\n(.*?)^\|{7} .*?\n(.*?)^={7}\n(.*?)^>{7} .*?\
 
 
 @dataclass(frozen=True)
-class Verdict:
+class MergeResult:
     name: str
     detail: str = ""
 
@@ -22,18 +22,18 @@ class Verdict:
         return f"{self.name} {self.detail}".strip()
 
 
-def pick(repository: Repository, commit: str) -> Verdict:
+def pick(repository: Repository, commit: str) -> MergeResult:
     """Commits the patch if git can merge it. After a conflict the files stay unmerged."""
     applies = repository.succeeds("apply", "--check", stdin=repository.git("show", "--binary", commit))
     if repository.succeeds("cherry-pick", commit):
-        return Verdict(CLEAN if applies else MERGED)
+        return MergeResult(CLEAN if applies else MERGED)
     if files := repository.unmerged():
         return _conflict_in(files)
     repository.git("reset", "--quiet", "--hard")
-    return Verdict(UNNEEDED)  # the pick was empty: upstream has made the same change
+    return MergeResult(UNNEEDED)  # the pick was empty: upstream has made the same change
 
 
-def pick_any(repository: Repository, variants: dict[str, str]) -> Verdict:
+def pick_any(repository: Repository, variants: dict[str, str]) -> MergeResult:
     """Commits the patch, unless it conflicts. `variants` are its commits by series, the nearest first."""
     origin, commit = next(iter(variants.items()))
     verdict = pick(repository, commit)
@@ -51,13 +51,13 @@ def pick_any(repository: Repository, variants: dict[str, str]) -> Verdict:
     repository.git("add", "--update")
     if not repository.succeeds("commit", "--quiet", "--cleanup=verbatim", f"--reuse-message={commit}"):
         repository.git("reset", "--quiet", "--hard")
-        return Verdict(UNNEEDED)
+        return MergeResult(UNNEEDED)
     others = sorted(lenders - {origin})
-    return Verdict(MERGED, f"with hunks from {' and '.join(others)}" if others else "")
+    return MergeResult(MERGED, f"with hunks from {' and '.join(others)}" if others else "")
 
 
-def _conflict_in(files: Sequence[str]) -> Verdict:
-    return Verdict(CONFLICT, f"in {', '.join(Path(name).name for name in files)}")
+def _conflict_in(files: Sequence[str]) -> MergeResult:
+    return MergeResult(CONFLICT, f"in {', '.join(Path(name).name for name in files)}")
 
 
 def _merged_file(repository: Repository, name: str, variants: dict[str, str]) -> tuple[str, str] | None:

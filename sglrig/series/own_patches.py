@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 from sglrig.base.console import say
 from sglrig.base.errors import Failed, Refused
 from sglrig.plan.custom import carried_copy
@@ -81,7 +81,7 @@ def save(folder: Path) -> None:
             continue
         copy.parent.mkdir(exist_ok=True)
         text = opening + (diff or "This SGLang does not need the patch.\n")
-        replace(copy, text.encode("utf-8", "surrogateescape"))
+        write_file(copy, text.encode("utf-8", "surrogateescape"))
         say(f"Wrote {copy}")
 
 

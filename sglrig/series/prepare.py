@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 from sglrig.base.console import note, step
 from sglrig.base.errors import Failed, Refused
 from sglrig.base.hints import upgrade_command
@@ -63,7 +63,7 @@ def lock_of(sglang: str, device: str, custom: Custom) -> str:
                     f"  {name}: {version}, {f'in the place of {before[name]}' if name in before else 'added'}"
                 )
         path.parent.mkdir(parents=True, exist_ok=True)
-        replace(path, text)
+        write_file(path, text)
     return path.read_text()
 
 

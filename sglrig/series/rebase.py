@@ -15,8 +15,8 @@ from sglrig.runtime.packages import release_number, stock_tree
 from sglrig.runtime.patching.series import Series, find_series, known_versions, load_series, versions
 from sglrig.runtime.patching.store import Patch
 from sglrig.series.cases import PROBES, first_fault, load_cases
-from sglrig.series.editing import Trial, carried_scope, faults_of, test_and_write, too_new, trial_of
-from sglrig.series.merging import CLEAN, CONFLICT, MERGED, UNNEEDED, Verdict, pick_any
+from sglrig.series.editing import CaseRunner, carried_scope, case_runner, faults_of, test_and_write, too_new
+from sglrig.series.merging import CLEAN, CONFLICT, MERGED, UNNEEDED, MergeResult, pick_any
 from sglrig.series.origins import origins_of
 from sglrig.series.repository import new_folder
 from sglrig.series.workbench import Workbench
@@ -34,8 +34,8 @@ def rebase(to: str, origin: str | None, out: Path | None) -> None:
         stock_tree(version)
     origins = origins_of(version, list(filter(is_release, known_versions())))
     origins = list(dict.fromkeys([origin, *origins])) if origin else origins
-    with _carried(version, origins, out or (own_series_dir() if IS_INSTALLED else None)) as (bench, trial):
-        test_and_write(bench, trial)
+    with _carried(version, origins, out or (own_series_dir() if IS_INSTALLED else None)) as (bench, runner):
+        test_and_write(bench, runner)
 
 
 def carried_series(name: str, lock: str) -> Series:
@@ -46,38 +46,38 @@ def carried_series(name: str, lock: str) -> Series:
     revisions = ascii([load_series(version).revision for version in versions()])
     root = cache_dir() / "series" / hashlib.sha256(revisions.encode()).hexdigest()[:12]
     if name not in versions(root):
-        with _carried(name, origins_of(name, versions()), own_series_dir(), lock) as (bench, trial):
-            test_and_write(replace(bench, out=str(root)), trial)
+        with _carried(name, origins_of(name, versions()), own_series_dir(), lock) as (bench, runner):
+            test_and_write(replace(bench, out=str(root)), runner)
     return load_series(name, root)
 
 
 @contextmanager
 def _carried(
     version: str, origins: Sequence[str], out: Path | None, lock: str | None = None
-) -> Iterator[tuple[Workbench, Trial]]:
+) -> Iterator[tuple[Workbench, CaseRunner]]:
     """Yields the work tree with the series merged. It is deleted, unless there is something to fix in it."""
     origin, *others = origins
-    with trial_of(version, carried_scope(origin, version), lock) as trial:
-        if lock and trial.obstacle:
+    with case_runner(version, carried_scope(origin, version), lock) as runner:
+        if lock and runner.obstacle:
             raise Failed(
-                trial.obstacle.message, "its cases must run on this machine", trial.obstacle.evidence
+                runner.obstacle.message, "its cases must run on this machine", runner.obstacle.evidence
             )
         patches = patches_of(origin)
-        unneeded = no_longer_needed(patches, trial)
+        unneeded = no_longer_needed(patches, runner)
         bench = Workbench.create(new_folder(version), version, origin, out, lock)
         say(f"The series for {origin}, on SGLang {version}:")
-        carry(bench, patches, unneeded, {other: patches_of(other) for other in others}, trial)
+        carry(bench, patches, unneeded, {other: patches_of(other) for other in others}, runner)
         try:
-            yield bench, trial
+            yield bench, runner
         except Failed:
-            if trial.obstacle:
+            if runner.obstacle:
                 shutil.rmtree(bench.folder)
             raise
     shutil.rmtree(bench.folder)
-    if set(trial.scope.apis) == {"chat"}:
-        note("warning: this series mends only /v1/chat/completions")
+    if set(runner.scope.apis) == {"chat"}:
+        note("warning: this series fixes only /v1/chat/completions")
     for lack in too_new(version, carried_scope(origin)).values():
-        note(f"warning: SGLang {version} {lack}, and no patch mends that")
+        note(f"warning: SGLang {version} {lack}, and no patch fixes that")
 
 
 def patches_of(version: str) -> list[Patch]:
@@ -89,10 +89,10 @@ def carry(
     patches: list[Patch],
     unneeded: set[str],
     others: Others | None = None,
-    trial: Trial | None = None,
+    runner: CaseRunner | None = None,
 ) -> None:
     """Reports on every patch. With a conflict, git is left standing at the first one."""
-    verdicts, commits = merge_series(bench, patches, unneeded, others or {}, trial)
+    verdicts, commits = merge_series(bench, patches, unneeded, others or {}, runner)
     for name, verdict in verdicts.items():
         say(f"  {name:<24}{verdict}")
     if conflicts := [name for name, verdict in verdicts.items() if verdict.name == CONFLICT]:
@@ -103,8 +103,8 @@ def carry(
 
 
 def merge_series(
-    bench: Workbench, patches: list[Patch], unneeded: set[str], others: Others, trial: Trial | None
-) -> tuple[dict[str, Verdict], list[str]]:
+    bench: Workbench, patches: list[Patch], unneeded: set[str], others: Others, runner: CaseRunner | None
+) -> tuple[dict[str, MergeResult], list[str]]:
     """Commits each patch that merges. Returns the verdicts, and the commits of all the patches that stay."""
     variants: dict[str, dict[str, str]] = {}
     for version, series in {bench.origin: patches, **others}.items():
@@ -115,34 +115,37 @@ def merge_series(
 
     verdicts, commits = {}, {}
     for name in (patch.name for patch in patches):
-        verdicts[name] = Verdict(UNNEEDED) if name in unneeded else pick_any(bench, variants[name])
+        verdicts[name] = MergeResult(UNNEEDED) if name in unneeded else pick_any(bench, variants[name])
         commits[name] = variants[name][bench.origin] if verdicts[name].name == CONFLICT else bench.head()
-    if trial and trial.harness:
+    if runner and runner.harness:
         for version, patch in ((version, patch) for version, series in others.items() for patch in series):
-            if patch.name not in verdicts and _borrow(bench, patch, variants.pop(patch.name, {}), trial):
-                verdicts[patch.name], commits[patch.name] = Verdict(MERGED, f"from {version}"), bench.head()
+            if patch.name not in verdicts and _borrow(bench, patch, variants.pop(patch.name, {}), runner):
+                verdicts[patch.name], commits[patch.name] = (
+                    MergeResult(MERGED, f"from {version}"),
+                    bench.head(),
+                )
         for patch in patches:
-            own = [name for name in patch.field("Cases") if name in load_cases(trial.scope)]
-            if verdicts[patch.name].name == CONFLICT and own and not faults_of(bench, trial, own):
-                verdicts[patch.name] = Verdict(UNNEEDED)
+            own = [name for name in patch.field("Cases") if name in load_cases(runner.scope)]
+            if verdicts[patch.name].name == CONFLICT and own and not faults_of(bench, runner, own):
+                verdicts[patch.name] = MergeResult(UNNEEDED)
     return verdicts, [commits[name] for name, verdict in verdicts.items() if verdict.name != UNNEEDED]
 
 
-def _borrow(bench: Workbench, patch: Patch, variants: dict[str, str], trial: Trial) -> bool:
-    """Commits a patch that only another series has, if it mends a case that fails without it."""
+def _borrow(bench: Workbench, patch: Patch, variants: dict[str, str], runner: CaseRunner) -> bool:
+    """Commits a patch that only another series has, if it fixes a case that fails without it."""
     before = bench.head()
     if not variants or pick_any(bench, variants).name not in (CLEAN, MERGED):
         return False
-    picked, with_it = bench.head(), faults_of(bench, trial, patch.field("Cases"))
+    picked, with_it = bench.head(), faults_of(bench, runner, patch.field("Cases"))
     bench.git("reset", "--quiet", "--hard", before)
-    if mends := bool(faults_of(bench, trial, patch.field("Cases")).keys() - with_it.keys()):
+    if fixes := bool(faults_of(bench, runner, patch.field("Cases")).keys() - with_it.keys()):
         bench.git("reset", "--quiet", "--hard", picked)
-    return mends
+    return fixes
 
 
-def no_longer_needed(patches: list[Patch], trial: Trial) -> set[str]:
+def no_longer_needed(patches: list[Patch], runner: CaseRunner) -> set[str]:
     """Returns those whose cases all pass on the stock release, and that no needed patch builds on."""
-    harness, cases = trial.harness, load_cases(trial.scope.model_copy(update={"probes": PROBES}))
+    harness, cases = runner.harness, load_cases(runner.scope.model_copy(update={"probes": PROBES}))
     if harness is None:
         return set()
     unneeded, required = set(), set()
@@ -150,7 +153,7 @@ def no_longer_needed(patches: list[Patch], trial: Trial) -> set[str]:
         for patch in reversed(patches):
             progress.detail = patch.name
             own = [cases[name] for name in patch.field("Cases") if name in cases]
-            faults = (first_fault(harness, harness.stock, case, trial.scope) for case in own)
+            faults = (first_fault(harness, harness.stock, case, runner.scope) for case in own)
             if own and patch.name not in required and not any(faults):
                 unneeded.add(patch.name)
             else:

@@ -12,7 +12,7 @@ from sglrig.base import hints
 from sglrig.base.console import say
 from sglrig.base.errors import Refused
 from sglrig.runtime.patching.series import Series, find_series, load_series, versions
-from sglrig.runtime.patching.tree import State, Tree, find_tree
+from sglrig.runtime.patching.tree import Tree, TreeState, find_tree
 
 
 def apply(folder: Path, named: str | None) -> None:
@@ -24,7 +24,7 @@ def check(folder: Path, named: str | None) -> bool:
     with _alone_with(folder) as tree:
         state = tree.state(_series(tree, named))
     _report(tree, state)
-    return state is State.PATCHED
+    return state is TreeState.PATCHED
 
 
 def revert(folder: Path) -> None:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from sglrig.base import simulated
 from sglrig.plan import shipped_efforts
-from sglrig.verify.checks.base import Result, Symptom, Trial
-from sglrig.verify.endpoint import Target
+from sglrig.verify.checks.base import Attempt, Result, Symptom
+from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.exchange import Exchange
 from sglrig.verify.key import api_key, excerpt
 from sglrig.verify.server import Server
-from sglrig.verify.settings import Settings, listed_workers, past_the_router, read_settings
+from sglrig.verify.settings import ServerSettings, listed_workers, past_the_router, read_settings
 
 CONNECTION = "connection"
 
@@ -18,13 +18,13 @@ CONNECTION = "connection"
 @dataclass(frozen=True)
 class Contact:
     result: Result
-    blank: Trial  # each sample starts from a copy
+    blank: Attempt  # each sample starts from a copy
     is_router: bool = False
     worker: Server | None = None
 
 
-async def make_contact(server: Server, target: Target) -> Contact:
-    listing, expected = await server.ask("/v1/models"), target.expected
+async def make_contact(server: Server, endpoint: Endpoint) -> Contact:
+    listing, expected = await server.ask("/v1/models"), endpoint.expected
     models = _models(listing)
     model = expected.model or next(iter(models), None)
     # A server that has no list is taken at the user's word.
@@ -35,10 +35,10 @@ async def make_contact(server: Server, target: Target) -> Contact:
         symptom = Symptom.TROUBLE if listing.trouble else Symptom.UNLISTED_MODEL
         listing.document = {"models": list(models)}
         failed = Result(CONNECTION, "fail", listing.said or detail, symptom, listing)
-        return Contact(failed, Trial(server, expected, Settings()))
+        return Contact(failed, Attempt(server, expected, ServerSettings()))
 
     efforts = shipped_efforts(str(model)) if expected.efforts is None else expected.efforts
-    addresses = target.workers or await listed_workers(server, model)
+    addresses = endpoint.workers or await listed_workers(server, model)
     workers = [Server(address, server.http, server.clock) for address in addresses or ()]
     own, *theirs = await asyncio.gather(*map(read_settings, [server, *workers]))
     reached = [(worker, its) for worker, its in zip(workers, theirs, strict=True) if its.engine]
@@ -47,7 +47,7 @@ async def make_contact(server: Server, target: Target) -> Contact:
         settings.window = models.get(str(model))
     return Contact(
         Result(CONNECTION, "pass", f"model {excerpt(model)}{simulated.source_note(settings.version)}"),
-        Trial(server, replace(expected, model=model, efforts=efforts), settings, shared={}),
+        Attempt(server, replace(expected, model=model, efforts=efforts), settings, shared={}),
         addresses is not None,
         past_the_router(reached),
     )
@@ -64,7 +64,7 @@ def _models(listing: Exchange) -> dict[str, int | None]:
     return found
 
 
-def _whole(own: Settings, workers: list[Settings], is_router: bool) -> Settings:
+def _whole(own: ServerSettings, workers: list[ServerSettings], is_router: bool) -> ServerSettings:
     """Merges the workers' settings.
 
     A router relays one worker's settings. The least context counts, and the slots of a role add up.

@@ -45,7 +45,7 @@ class Expected:
 
 
 @dataclass(frozen=True)
-class Target:
+class Endpoint:
     address: Address
     expected: Expected = Expected()
     workers: list[Address] = field(default_factory=list)  # none: those that the router lists

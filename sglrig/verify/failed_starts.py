@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sglrig.agent.hooks.stages import CAPTURE, RANKS_WAIT, STALLED, Start
+from sglrig.agent.hooks.stages import CAPTURE, RANKS_WAIT, STALLED, Startup
 from sglrig.base import hints
 from sglrig.base.errors import Problem
 from sglrig.plan import Service
@@ -165,6 +165,6 @@ def causes_in(log: str, worker: Service) -> list[Problem]:
 
 
 def _stage_at(log: str) -> str:
-    start = Start(ranks=1, heard=0)
+    start = Startup(ranks=1, heard=0)
     start.see(log, compiling=False, now=0)
     return start.stage

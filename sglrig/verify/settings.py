@@ -17,7 +17,7 @@ def _at(*paths: str | tuple[Any, ...]) -> Any:
     return Field(None, validation_alias=AliasChoices(*choices))
 
 
-class Settings(BaseModel):
+class ServerSettings(BaseModel):
     """None: the server does not say. No other field is kept, since one of them may be its key."""
 
     route: str = "/v1/models"
@@ -42,7 +42,7 @@ class Settings(BaseModel):
         return self.longest_prompt or self.window
 
 
-async def read_settings(server: Server) -> Settings:
+async def read_settings(server: Server) -> ServerSettings:
     for route, engine, proof in (
         ("/server_info", "SGLang", "model_path"),
         ("/get_server_info", "SGLang", "model_path"),
@@ -51,10 +51,10 @@ async def read_settings(server: Server) -> Settings:
         exchange = await server.ask(route)
         if not exchange.trouble and proof in exchange.document:
             try:
-                return Settings.model_validate(exchange.document | {"route": route, "engine": engine})
+                return ServerSettings.model_validate(exchange.document | {"route": route, "engine": engine})
             except ValidationError:
                 break
-    return Settings()
+    return ServerSettings()
 
 
 async def listed_workers(router: Server, model: str | None = None) -> list[Address] | None:
@@ -74,7 +74,7 @@ async def listed_workers(router: Server, model: str | None = None) -> list[Addre
     return found
 
 
-def past_the_router(workers: list[tuple[Server, Settings]]) -> Server | None:
+def past_the_router(workers: list[tuple[Server, ServerSettings]]) -> Server | None:
     by_mode = {settings.disaggregation_mode: (server, settings) for server, settings in workers}
     if {"prefill", "decode"} <= by_mode.keys():
         prefill, its = by_mode["prefill"]

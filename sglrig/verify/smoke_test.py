@@ -7,7 +7,7 @@ from sglrig.base.console import say, step
 from sglrig.base.errors import Failed, Problem
 from sglrig.verify.checks import SMOKE_TEST
 from sglrig.verify.checks.base import Result
-from sglrig.verify.endpoint import Target
+from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.suite import Limits, Report, verify
 
 START_SECONDS = 3 * 3600  # a first start may read 160 GB of weights from a slow disk
@@ -15,15 +15,15 @@ _LIMITS = Limits(request_seconds=600)  # a first request may compile kernels
 _IN_FULL = ("answer", "tool call")
 
 
-def smoke_test(target: Target, quiet: bool = False) -> Report:
+def smoke_test(endpoint: Endpoint, quiet: bool = False) -> Report:
     """Runs the checks, shows what the model wrote, and raises with the diagnosis if a check fails."""
-    with step(f"Ask through the router{target.which_model}"):
-        report = verify(target, _LIMITS, SMOKE_TEST)
+    with step(f"Ask through the router{endpoint.which_model}"):
+        report = verify(endpoint, _LIMITS, SMOKE_TEST)
     if not quiet:
         whole = [_shown(result) for result in report.results if result.name in _IN_FULL]
         rest = [result for result in report.results[1:] if result.name not in _IN_FULL]
         say("\n" + "\n\n".join([*whole, "\n".join(map(_heading, rest))]) + "\n")
-        if target.plan and (disclaimer := simulated.disclaimer(target.plan)):
+        if endpoint.plan and (disclaimer := simulated.disclaimer(endpoint.plan)):
             say(disclaimer)
     if not report.ok:
         failed = [f"{result.name}: {result.detail}" for result in report.results if result.status == "fail"]
@@ -32,7 +32,7 @@ def smoke_test(target: Target, quiet: bool = False) -> Report:
             for finding in report.findings
         ]
         raise Failed(
-            f"the services run, but fail the smoke test{target.which_model}",
+            f"the services run, but fail the smoke test{endpoint.which_model}",
             evidence="\n".join(failed),
             more=causes,
         )

@@ -11,11 +11,11 @@ from sglrig.verify.checks.base import Check, Result
 from sglrig.verify.clock import Clock
 from sglrig.verify.contact import Contact, make_contact
 from sglrig.verify.diagnosis import Finding, diagnose
-from sglrig.verify.endpoint import Target
+from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.key import api_key
 from sglrig.verify.sampling import run_check
 from sglrig.verify.server import Server
-from sglrig.verify.settings import Settings
+from sglrig.verify.settings import ServerSettings
 from sglrig.verify.transport import http_client
 
 CHECKS_SHARE = 0.8  # of the run's time; the diagnosis has the rest
@@ -42,7 +42,9 @@ class Report:
     model: str | None
     results: list[Result]
     findings: list[Finding]
-    settings: Settings = field(default_factory=Settings)  # what the workers say of themselves, together
+    settings: ServerSettings = field(
+        default_factory=ServerSettings
+    )  # what the workers say of themselves, together
 
     @property
     def ok(self) -> bool:
@@ -50,26 +52,28 @@ class Report:
 
 
 def verify(
-    target: Target,
+    endpoint: Endpoint,
     limits: Limits = Limits(),
     checks: Sequence[Check] = CHECKS,
     progress: Callable[[str], object] = str,
 ) -> Report:
-    return asyncio.run(_verify(target, limits, checks, progress))
+    return asyncio.run(_verify(endpoint, limits, checks, progress))
 
 
 async def _verify(
-    target: Target, limits: Limits, checks: Sequence[Check], progress: Callable[[str], object]
+    endpoint: Endpoint, limits: Limits, checks: Sequence[Check], progress: Callable[[str], object]
 ) -> Report:
     start = time.monotonic()
     clock = Clock(min(limits.request_seconds, limits.seconds / 2), start + limits.seconds * CHECKS_SHARE)
     async with http_client(api_key()) as http:
-        contact = await make_contact(Server(target.address, http, clock), target)
+        contact = await make_contact(Server(endpoint.address, http, clock), endpoint)
         results = await _run_all(contact, checks, limits.samples, progress)
         clock.end = start + limits.seconds
         progress("diagnosis")
         findings = await diagnose(contact, results, checks)
-    return Report(target.address.url, contact.blank.expected.model, results, findings, contact.blank.settings)
+    return Report(
+        endpoint.address.url, contact.blank.expected.model, results, findings, contact.blank.settings
+    )
 
 
 async def _run_all(

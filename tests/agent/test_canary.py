@@ -7,10 +7,10 @@ import pytest
 from sglrig.agent.canary import questions
 from sglrig.agent.canary import run as canary
 from sglrig.agent.canary.health import STARVED_SECONDS, HealthSample, frozen, starvation
-from sglrig.agent.canary.questions import Router
-from sglrig.agent.canary.report import Finding, Report
-from sglrig.agent.canary.run import Route, Watched
-from sglrig.agent.messages import Worker
+from sglrig.agent.canary.questions import RouterClient
+from sglrig.agent.canary.report import CanaryFinding, CanaryReport
+from sglrig.agent.canary.run import CanaryWorker, Route
+from sglrig.agent.messages import ListedWorker
 from tests.support.mock_server import mock_server
 
 BEFORE = HealthSample(at=0, run="a", cpu_seconds=0, answers=True, silence=15)
@@ -72,17 +72,17 @@ def test_a_sample_between_two_requests_neither_adds_to_the_wait_nor_ends_it():
 
 def restarts_while_starving(machines, seconds):
     """Runs each machine's canary on a transfer that no restart cures. `machines` lists each one's workers."""
-    reports, starved, restarted = [Report() for _ in machines], 0, []
+    reports, starved, restarted = [CanaryReport() for _ in machines], 0, []
     for now in range(10, seconds, 10):
         starved, chosen = starved + 10, []
         for here, report in zip(machines, reports, strict=True):
             workers = [
-                Watched(Worker(role, role, ""), role if role in here else None, None)
+                CanaryWorker(ListedWorker(role, role, ""), role if role in here else None, None)
                 for role in ("prefill", "decode")
             ]
-            report.time, report.pulses = now, {"decode": HealthSample(now, starved=starved)}
+            report.time, report.samples = now, {"decode": HealthSample(now, starved=starved)}
             if starved >= STARVED_SECONDS:
-                chosen += canary.culprits(Finding("transfer", "decode", ""), report, workers)
+                chosen += canary.culprits(CanaryFinding("transfer", "decode", ""), report, workers)
         if chosen:
             starved, restarted = 0, [*restarted, chosen]
     return restarted
@@ -102,9 +102,9 @@ def test_decode_restarts_again_if_prefills_machine_does_nothing():
 def checks_after(runs, intercept):
     with mock_server() as server:
         server.intercept = lambda handler: "tools" in handler.body and (intercept(handler) or True)
-        report = Report(checks={"thinking": None, "tool_call": None})
+        report = CanaryReport(checks={"thinking": None, "tool_call": None})
         for run in range(1, runs + 1):
-            last, report = report, Report(time=run * 1000)
+            last, report = report, CanaryReport(time=run * 1000)
             canary.ask(Route(server.url, "", False, "demo", True, True), report, last)
     return {problem.kind: problem.detail for problem in report.problems}
 
@@ -161,7 +161,7 @@ def test_a_leaked_call_marker_is_seen(marker):
 )
 def test_broken_thinking_or_tool_calls_are_seen(fault, broken):
     with mock_server(fault) as server:
-        faults = Router(server.url, "demo", "").behaviour_faults(thinks=True, calls_tools=True)
+        faults = RouterClient(server.url, "demo", "").behaviour_faults(thinks=True, calls_tools=True)
     assert (len(faults), [name for name, why in faults.items() if why]) == (2, broken)
 
 
@@ -169,11 +169,13 @@ def test_a_busy_model_does_not_excuse_another_that_hangs(monkeypatch):
     def hangs(_):
         raise TimeoutError
 
-    monkeypatch.setattr(Router, "answer_fault", hangs)
+    monkeypatch.setattr(RouterClient, "answer_fault", hangs)
     routes = [Route("", "", False, name, False, False) for name in ("busy", "hung")]
     idle = replace(BEFORE, silence=0)
-    last = Report(models={"busy": Report(pulses={"a": idle}), "hung": Report(pulses={"b": idle})})
-    report = Report(pulses={"a": replace(idle, progress=9), "b": idle})
+    last = CanaryReport(
+        models={"busy": CanaryReport(samples={"a": idle}), "hung": CanaryReport(samples={"b": idle})}
+    )
+    report = CanaryReport(samples={"a": replace(idle, progress=9), "b": idle})
     canary.ask_each(routes, {"a": "busy", "b": "hung"}, report, last)
     assert [(one.kind, one.service) for one in report.problems] == [("answer", "hung")]
     assert (report.busy, bool(report.checks["answer"])) == (True, True)

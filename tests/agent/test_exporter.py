@@ -18,7 +18,7 @@ REPORT = {
     "restarts": {"decode-0": 2},
     "problems": [{"kind": "frozen", "service": "decode-0", "detail": ""}],
     "checks": {"answer": None, "tool_call": "malformed"},
-    "pulses": {"decode-0": {"at": 1, "run": "a"}, "elsewhere": {"at": 1}},
+    "samples": {"decode-0": {"at": 1, "run": "a"}, "elsewhere": {"at": 1}},
 }
 EXPORTER = """
 import pathlib, sys

@@ -13,7 +13,7 @@ from sglrig.agent.messages import Delete
 from sglrig.agent.probe import machine, resources
 from sglrig.agent.probe.facts import Disk
 from sglrig.base.errors import Failed
-from sglrig.host.remote.agent import Agent, bootstrapped, bundle_line, question
+from sglrig.host.remote.agent import Agent, archive_line, bootstrapped, question
 from sglrig.host.remote.connection import Connection
 
 
@@ -61,5 +61,5 @@ def test_the_lock_and_the_rollback_load(python, module):
     argv = [python, "-I", *bootstrapped(module, "too", "many")]
     assert (
         "TypeError: main() takes"
-        in subprocess.run(argv, input=bundle_line(), capture_output=True, text=True).stderr
+        in subprocess.run(argv, input=archive_line(), capture_output=True, text=True).stderr
     )

@@ -10,7 +10,7 @@ from sglrig.agent.messages import Stop
 from sglrig.base.errors import Failed
 from sglrig.deploy.operate.lifecycle import wait_until_free
 from sglrig.deploy.operate.selection import units_named
-from sglrig.deploy.transaction import look
+from sglrig.deploy.transaction import observe
 from sglrig.host.remote.connection import Connection
 from tests.deploy.test_recovery import cut_short
 from tests.support.fake_host import BROKEN, FakeHost, Killed
@@ -27,7 +27,7 @@ def serving(release):
 
 def is_stopped(host):
     only_monitors = all(set(one.running) == {"sglrig-exporter.service"} for one in host.machines.values())
-    return only_monitors and look(host).stopped
+    return only_monitors and observe(host).stopped
 
 
 @HOSTS
@@ -43,7 +43,7 @@ def test_a_stop_holds_across_a_reboot_and_a_start_undoes_it(release, keys):
     host.controller_is_gone(reboot=True)
     assert is_stopped(host)
     host.deploy(live)
-    assert (host.serves(live), look(host).stopped, host.state.previous) == (True, False, None)
+    assert (host.serves(live), observe(host).stopped, host.state.previous) == (True, False, None)
     assert [one.links for one in host.machines.values()] == links
 
 

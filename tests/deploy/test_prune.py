@@ -8,7 +8,7 @@ from sglrig.agent import layout
 from sglrig.agent.jobs.download import COMPLETE, mark_origin
 from sglrig.agent.probe.storage import storage
 from sglrig.deploy.operate.prune import Entry, deletions, places, users
-from sglrig.deploy.transaction import look
+from sglrig.deploy.transaction import observe
 from tests.support.fake_host import FakeHost
 from tests.support.plans import PAIR
 
@@ -56,7 +56,7 @@ def test_only_what_sglrig_put_there_and_no_release_needs_is_prunable(disk, relea
         path.mkdir()
 
     found = storage([str(hub), str(shared)], [str(caches)], [str(disk / "folder")], [])
-    entries = [Entry("", one, users(one, look(host), "", live.plan)) for one in found]
+    entries = [Entry("", one, users(one, observe(host), "", live.plan)) for one in found]
     assert sorted((one.stored.kind, one.stored.name) for one in entries if one.is_prunable) == [
         ("cache", "0.5.22-cuda-0123456789ab"),
         ("runtime", "0.5.22-cuda-0123456789ab"),
@@ -76,13 +76,15 @@ def test_the_runtime_of_a_first_deploy_that_never_finished_is_kept(disk, release
     host.deploy(live := release(PAIR))
     host.machines[""].state = None
     (layout.RUNTIMES / live.plan.runtime).mkdir(parents=True)
-    assert [users(one, look(host), "", live.plan) for one in storage([], [], [], [])] == [["installed units"]]
+    assert [users(one, observe(host), "", live.plan) for one in storage([], [], [], [])] == [
+        ["installed units"]
+    ]
 
 
 def to_delete(host, planned, *released):
     plans = [*(one.plan for one in released), *filter(None, [planned])]
     found = storage(*places(plans))
-    entries = [Entry("", one, users(one, look(host), "", planned)) for one in found]
+    entries = [Entry("", one, users(one, observe(host), "", planned)) for one in found]
     return [Path(path).name for path in deletions(entries)], entries
 
 

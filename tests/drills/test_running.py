@@ -160,7 +160,7 @@ def test_a_long_prefill_restarts_nothing(host):
     with tunnel(host.plan) as address, client(address.tunnel, KEY) as router, ThreadPoolExecutor() as pool:
         asked = pool.submit(router.chat.completions.create, model="demo", messages=messages, max_tokens=2)
         eventually(
-            lambda: silences.append(canary(host)["pulses"]["prefill-0"]["silence"]) or asked.done(), 120
+            lambda: silences.append(canary(host)["samples"]["prefill-0"]["silence"]) or asked.done(), 120
         )
     assert asked.result().choices
     assert max(silences) > IDLE_SILENCE

@@ -21,7 +21,7 @@ def test_from_0_5_22_to_0_5_23_with_no_request_lost_and_back_with_no_network(hos
     host.sh("install -D /dev/null /var/lib/sglrig/weights/model.safetensors")
     assert "cannot run nftables" in sglrig("deploy", host.file)
     assert host.sh("ls /opt/sglrig/runtimes").split() == host.plan.runtimes  # the unused one is pruned
-    eventually(lambda: canary(host).get("pulses", {}).get("worker-0", {}).get("answers"))
+    eventually(lambda: canary(host).get("samples", {}).get("worker-0", {}).get("answers"))
     old, before = status(host), runs(host)
 
     host.edit(sglang="0.5.23")

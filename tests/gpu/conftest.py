@@ -3,7 +3,7 @@
 import pytest
 
 from sglrig.base.errors import SglrigError
-from sglrig.host.endpoints import open_target
+from sglrig.host.endpoints import open_endpoint
 
 
 def pytest_addoption(parser):
@@ -15,7 +15,7 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def target(request):
     try:
-        with open_target(request.config.getoption("host"), request.config.getoption("ssh")) as opened:
+        with open_endpoint(request.config.getoption("host"), request.config.getoption("ssh")) as opened:
             yield opened
     except SglrigError as error:
         pytest.exit(str(error), error.exit_code)

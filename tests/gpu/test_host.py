@@ -1,7 +1,7 @@
 import pytest
 
 from sglrig.deploy.operate.kernel_tests import run_kernel_tests
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import deployed
 from sglrig.verify.checks import CHECKS
 from sglrig.verify.contact import CONNECTION
@@ -14,8 +14,8 @@ def test_the_kernels_pass_their_tests_on_the_card(target, request):
         pytest.skip("a URL gives no way to its cards")
     if not target.plan.card.sm and not request.config.getoption("rehearse"):
         pytest.skip("the host has no card")
-    with Fleet(target.plan, lock=True) as fleet:
-        outcomes = run_kernel_tests(fleet, deployed(fleet.main, target.plan).plan)
+    with Connections(target.plan, lock=True) as connections:
+        outcomes = run_kernel_tests(connections, deployed(connections.main, target.plan).plan)
     assert {name: one.journal for name, one in outcomes.items() if not one.succeeded} == {}
 
 

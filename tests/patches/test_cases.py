@@ -6,8 +6,8 @@ import pytest
 
 from sglrig.runtime.patching.store import Patch
 from sglrig.series.cases import body_for, first_fault, load_cases
-from sglrig.series.editing import Trial
-from sglrig.series.harness import Exchange
+from sglrig.series.editing import CaseRunner
+from sglrig.series.harness import ScriptedRequest
 from sglrig.series.rebase import no_longer_needed
 
 pytestmark = pytest.mark.slow
@@ -36,7 +36,7 @@ def test_a_patch_whose_cases_stock_passes_is_dropped_unless_another_needs_it(rel
         Patch("foundation", "Cases: kwargs-off", ""),
         Patch("half-mended", "Cases: kwargs-off, default\nRequires: foundation", ""),
     ]
-    assert no_longer_needed(patches, Trial(release.scope, release.harness, {})) == {"mended-upstream"}
+    assert no_longer_needed(patches, CaseRunner(release.scope, release.harness, {})) == {"mended-upstream"}
 
 
 @pytest.mark.drill
@@ -46,5 +46,5 @@ def test_without_a_patch_one_of_its_cases_fails(release):
         others = [one for one in patches if one != path and patch.name not in patches[one].field("Requires")]
         overlay = release.harness.overlay(replace(release.series, patches=tuple(others)))
         assert any(faults(release, overlay, patch.field("Cases"))), patch.name
-        plain = Exchange(body_for("chat", {}, tools=True, stream=True), model=release.scope.checkpoint)
+        plain = ScriptedRequest(body_for("chat", {}, tools=True, stream=True), model=release.scope.checkpoint)
         assert release.harness.send(overlay, plain).reply.content == "ANSWER", f"{patch.name} is not separate"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from sglrig.agent.router import envelope
 from sglrig.series.cases import BASH_SCHEMA, body_for, load_cases, parsed_calls
-from sglrig.series.harness import Exchange
+from sglrig.series.harness import ScriptedRequest
 from sglrig.verify.exchange import PATHS
 from tests.support.conversations import conversation, request_for
 from tests.support.damage import damaged
@@ -79,7 +79,7 @@ def test_the_prompt_is_that_of_deepseeks_encoder(release, body):
     theirs = body
     if release.scope.checkpoint == "original" and body.get("reasoning_effort") != "none":
         theirs = body | {"reasoning_effort": "high" if body.get("reasoning_effort") == "max" else "low"}
-    ours = release.send(Exchange(body, model=release.scope.checkpoint))
+    ours = release.send(ScriptedRequest(body, model=release.scope.checkpoint))
     assert ours.tokens == release.harness.job(do="oracle", body=theirs)["tokens"], ours.prompt or ours.error
 
 
@@ -91,7 +91,7 @@ def test_streamed_output_equals_unstreamed(release, data, finish, chunking, incr
     stop = {"stop": ["HALT"], "stop_sequences": ["HALT"]} if finish == "stop-string" else {}
     flags = {"incremental_streaming_output": True} if increments else {}
     whole, streamed = (
-        release.send(Exchange(body_for(api, stop, True, stream), api, model, script, flags=flags))
+        release.send(ScriptedRequest(body_for(api, stop, True, stream), api, model, script, flags=flags))
         for stream in (False, True)
     )
     assert (whole.status, streamed.status) == (200, 200), whole.error or streamed.error
@@ -111,7 +111,7 @@ def test_streamed_output_equals_unstreamed(release, data, finish, chunking, incr
 def test_an_argument_of_any_text_survives(release, data, calls, chunking, stream):
     model, api = data.draw(models(release)), data.draw(st.sampled_from(release.scope.apis))
     script = {"output": f"R</think>So.{written(model, calls)}", **chunking}
-    reply = release.send(Exchange(body_for(api, {}, True, stream), api, model, script)).reply
+    reply = release.send(ScriptedRequest(body_for(api, {}, True, stream), api, model, script)).reply
     assert (reply.reasoning, reply.content, reply.finish) == ("R", "So.", "tool_calls")
     assert parsed_calls(reply) == [("bash", call) for call in calls]
 
@@ -122,7 +122,7 @@ def test_a_damaged_output_is_never_read_worse_than_stock_reads_it(release):
         model, api = random.choice([release.scope.checkpoint, "qwen"]), random.choice(release.scope.apis)
         one = damaged("qwen" if model == "qwen" else "0731", random)
         request = body_for(api, {"chat_template_kwargs": {"thinking": True}}, True, random.random() < 0.5)
-        exchange = Exchange(request, api, model, {"output": f"R</think>{one.output}", "chunks": [5]})
+        exchange = ScriptedRequest(request, api, model, {"output": f"R</think>{one.output}", "chunks": [5]})
         ours, stock = (
             release.send(exchange).reply,
             release.harness.send(release.harness.stock, exchange).reply,
@@ -142,7 +142,7 @@ def test_one_conversation_gives_one_prompt_on_every_api(release, family):
     for seed in range(15):
         steps = conversation(Random(seed), turns=4)
         first, *others = (
-            release.send(Exchange(request_for(api, steps), api, model)) for api in release.scope.apis
+            release.send(ScriptedRequest(request_for(api, steps), api, model)) for api in release.scope.apis
         )
         assert first.status == 200, first.error
         assert [other.prompt or other.error for other in others] == [first.prompt] * len(others), seed
@@ -155,7 +155,7 @@ def test_each_turns_prompt_extends_the_last_prompt_and_its_answer(release, famil
         steps, last = conversation(Random(seed), turns=6), None
         turns = [at for at, step in enumerate(steps) if "thought" in step and at]
         for before, at in zip([None, *turns], turns, strict=False):
-            tokens = release.send(Exchange(request_for(api, steps[:at]), api, model))
+            tokens = release.send(ScriptedRequest(request_for(api, steps[:at]), api, model))
             if last:
                 step = steps[before]
                 calls = written(model, [given for _, given in step["calls"]]) if step["calls"] else ""
@@ -175,7 +175,7 @@ def test_qwen_drops_earlier_reasoning_where_the_request_says_so_or_has_no_tools(
     ]
     request = request_for("chat", steps)
     changes = ({}, {"chat_template_kwargs": {"preserve_thinking": False}}, {"tools": None})
-    prompts = [release.send(Exchange(request | one, model="qwen")).prompt for one in changes]
+    prompts = [release.send(ScriptedRequest(request | one, model="qwen")).prompt for one in changes]
     assert [re.findall("EARLIER|\\bb\\b", one) for one in prompts] == [["EARLIER", "b"], ["b"], ["b"]]
 
 
@@ -183,7 +183,7 @@ def test_a_request_in_an_envelope_is_served_as_itself(release):
     for api in release.scope.apis:
         request = body_for(api, {"thinking": {"type": "disabled"}}, True, False)
         plain, enveloped = (
-            release.send(Exchange(body, api, release.scope.checkpoint))
+            release.send(ScriptedRequest(body, api, release.scope.checkpoint))
             for body in (
                 request,
                 json.loads(envelope.sealed(PATHS[api], envelope.fields(json.dumps(request)))),
@@ -198,7 +198,7 @@ def test_a_tool_search_comes_back_in_codexs_form(release):
     search = {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}}
     script = {"output": "R</think>" + written("0731", [{"query": "notes"}]).replace("bash", "tool_search")}
     request = body_for("responses", {"tools": [search]}, False, True)
-    events = release.send(Exchange(request, "responses", script=script)).raw
+    events = release.send(ScriptedRequest(request, "responses", script=script)).raw
     done = [event["item"] for event in events if event["type"] == "response.output_item.done"][-1]
     assert done.items() >= {"type": "tool_search_call", "execution": "client"}.items()
     assert done["arguments"] == {"query": "notes"}
@@ -211,7 +211,7 @@ def test_a_model_that_does_not_think_is_untouched(release):
         guards = "bootstrap_room" in case.request  # the worker, whatever its model
         for api in case.apis(release.scope) if not (case.probe or case.env or case.flags or guards) else ():
             script = {"output": case.output if case.model == "qwen" else "hello"}
-            exchange = Exchange(body_for(api, case.request, case.tools, False), api, "plain", script)
+            exchange = ScriptedRequest(body_for(api, case.request, case.tools, False), api, "plain", script)
             stock, patched = release.harness.send(release.harness.stock, exchange), release.send(exchange)
             assert replace(patched, error="") == replace(stock, error=""), (case.id, api)
 
@@ -219,7 +219,9 @@ def test_a_model_that_does_not_think_is_untouched(release):
 def test_each_of_several_choices_ends_by_its_own_text(release):
     for stream in (False, True):
         body = body_for("chat", {"n": 2}, True, stream)
-        raw = release.send(Exchange(body, model=release.scope.checkpoint, script={"output": "Hello"})).raw
+        raw = release.send(
+            ScriptedRequest(body, model=release.scope.checkpoint, script={"output": "Hello"})
+        ).raw
         choices = [choice for chunk in (raw if stream else [raw]) for choice in chunk["choices"]]
         said = [(one["index"], (one.get("delta") or one["message"]).get("content")) for one in choices]
         assert [one for one in said if one[1]] == [(0, "Hello"), (1, "Hello")]
@@ -230,6 +232,6 @@ def test_markers_that_are_spelled_out_stay_text_where_stock_reads_tokens(release
         pytest.skip("this release parses text")
     spelled = f"</{D[:2]}¦{D[2:]}parameter>"
     output = f"on </¦think> tags</think>{written('0731', [{'command': spelled}])}"
-    reply = release.send(Exchange(body_for("chat", {}, True, True), script={"output": output})).reply
+    reply = release.send(ScriptedRequest(body_for("chat", {}, True, True), script={"output": output})).reply
     assert reply.reasoning == "on </think> tags"
     assert parsed_calls(reply) == [("bash", {"command": f"</{D}parameter>"})]

@@ -5,7 +5,7 @@ import pytest
 from sglrig.agent.unit_facts import restart_reason
 from sglrig.base.errors import Refused
 from sglrig.deploy.tuning import tuning_jobs
-from sglrig.host.rehearsal.model import Resolved, with_detections
+from sglrig.host.rehearsal.model import RehearsedWorker, with_detections
 from sglrig.host.state import Release, State, parse_state
 from sglrig.plan import make_plan
 from sglrig.plan.candidates import Configuration
@@ -57,7 +57,9 @@ def test_a_model_without_a_profile_takes_nothing_from_the_files_and_keeps_what_w
     plan = make_plan(host_file("demo", workers=[{"role": "both"}, {"role": "both", "model": "some/model"}]))
     assert [flag(one, "tool-call-parser") for one in plan.workers] == ["deepseekv4", "auto"]
     detected = Detected(reasoning_parser=None, tool_call_parser="llama3", thinks=False)
-    done = with_detections(plan, [Resolved(name="worker-0"), Resolved(name="worker-1", detected=detected)])
+    done = with_detections(
+        plan, [RehearsedWorker(name="worker-0"), RehearsedWorker(name="worker-1", detected=detected)]
+    )
     assert [flag(one, "tool-call-parser") for one in done.workers] == ["deepseekv4", "llama3"]
     assert [part.model.thinks for part in done.by_model()] == [True, False]
     assert State(release=Release.of(done)).completing(plan) == done

@@ -17,9 +17,9 @@ from sglrig.runtime import archives
 def test_only_a_change_to_its_own_code_renames_the_routers_bundle(
     tmp_path, monkeypatch, file, old, new, restarts
 ):
-    shipped = archives.agent_bundle().name, archives.router_bundle().name
+    shipped = archives.agent_archive().name, archives.router_archive().name
     agent = shutil.copytree(archives._AGENT, tmp_path / "agent")
     (agent / file).write_text((agent / file).read_text().replace(old, new))
     monkeypatch.setattr(archives, "_AGENT", agent)
-    assert archives.agent_bundle.__wrapped__().name != shipped[0]
-    assert (archives.router_bundle.__wrapped__().name != shipped[1]) == restarts
+    assert archives.agent_archive.__wrapped__().name != shipped[0]
+    assert (archives.router_archive.__wrapped__().name != shipped[1]) == restarts

@@ -19,11 +19,11 @@ from sglrig.deploy.host import apply_on
 from sglrig.deploy.prepare.rehearsal import precompile, rehearse_on
 from sglrig.deploy.tuning import tuning_jobs
 from sglrig.host.rehearsal.checkpoints import write_described
-from sglrig.host.rehearsal.model import Resolution, Resolved
+from sglrig.host.rehearsal.model import Rehearsal, RehearsedWorker
 from sglrig.host.remote.connections import reach
 from sglrig.plan import make_plan
 from sglrig.verify.checks import SMOKE_TEST
-from sglrig.verify.endpoint import Address, Target
+from sglrig.verify.endpoint import Address, Endpoint
 from sglrig.verify.suite import verify
 from tests.support.cli import sglrig
 from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
@@ -44,7 +44,7 @@ def restarted_since(before):
 
 
 def serves():
-    return verify(Target(Address(PLAN.url)), checks=SMOKE_TEST).ok
+    return verify(Endpoint(Address(PLAN.url)), checks=SMOKE_TEST).ok
 
 
 def edit(path, **changes):
@@ -130,7 +130,7 @@ def test_kernels_compile_into_the_runtimes_cache_while_the_old_release_serves(wi
     sh("install -D /dev/stdin /srv/cuda/bin/nvcc && touch /srv/cuda/broken", NVCC)
     before, resolution = (
         runs(),
-        Resolution(checkpoint="", workers=[Resolved(name="worker-0", precompiled=["a"])]),
+        Rehearsal(checkpoint="", workers=[RehearsedWorker(name="worker-0", precompiled=["a"])]),
     )
     with reach(with_cards) as connection:
         with pytest.raises(Failed, match="broken on purpose"):

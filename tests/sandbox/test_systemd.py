@@ -13,7 +13,7 @@ from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.prepare.preflight import checked
 from sglrig.deploy.prepare.provision import copy_files, prepare_host
 from sglrig.host.remote.agent import Agent
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release
 from sglrig.plan import make_plan
 from sglrig.plan.units.rendering import render_units
@@ -43,9 +43,9 @@ def build():
 @pytest.fixture(scope="module")
 def plan(sandbox):
     plan = make_plan("sandbox")
-    with Fleet(plan) as fleet:
-        prepare_host(fleet.main, Facts())
-        copy_files(fleet.main, plan, MAIN, Facts())
+    with Connections(plan) as connections:
+        prepare_host(connections.main, Facts())
+        copy_files(connections.main, plan, MAIN, Facts())
     build()
     yield plan
     sglrig("remove", "--yes", "sandbox")
@@ -63,8 +63,8 @@ def wanted(host_file):
 
 
 def start(plan, machines):
-    with Fleet(plan) as fleet:
-        converge(RemoteHost(fleet, plan), Goal(machines))
+    with Connections(plan) as connections:
+        converge(RemoteHost(connections, plan), Goal(machines))
 
 
 def becomes_active():
@@ -82,8 +82,8 @@ def test_restarting_or_stopping_the_target_waits_for_the_workers_to_end(plan, wa
 
 def test_the_host_rolls_back_by_itself_when_the_lock_is_let_go(plan, wanted):
     start(plan, wanted())
-    with Fleet(plan, lock=True) as fleet:
-        host = RemoteHost(fleet, plan)
+    with Connections(plan, lock=True) as connections:
+        host = RemoteHost(connections, plan)
         todo = steps(host.observe([]), Goal(wanted(STUCK=1), fallback=wanted()))
         execute(host, [step for step in todo if not isinstance(step, Commit)])
         assert "STUCK" in sh(f"cat {variables_file(WORKER)}")
@@ -97,11 +97,11 @@ def test_the_host_rolls_back_by_itself_when_the_lock_is_let_go(plan, wanted):
 def test_a_deleted_runtime_is_seen_even_after_it_was_built_again(plan, wanted):
     start(plan, wanted())
     becomes_active()
-    with Fleet(plan) as fleet:
+    with Connections(plan) as connections:
         seen = []
         for change in (str, lambda: sh(f"rm -r {RUNTIME}"), build):
             change()
-            seen.append(Agent(fleet.main).call(systemd.observe, []).units[WORKER].orphaned)
+            seen.append(Agent(connections.main).call(systemd.observe, []).units[WORKER].orphaned)
     assert seen == [False, True, True]
 
 
@@ -126,9 +126,9 @@ def test_a_stale_apt_source_fails_nothing_and_the_owners_prometheus_is_left_alon
         make_plan(host_file("sandbox", monitoring={"prometheus": True})),
     )
     try:
-        with Fleet(plan) as fleet:
-            prepare_host(fleet.main, checked(fleet, Release.of(watched))[MAIN])
-            assert checked(fleet, Release.of(watched))[MAIN].missing_packages == []
+        with Connections(plan) as connections:
+            prepare_host(connections.main, checked(connections, Release.of(watched))[MAIN])
+            assert checked(connections, Release.of(watched))[MAIN].missing_packages == []
         assert "warning: this task failed on sandbox: Update the lists" in capsys.readouterr().err
         assert (shown("prometheus", "MainPID"), shown("prometheus", "UnitFileState")) == (pid, "enabled")
         assert sh("cat /lib/systemd/system/prometheus.service") == unit

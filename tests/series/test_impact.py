@@ -4,7 +4,7 @@ import pytest
 
 from sglrig.plan import make_plan
 from sglrig.series.hooks import changed_hooks
-from sglrig.series.impact import Setting, Settings, changes_to_own, other_defaults
+from sglrig.series.impact import KnownSettings, Setting, changes_to_own, other_defaults
 from tests.support.trees import write_files
 
 OLD = {"--old-size": Setting(field="size", default="1"), "--unset": Setting(field="unset", default="1")}
@@ -41,17 +41,19 @@ def workers(host_file):
     ],
 )
 def test_each_change_to_a_flag_of_the_host_gets_one_line(workers, flags, said):
-    assert changes_to_own(workers, Settings(OLD, {}), Settings(flags, {})) == ([said] if said else [])
+    assert changes_to_own(workers, KnownSettings(OLD, {}), KnownSettings(flags, {})) == (
+        [said] if said else []
+    )
 
 
 def test_a_variable_counts_only_if_sglang_read_it(workers):
-    old = Settings({}, {"SGLANG_A": Setting(), "SGLANG_B": Setting()})
-    assert changes_to_own(workers, old, Settings({}, {})) == ["SGLANG_A is removed"]
+    old = KnownSettings({}, {"SGLANG_A": Setting(), "SGLANG_B": Setting()})
+    assert changes_to_own(workers, old, KnownSettings({}, {})) == ["SGLANG_A is removed"]
 
 
 def test_a_new_default_of_what_the_host_does_not_set_is_listed_apart(workers):
     old, new = (
-        Settings(
+        KnownSettings(
             {name: one.model_copy(update={"default": default}) for name, one in OLD.items()},
             dict.fromkeys(("SGLANG_A", "SGLANG_B"), Setting(default=default)),
         )

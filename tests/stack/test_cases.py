@@ -6,7 +6,7 @@ from copy import deepcopy
 import pytest
 
 from sglrig.series.cases import Scope, body_for, faults, load_cases
-from sglrig.series.harness import Outcome
+from sglrig.series.harness import ScriptedReply
 from sglrig.verify.replies import Reply, read_events, read_reply
 from sglrig_scripted import markers
 from sglrig_scripted.script import dictation
@@ -61,5 +61,5 @@ def test_a_case_holds_through_the_whole_stack(serving, case, api):
                 "",
             )
         # The gate cannot be seen from outside. test_demo.py shows its effect.
-        outcome = Outcome(answer.status_code, reply, error, prompt, [], gate=case.thinking, raw=None)
+        outcome = ScriptedReply(answer.status_code, reply, error, prompt, [], gate=case.thinking, raw=None)
         assert list(faults(case, outcome)) == [], stream

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from sglrig.cli.prompt import prompt_of
-from sglrig.host.endpoints import open_target
+from sglrig.host.endpoints import open_endpoint
 from sglrig.runtime.patching.series import load_series
-from sglrig.series.harness import Exchange, running
+from sglrig.series.harness import ScriptedRequest, running
 from sglrig_scripted.calls import written
 from sglrig_scripted.markers import END, END_THINK
 from sglrig_scripted.script import SUMMARY, dictation
@@ -58,7 +58,7 @@ def session(request, serving, tmp_path_factory):
         agent.call(shell(printing(4)), shell(proof("more")))
     turns.last = [agent.call(shell(proof(f"last{n}"))) for n in range(2)]
     turns.agent, turns.requests = agent, [one for turn in agent.turns for one in turn.requests]
-    with open_target(serving.url, None) as target:
+    with open_endpoint(serving.url, None) as target:
         for one in turns.requests:
             one.prompt = prompt_of(target, one.api, one.request)
     return turns
@@ -138,7 +138,9 @@ def as_qwen(runtime, serving):
     """Returns what makes a request into Qwen's prompt, by its real template."""
     with running(serving.sglang, runtime / "bin/python") as harness:
         patched = harness.overlay(load_series(serving.sglang))
-        yield lambda one: harness.send(patched, Exchange(one.request | {"model": "model"}, one.api, "qwen"))
+        yield lambda one: harness.send(
+            patched, ScriptedRequest(one.request | {"model": "model"}, one.api, "qwen")
+        )
 
 
 def test_each_of_qwens_prompts_extends_the_last(session, as_qwen):

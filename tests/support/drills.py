@@ -4,7 +4,7 @@ import json
 import subprocess
 
 from sglrig.verify.checks import SMOKE_TEST
-from sglrig.verify.endpoint import Target
+from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.suite import verify
 from tests.support.cli import SGLRIG
 from tests.support.load import tunnel
@@ -20,7 +20,7 @@ def restarted_since(host, before):
 
 def serves(host):
     with tunnel(host.plan) as address:
-        return verify(Target(address), checks=SMOKE_TEST).ok
+        return verify(Endpoint(address), checks=SMOKE_TEST).ok
 
 
 def status(host):

@@ -22,7 +22,7 @@ from sglrig.deploy.goals import (
     stop_goal,
     trial_goal,
 )
-from sglrig.deploy.transaction import change, look
+from sglrig.deploy.transaction import change, observe
 from sglrig.host.state import parse_state
 
 BROKEN = "BROKEN"  # a service with this variable never becomes ready
@@ -85,19 +85,19 @@ class FakeHost:
     def deploy(self, release):
         for name in release.plan.machines:
             self.machines.setdefault(name, FakeMachine())
-        now = look(self, release.plan.replaces)
+        now = observe(self, release.plan.replaces)
         return change(self, now, release_goal(now, release, self.key_digest), lambda _: self)
 
     def run_jobs(self, jobs):
-        now = look(self)
+        now = observe(self)
         return change(self, now, job_goal(now, jobs), lambda _: self)
 
     def stop(self):
-        now = look(self)
+        now = observe(self)
         return change(self, now, stop_goal(now), lambda _: self)
 
     def restart(self, *names):
-        now = look(self)
+        now = observe(self)
         return change(
             self, now, restart_goal(now, [f"sglrig-{name}.service" for name in names]), lambda _: self
         )
@@ -105,14 +105,14 @@ class FakeHost:
     def search(self, releases):
         """Tries each release as `optimize` does, and returns to the recorded one."""
         for release in releases:
-            now = look(self)
+            now = observe(self)
             with suppress(Failed):
                 execute(self, steps(now.machines, trial_goal(now, release)))
-        now = look(self)
+        now = observe(self)
         execute(self, steps(now.machines, recorded_goal(now)))
 
     def remove(self):
-        now = look(self)
+        now = observe(self)
         return change(self, now, removal_goal(now), lambda _: self)
 
     def controller_is_gone(self, reboot=False):

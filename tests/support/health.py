@@ -9,8 +9,8 @@ from unittest.mock import patch
 
 from sglrig.agent.canary import health
 from sglrig.agent.canary import run as canary
-from sglrig.agent.canary.questions import Router
-from sglrig.agent.messages import Worker
+from sglrig.agent.canary.questions import RouterClient
+from sglrig.agent.messages import ListedWorker
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def _read_group(sample, leader):
 
 def samples(plan, stack, seconds=300):
     """Yields the samples and the findings, at the timer's pace. Each run ends with the canary's request."""
-    workers, before = [Worker(one.name, one.role, one.url) for one in plan.workers], {}
+    workers, before = [ListedWorker(one.name, one.role, one.url) for one in plan.workers], {}
     for _ in range(seconds // 10):
         with patch.object(health, "_read_unit", _read_group):
             now = {
@@ -55,6 +55,6 @@ def samples(plan, stack, seconds=300):
             }
         yield now, [(one.service, one.kind) for one in canary.stuck(workers, now, before)]
         with suppress(TimeoutError):
-            Router(plan.url, plan.model.name, "").answer_fault()
+            RouterClient(plan.url, plan.model.name, "").answer_fault()
         before = now
         time.sleep(10)

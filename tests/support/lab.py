@@ -15,7 +15,7 @@ from sglrig.base.apt import install_packages
 from sglrig.base.paths import HOSTS
 from sglrig.deploy.prepare.preflight import checked
 from sglrig.deploy.prepare.provision import build_runtimes, completion_mark, prepare_host
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release
 from sglrig.plan import Plan, make_plan
 from sglrig.plan.model import MAIN, SANDBOX
@@ -64,15 +64,15 @@ def _template() -> Path:
         plan, disk = host.plan, host.sandbox.folder
         if not all((disk / completion_mark(one).lstrip("/")).exists() for one in plan.runtimes):
             try:
-                with Fleet(plan, boot=plan.machines) as fleet:
-                    facts = checked(fleet, Release.of(plan), warn=False)[MAIN]
-                    prepare_host(fleet.main, facts)
+                with Connections(plan, boot=plan.machines) as connections:
+                    facts = checked(connections, Release.of(plan), warn=False)[MAIN]
+                    prepare_host(connections.main, facts)
                     outdated = [
                         one for one in disk.glob("opt/sglrig/runtimes/[!.]*") if one.name not in plan.runtimes
                     ]
                     for runtime in outdated:
                         shutil.rmtree(runtime)
-                    build_runtimes(fleet.main, plan, facts)
+                    build_runtimes(connections.main, plan, facts)
             finally:
                 host.sandbox.halt()
     return disk

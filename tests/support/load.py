@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from sglrig.host.endpoints import open_target
+from sglrig.host.endpoints import open_endpoint
 from sglrig.plan import Plan
 from sglrig.verify.clock import Clock
 from sglrig.verify.endpoint import Address
@@ -26,7 +26,7 @@ class Tally:
 
 @contextmanager
 def tunnel(plan: Plan) -> Iterator[Address]:
-    with open_target(plan.file) as target:
+    with open_endpoint(plan.file) as target:
         yield target.address
 
 

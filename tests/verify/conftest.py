@@ -1,7 +1,7 @@
 import pytest
 
 from sglrig.verify.checks import CHECKS
-from sglrig.verify.endpoint import Address, Expected, Target
+from sglrig.verify.endpoint import Address, Endpoint, Expected
 from sglrig.verify.suite import Limits, verify
 
 
@@ -17,6 +17,6 @@ def check():
     def run(server, *names, limits=None, **expected):
         wanted = {*names, "answer", *(one.after for one in CHECKS if one.name in names)}
         checks = [one for one in CHECKS if one.name in wanted or not names]
-        return verify(Target(Address(server.url), Expected(**expected)), limits or Limits(), checks)
+        return verify(Endpoint(Address(server.url), Expected(**expected)), limits or Limits(), checks)
 
     return run

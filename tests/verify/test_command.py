@@ -11,7 +11,7 @@ import pytest
 
 from sglrig.base.apt import install_packages
 from sglrig.base.errors import Refused
-from sglrig.host.endpoints import open_target
+from sglrig.host.endpoints import open_endpoint
 from sglrig.verify.endpoint import base_url
 from tests.support.cli import SGLRIG
 from tests.support.mock_server import mock_server
@@ -77,6 +77,6 @@ def test_a_url_may_be_copied_from_a_client(end):
     ["127.0.0.1:1", "ftp://127.0.0.1", "http://", "http://127.0.0.1:x", f"http://me:{KEY}@127.0.0.1:1"],
 )
 def test_a_bad_url_is_refused(typed):
-    with pytest.raises(Refused) as caught, open_target(typed):
+    with pytest.raises(Refused) as caught, open_endpoint(typed):
         pass
     assert KEY not in str(caught.value)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from sglrig.agent.hooks.stages import STALLED, Start
+from sglrig.agent.hooks.stages import STALLED, Startup
 from sglrig.plan import make_plan
 from sglrig.verify.failed_starts import CAUSES, causes_in
 
@@ -72,7 +72,7 @@ def test_sglang_still_prints_the_lines_that_the_stages_and_causes_rest_on(runtim
 
 
 def seen(log, ranks=2, compiling=False):
-    start = Start(ranks, heard=0)
+    start = Startup(ranks, heard=0)
     start.see(log, compiling, now=0)
     return start
 

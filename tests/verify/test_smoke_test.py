@@ -4,7 +4,7 @@ import pytest
 
 from sglrig.base.errors import Failed
 from sglrig.verify.checks import SMOKE_TEST
-from sglrig.verify.endpoint import Address, Expected, Target
+from sglrig.verify.endpoint import Address, Endpoint, Expected
 from sglrig.verify.smoke_test import smoke_test
 from sglrig_stand_in.apis import sse
 from tests.support.mock_server import mock_server
@@ -17,7 +17,7 @@ def test_no_check_in_the_smoke_test_depends_on_a_rate():
 @pytest.mark.parametrize("fault", [None, "declines"])
 def test_a_sound_server_passes_even_if_its_model_prefers_words(fault, capsys):
     with mock_server(fault) as server:
-        smoke_test(Target(Address(server.url)))
+        smoke_test(Endpoint(Address(server.url)))
     assert capsys.readouterr().out.count("PASS") == len(SMOKE_TEST)
 
 
@@ -35,7 +35,7 @@ def test_a_sound_server_passes_even_if_its_model_prefers_words(fault, capsys):
 )
 def test_a_silent_fault_fails_the_smoke_test_with_its_cause(fault, symptom, cause):
     with mock_server(fault) as server, pytest.raises(Failed) as caught:
-        smoke_test(Target(Address(server.url)))
+        smoke_test(Endpoint(Address(server.url)))
     failed, diagnosis, *_ = caught.value.problems
     assert symptom in failed.evidence
     assert cause in diagnosis.message
@@ -44,20 +44,20 @@ def test_a_silent_fault_fails_the_smoke_test_with_its_cause(fault, symptom, caus
 
 def test_each_long_reply_is_asked_for_once_in_each_mode():
     with mock_server() as server:
-        smoke_test(Target(Address(server.url)))
+        smoke_test(Endpoint(Address(server.url)))
     long = [("tools" in body, body["stream"]) for body in server.bodies() if body["max_tokens"] > 128]
     assert sorted(long) == [(False, False), (False, True), (True, False), (True, True)]
 
 
 def test_a_model_that_does_not_think_is_asked_for_a_few_tokens():
     with mock_server("off by default") as server:
-        smoke_test(Target(Address(server.url), Expected(thinks=None, calls_tools=False)))
+        smoke_test(Endpoint(Address(server.url), Expected(thinks=None, calls_tools=False)))
     assert [body["max_tokens"] for body in server.bodies()] == [8, 8]
 
 
 def test_reasoning_in_a_reply_makes_the_thinking_checks_apply(capsys):
     with mock_server() as server:
-        smoke_test(Target(Address(server.url), Expected(thinks=None)))
+        smoke_test(Endpoint(Address(server.url), Expected(thinks=None)))
     assert "PASS  thinking with tools" in capsys.readouterr().out
 
 
@@ -73,6 +73,6 @@ def test_an_answer_that_lands_in_the_reasoning_fails_the_first_time(expected):
     with mock_server() as server:
         server.intercept = swallows_without_thinking
         with pytest.raises(Failed) as caught:
-            smoke_test(Target(Address(server.url), expected))
+            smoke_test(Endpoint(Address(server.url), expected))
     assert "off by reasoning_effort: streamed: the answer is empty" in caught.value.problems[0].evidence
     assert sum(body.get("reasoning_effort") == "none" for body in server.bodies()) == 1

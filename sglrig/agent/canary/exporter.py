@@ -35,7 +35,7 @@ def _enabled_at() -> float:
     return layout.BOOT_LINK.lstat().st_mtime if layout.BOOT_LINK.is_symlink() else 0
 
 
-class Canary(Collector):
+class CanaryCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         stopped = is_stopped()
         yield GaugeMetricFamily("sglrig_stopped", "Whether the host was stopped on purpose.", stopped)
@@ -51,14 +51,14 @@ class Canary(Collector):
         hung = GaugeMetricFamily("sglrig_transfer_hung", "Whether its KV transfer hangs.", labels=["service"])
         restarts = CounterMetricFamily("sglrig_canary_restarts", "By the canary.", labels=["service"])
         found = {(problem.kind, problem.service) for problem in report.problems}
-        for name in (name for name, sample in report.pulses.items() if sample.run):
+        for name in (name for name, sample in report.samples.items() if sample.run):
             frozen.add_metric([name], ("frozen", name) in found)
             hung.add_metric([name], ("transfer", name) in found)
             restarts.add_metric([name], report.restarts.get(name, 0))
         yield from (ok, frozen, hung, restarts)
 
 
-class Cards(Collector):
+class CardCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         metrics = {
             name: GaugeMetricFamily(f"sglrig_gpu_{name}", "From NVML.", labels=["gpu"]) for name in _READINGS
@@ -83,7 +83,7 @@ class Cards(Collector):
 
 def main(address: str, port: str) -> None:
     registry = CollectorRegistry()
-    registry.register(Canary())
-    registry.register(Cards())
+    registry.register(CanaryCollector())
+    registry.register(CardCollector())
     _, serving = start_http_server(int(port), address, registry)
     serving.join()

@@ -27,7 +27,7 @@ WEATHER = tool("get_weather", "Look up the current weather in a city.", city={"t
 
 
 @dataclass(frozen=True)
-class Router:
+class RouterClient:
     url: str
     model: str
     key: str

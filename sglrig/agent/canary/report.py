@@ -11,18 +11,18 @@ FORMAT = 1
 
 
 @dataclass
-class Finding:
+class CanaryFinding:
     kind: str  # frozen, transfer, open, or the name of a check
     service: str
     detail: str
 
 
 @dataclass
-class Report:
+class CanaryReport:
     time: float = 0
     format: int = FORMAT
-    problems: list[Finding] = field(default_factory=list)
-    pulses: dict[str, HealthSample] = field(default_factory=dict)  # the stored name of the health samples
+    problems: list[CanaryFinding] = field(default_factory=list)
+    samples: dict[str, HealthSample] = field(default_factory=dict)
     open: list[str] = field(default_factory=list)  # workers whose ports nftables cannot close
     restarts: dict[str, int] = field(default_factory=dict)
     blamed: dict[str, float] = field(default_factory=dict)  # when a hung transfer restarted a decode worker
@@ -31,10 +31,12 @@ class Report:
     busy: bool = False
     asked: float = 0  # when it last asked for a thought and a tool call
     unanswered: int = 0  # how many of those requests in a row have timed out
-    models: dict[str, "Report"] = field(default_factory=dict)  # each one's own checks, if there are several
+    models: dict[str, "CanaryReport"] = field(
+        default_factory=dict
+    )  # each one's own checks, if there are several
     age: float = 0  # the probe sets it
 
 
-def last_report() -> Report | None:
+def last_report() -> CanaryReport | None:
     document = json.loads(layout.CANARY.read_bytes()) if layout.CANARY.exists() else {}
-    return decode(Report, document) if document.get("format") == FORMAT else None
+    return decode(CanaryReport, document) if document.get("format") == FORMAT else None

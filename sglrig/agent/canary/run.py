@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from sglrig.agent import layout, listeners, lock, registration
 from sglrig.agent.canary import health
 from sglrig.agent.canary.health import HealthSample
-from sglrig.agent.canary.questions import ANSWER_SECONDS, BEHAVIOUR_SECONDS, Router
-from sglrig.agent.canary.report import Finding, Report, last_report
+from sglrig.agent.canary.questions import ANSWER_SECONDS, BEHAVIOUR_SECONDS, RouterClient
+from sglrig.agent.canary.report import CanaryFinding, CanaryReport, last_report
 from sglrig.agent.hooks import firewall
-from sglrig.agent.messages import Worker
+from sglrig.agent.messages import ListedWorker
 from sglrig.agent.protocol import decode, encode
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 from sglrig.agent.system import NO_ANSWER, process_stats, shown, systemctl
 
 BLAME_SECONDS = 3600  # long enough for the weights to load again
@@ -24,8 +24,8 @@ MOST_UNANSWERED = 3
 
 
 @dataclass
-class Watched:
-    worker: Worker
+class CanaryWorker:
+    worker: ListedWorker
     unit: str | None  # None on another machine
     rule: firewall.Rule
     model: str = ""
@@ -42,30 +42,30 @@ class Route:
 
 
 @dataclass
-class Settings:
+class CanarySettings:
     restart: bool
-    workers: list[Watched]
+    workers: list[CanaryWorker]
     router: Route | None  # on the main machine only
     others: list[Route] = field(default_factory=list)  # for the models after the first
 
-    def serving(self, model: str) -> list[Watched]:
+    def serving(self, model: str) -> list[CanaryWorker]:
         return [one for one in self.workers if one.model == model]
 
 
 def main(described: str) -> None:
-    settings: Settings = decode(Settings, json.loads(described))
-    last, units = last_report() or Report(), {one.worker.name: one.unit for one in settings.workers}
+    settings: CanarySettings = decode(CanarySettings, json.loads(described))
+    last, units = last_report() or CanaryReport(), {one.worker.name: one.unit for one in settings.workers}
     workers = [one.worker for one in settings.workers]
-    now = {one.name: health.take(one.url, units[one.name], last.pulses.get(one.name)) for one in workers}
-    report = Report(time.time(), pulses=now, restarts=last.restarts)
+    now = {one.name: health.take(one.url, units[one.name], last.samples.get(one.name)) for one in workers}
+    report = CanaryReport(time.time(), samples=now, restarts=last.restarts)
     models = {one.worker.name: one.model for one in settings.workers}
     for model in dict.fromkeys(models.values()):
         own = [one.worker for one in settings.serving(model)]
-        report.problems += stuck(own, {one.name: now[one.name] for one in own}, last.pulses)
+        report.problems += stuck(own, {one.name: now[one.name] for one in own}, last.samples)
     for one in settings.workers:
         if now[one.worker.name].run and _is_open(one):
             report.open.append(one.worker.name)
-            report.problems.append(Finding("open", one.worker.name, "nftables cannot close its ports"))
+            report.problems.append(CanaryFinding("open", one.worker.name, "nftables cannot close its ports"))
             systemctl("kill", "--signal=KILL", str(one.unit))  # it starts again only once they are closed
     report.blamed = {name: at for name, at in last.blamed.items() if report.time - at < BLAME_SECONDS}
     for problem in (one for one in report.problems if settings.restart and one.kind != "open"):
@@ -85,25 +85,25 @@ def main(described: str) -> None:
     for problem in report.problems:
         if (problem.kind, problem.service) not in [(old.kind, old.service) for old in last.problems]:
             print(f"{problem.service}: {problem.detail}")
-    replace(layout.CANARY, encode(report))
+    write_file(layout.CANARY, encode(report))
 
 
 def stuck(
-    workers: list[Worker], now: dict[str, HealthSample], before: dict[str, HealthSample]
-) -> list[Finding]:
+    workers: list[ListedWorker], now: dict[str, HealthSample], before: dict[str, HealthSample]
+) -> list[CanaryFinding]:
     prefills = [(now[one.name], before.get(one.name)) for one in workers if one.role == "prefill"]
     problems = []
     for name, current in now.items():
         current.starved = health.starvation(current, before.get(name), prefills)
         if why := health.frozen(current, before.get(name)):
-            problems.append(Finding("frozen", name, f"it is frozen: {why}"))
+            problems.append(CanaryFinding("frozen", name, f"it is frozen: {why}"))
         elif current.starved >= health.STARVED_SECONDS:
             detail = f"its KV transfer hangs or fails: nothing has arrived for {current.starved:.0f} s"
-            problems.append(Finding("transfer", name, detail))
+            problems.append(CanaryFinding("transfer", name, detail))
     return problems
 
 
-def culprits(problem: Finding, report: Report, workers: list[Watched]) -> list[str]:
+def culprits(problem: CanaryFinding, report: CanaryReport, workers: list[CanaryWorker]) -> list[str]:
     """Returns the workers on this machine that a problem should restart.
 
     Either end may hold a transfer up: decode goes first, and prefill if the new one starves too. The
@@ -113,7 +113,7 @@ def culprits(problem: Finding, report: Report, workers: list[Watched]) -> list[s
     if problem.kind == "frozen":
         return [name]
     prefills = [one.worker.name for one in workers if one.worker.role == "prefill"]
-    starved = report.pulses[name].starved
+    starved = report.samples[name].starved
     if name in here and (name not in report.blamed or starved >= 2 * PREFILLS_TURN):
         report.blamed[name] = report.time
         return [name]
@@ -123,10 +123,12 @@ def culprits(problem: Finding, report: Report, workers: list[Watched]) -> list[s
     return [one for one in prefills if one in here]
 
 
-def ask(route: Route, report: Report, last: Report) -> None:
+def ask(route: Route, report: CanaryReport, last: CanaryReport) -> None:
     """Asks the router for two tokens, and for a thought and a tool call if that is due."""
-    router = Router(route.url, route.model, layout.API_KEY.read_text().strip() if route.needs_key else "")
-    pairs = [(now, last.pulses.get(name, now)) for name, now in report.pulses.items()]
+    router = RouterClient(
+        route.url, route.model, layout.API_KEY.read_text().strip() if route.needs_key else ""
+    )
+    pairs = [(now, last.samples.get(name, now)) for name, now in report.samples.items()]
     started = time.monotonic()
     try:
         fault = router.answer_fault()
@@ -147,18 +149,18 @@ def ask(route: Route, report: Report, last: Report) -> None:
             why = f"{report.unanswered} requests in a row got no answer within {BEHAVIOUR_SECONDS} s"
             found = dict.fromkeys(wanted, why)
         report.checks.update(found)
-    report.problems += [Finding(name, "router", why) for name, why in report.checks.items() if why]
+    report.problems += [CanaryFinding(name, "router", why) for name, why in report.checks.items() if why]
 
 
-def ask_each(routes: list[Route], models: dict[str, str], report: Report, last: Report) -> None:
+def ask_each(routes: list[Route], models: dict[str, str], report: CanaryReport, last: CanaryReport) -> None:
     """Judges each model by its own workers, so that one that is busy cannot excuse one that hangs."""
 
-    def own_report(route: Route) -> Report:
-        pulses = {name: sample for name, sample in report.pulses.items() if models[name] == route.model}
-        own = Report(
-            report.time, pulses=pulses, problems=[one for one in report.problems if one.service in pulses]
+    def own_report(route: Route) -> CanaryReport:
+        samples = {name: sample for name, sample in report.samples.items() if models[name] == route.model}
+        own = CanaryReport(
+            report.time, samples=samples, problems=[one for one in report.problems if one.service in samples]
         )
-        ask(route, own, last.models.get(route.model, Report()))
+        ask(route, own, last.models.get(route.model, CanaryReport()))
         return own
 
     with ThreadPoolExecutor(len(routes)) as pool:
@@ -170,10 +172,10 @@ def ask_each(routes: list[Route], models: dict[str, str], report: Report, last: 
         report.seconds = max(report.seconds or 0, own.seconds or 0)
         for check, fault in own.checks.items():
             report.checks[check] = report.checks.get(check) or fault
-            report.problems += [Finding(check, model, fault)] if fault else []
+            report.problems += [CanaryFinding(check, model, fault)] if fault else []
 
 
-def _is_open(watched: Watched) -> bool:
+def _is_open(watched: CanaryWorker) -> bool:
     """Closes the worker's ports again if need be: a reload of the host's firewall flushes every table."""
     name, rule = watched.worker.name, watched.rule
     if firewall.is_closed(name) or firewall.close(name, rule):

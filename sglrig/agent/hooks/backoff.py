@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 
 REMEMBERED_SECONDS = 900
 LONGEST_PAUSE = 120
@@ -22,7 +22,7 @@ def main(when: str, version: str) -> int:
     crashes = json.loads(path.read_text()).get(version, []) if path.exists() else []
     recent = [moment for moment in crashes if 0 <= now - moment < REMEMBERED_SECONDS]
     if when == "stopped":
-        replace(
+        write_file(
             path, json.dumps({} if os.environ["SERVICE_RESULT"] == "success" else {version: [*recent, now]})
         )
     elif seconds := pause(len(recent)):

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from sglrig.agent.protocol import endpoint
-from sglrig.agent.stored import replace
+from sglrig.agent.protocol import remote
+from sglrig.agent.stored import write_file
 
 GIB = 2**30
 COMPILER_BYTES = 8 * GIB  # the most that nvcc is reported to take for a file of FlashInfer's MoE module
@@ -26,7 +26,7 @@ def _fitting(memory_bytes: float, cores: int) -> int:
     return max(1, min(cores, int(memory_bytes // COMPILER_BYTES)))
 
 
-@endpoint
+@remote
 def jobs_that_fit(while_serving: bool) -> int:
     sizes = re.findall(r"^(\w+):\s+(\d+) kB", Path("/proc/meminfo").read_text(), re.MULTILINE)
     total, available = (int(dict(sizes)[name]) * 1024 for name in ("MemTotal", "MemAvailable"))
@@ -39,4 +39,4 @@ def jobs_that_fit(while_serving: bool) -> int:
 
 
 def main(environment_file: str) -> None:
-    replace(Path(environment_file), f"MAX_JOBS={jobs_that_fit(while_serving=False)}\n")
+    write_file(Path(environment_file), f"MAX_JOBS={jobs_that_fit(while_serving=False)}\n")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from sglrig.agent import listeners
 from sglrig.agent.hooks import firewall
-from sglrig.agent.hooks.stages import COMPILERS, IDLE_SECONDS, STALLED, Start
+from sglrig.agent.hooks.stages import COMPILERS, IDLE_SECONDS, STALLED, Startup
 from sglrig.agent.system import answers, process_stats, read
 
 _SAMPLE_SECONDS = 10
@@ -23,7 +23,7 @@ def main(url: str, ranks: str = "", name: str = "") -> int:
     limit = os.environ.get("SGLRIG_STALL_SECONDS", "")
     patience = int(limit) / IDLE_SECONDS if limit.isdecimal() else 1
     sampled = time.monotonic()
-    start = Start(int(ranks or 0), sampled)
+    start = Startup(int(ranks or 0), sampled)
     # systemd waits for this to end even after the service has died.
     while "MAINPID" in os.environ and Path("/proc", os.environ["MAINPID"]).exists():
         if answers(url):
@@ -57,7 +57,7 @@ def _own_processes() -> dict[str, list[str]]:
     return process_stats("".join(re.findall(r"^0::(.*)", read("/proc/self/cgroup"), re.MULTILINE)))
 
 
-def _sample(start: Start, now: float) -> None:
+def _sample(start: Startup, now: float) -> None:
     stats = _own_processes()
     stats.pop(str(os.getpid()), None)
     this_run = f"_SYSTEMD_INVOCATION_ID={os.environ['INVOCATION_ID']}"

@@ -23,7 +23,7 @@ _PERCENT = re.compile(r"(\d{1,3})% Completed|(\d{1,3})%\|")
 
 
 @dataclass
-class Start:
+class Startup:
     ranks: int
     heard: float  # when it last logged a line or ran a compiler
     stage: str = "import SGLang"

@@ -7,7 +7,7 @@ import io
 from collections.abc import Callable
 from typing import Any
 
-from sglrig.agent.protocol import endpoint
+from sglrig.agent.protocol import remote
 
 
 @functools.cache
@@ -33,7 +33,7 @@ def _complaint(program: str, _verb: str, *words: str) -> str:
     return ""
 
 
-@endpoint
+@remote
 def complaints(command_lines: dict[str, list[str]]) -> dict[str, str]:
     found = {name: _complaint(*argv) for name, argv in command_lines.items()}
     return {name: complaint for name, complaint in found.items() if complaint}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sglrig.agent.canary.report import Report
+from sglrig.agent.canary.report import CanaryReport
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Disk:
 
 
 @dataclass
-class Capacity:
+class Resources:
     glibc: str = ""
     memory_bytes: int = 0
     shm_bytes: int = 0
@@ -145,8 +145,8 @@ class Facts:
     existing: list[str] = field(default_factory=list)
     kernel_reports: dict[str, list[str]] = field(default_factory=dict)
     unpatched: list[str] = field(default_factory=list)
-    canary: Report | None = None
-    capacity: Capacity = field(default_factory=Capacity)
+    canary: CanaryReport | None = None
+    capacity: Resources = field(default_factory=Resources)
     cuda: Cuda = field(default_factory=Cuda)
     broken_shards: dict[str, list[str]] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)

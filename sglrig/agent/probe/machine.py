@@ -17,10 +17,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from sglrig.agent import layout, listeners
-from sglrig.agent.canary.report import Report, last_report
+from sglrig.agent.canary.report import CanaryReport, last_report
 from sglrig.agent.hooks.stages import COMPILERS
 from sglrig.agent.probe.facts import Gpu, Gpus, Holder, Process, System, Unit
-from sglrig.agent.protocol import endpoint
+from sglrig.agent.protocol import remote
 from sglrig.agent.system import NO_ANSWER, answers, fetch, read, shown, systemctl
 from sglrig.agent.unit_files import installed_text
 
@@ -29,7 +29,7 @@ UNIT_PROPERTIES = "LoadState,ActiveState,SubState,UnitFileState,InvocationID,NRe
 STARTED_BY = ("WantedBy", "RequiredBy", "BoundBy", "TriggeredBy")
 
 
-@endpoint
+@remote
 def system() -> System:
     users = [user.pw_name for user in pwd.getpwall()]
     return System(
@@ -40,7 +40,7 @@ def system() -> System:
     )
 
 
-@endpoint
+@remote
 def missing_packages(needs: dict[str, str]) -> list[str]:
     return [package for package, need in needs.items() if not _present(*need.split(":"))]
 
@@ -59,7 +59,7 @@ def _present(kind: str, name: str) -> bool:
     return True
 
 
-@endpoint
+@remote
 def gpus() -> Gpus:
     try:
         found = _nvidia_smi("--query-gpu=index,uuid,name,memory.total,memory.used")
@@ -98,7 +98,7 @@ def _nvidia_smi(query: str) -> list[list[str]]:
     return [row for row in csv.reader(lines, skipinitialspace=True) if len(row) == query.count(",") + 1]
 
 
-@endpoint
+@remote
 def ports(wanted: list[int]) -> dict[int, list[Holder]]:
     sockets: dict[int, list[str]] = {}
     for port, name, _ in listeners.sockets():
@@ -144,14 +144,14 @@ def _visible() -> list[Holder]:
     return [one for one in _holders([int(path.name) for path in Path("/proc").glob("[0-9]*")]) if one.pid]
 
 
-@endpoint
+@remote
 def compiling(names: list[str]) -> list[str]:
     """Returns those of the units in which a compiler runs."""
     groups = [one.cgroup.split("/") for one in _visible() if one.command in COMPILERS]
     return [name for name in names if any(name in group for group in groups)]
 
 
-@endpoint
+@remote
 def processes(pattern: str) -> list[Process]:
     """Returns the processes whose command line matches, with their environment."""
     found = []
@@ -170,7 +170,7 @@ def processes(pattern: str) -> list[Process]:
     return found
 
 
-@endpoint
+@remote
 def unreadable(folders: list[str]) -> list[str]:
     return [fault for fault in map(_read_fault, folders) if fault]
 
@@ -186,7 +186,7 @@ def _read_fault(folder: str) -> str | None:
     return None
 
 
-@endpoint
+@remote
 def units(names: list[str]) -> dict[str, Unit]:
     """Returns the named units, and each of sglrig's that is installed, with its text."""
     texts = {
@@ -226,27 +226,27 @@ def is_orphaned(pid: str) -> bool:
     return False
 
 
-@endpoint
+@remote
 def answering(urls: list[str]) -> list[str]:
     return list(filter(answers, urls))
 
 
-@endpoint
+@remote
 def files(paths: list[str]) -> dict[str, str]:
     return {path: Path(path).read_text(encoding="utf-8") for path in paths if Path(path).exists()}
 
 
-@endpoint
+@remote
 def matching(folder: str, pattern: str) -> dict[str, str]:
     return files([str(path) for path in Path(folder).glob(pattern)])
 
 
-@endpoint
+@remote
 def kernel_reports(folders: list[str]) -> dict[str, list[str]]:
     return {folder: [path.read_text() for path in Path(folder).glob("kernels-*.json")] for folder in folders}
 
 
-@endpoint
+@remote
 def unpatched(runtime: str) -> list[str]:
     """Returns the files that are not as the patches left them."""
     records = list(Path(runtime).glob("lib/*/site-packages/sglang/.sglrig/record.json"))
@@ -261,18 +261,18 @@ def unpatched(runtime: str) -> list[str]:
     ]
 
 
-@endpoint
-def canary() -> Report | None:
+@remote
+def canary() -> CanaryReport | None:
     report = last_report()
     return report and replace(report, age=time.time() - report.time)
 
 
-@endpoint
+@remote
 def existing(paths: list[str]) -> list[str]:
     return [path for path in paths if Path(path).exists()]
 
 
-@endpoint
+@remote
 def key_usage(url: str) -> dict[str, dict[str, int]] | None:
     try:
         return dict(fetch(url))
@@ -280,7 +280,7 @@ def key_usage(url: str) -> dict[str, dict[str, int]] | None:
         return None
 
 
-@endpoint
+@remote
 def usage_fault(url: str) -> str:
     try:
         return str(fetch(url))

@@ -11,8 +11,8 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from sglrig.agent.probe.facts import Cached, Capacity, Cuda, Disk
-from sglrig.agent.protocol import endpoint
+from sglrig.agent.probe.facts import Cached, Cuda, Disk, Resources
+from sglrig.agent.protocol import remote
 from sglrig.agent.system import read
 
 CAP_NET_ADMIN = 12
@@ -21,12 +21,12 @@ _SAMPLED_BYTES = 2**16
 LONGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
-@endpoint
-def capacity(paths: list[str], addresses: list[str]) -> Capacity:
+@remote
+def capacity(paths: list[str], addresses: list[str]) -> Resources:
     nearest = {path: next(one for one in (Path(path), *Path(path).parents) if one.exists()) for path in paths}
     limits = [int(re.findall(r"MemTotal:\s+(\d+)", read("/proc/meminfo"))[0]) * 1024]
     limits += map(int, re.findall(r"^\d+$", read("/sys/fs/cgroup/memory.max").strip()))
-    return Capacity(
+    return Resources(
         glibc="".join(re.findall(r"[\d.]+", _said("getconf", "GNU_LIBC_VERSION"))),
         memory_bytes=min(limits),
         shm_bytes=shutil.disk_usage("/dev/shm").total if Path("/dev/shm").exists() else 0,
@@ -59,7 +59,7 @@ def _can_filter() -> bool:
     return bool(int(re.findall(r"CapEff:\s+(\w+)", read("/proc/self/status"))[0], 16) >> CAP_NET_ADMIN & 1)
 
 
-@endpoint
+@remote
 def cuda(home: str, cards: list[int], root: str = "/") -> Cuda:
     query = _said("nvidia-smi", "--query-gpu=index,pci.bus_id,driver_version", "--format=csv,noheader")
     rows = [row for row in re.findall(r"^(\d+), (.+), (.+)$", query, re.M) if int(row[0]) in cards]
@@ -91,12 +91,12 @@ def cuda(home: str, cards: list[int], root: str = "/") -> Cuda:
     )
 
 
-@endpoint
+@remote
 def broken_shards(folders: list[str]) -> dict[str, list[str]]:
     return {folder: _shard_faults(Path(folder)) for folder in folders}
 
 
-@endpoint
+@remote
 def fingerprints(folders: list[str]) -> dict[str, str]:
     """Returns a digest of each folder of weights. Of a shard it takes only the size and both ends."""
     found = {}
@@ -143,7 +143,7 @@ def _shard_fault(shard: Path) -> str | None:
     return f"has {size:,} of {whole:,} bytes" if size < whole else None
 
 
-@endpoint
+@remote
 def downloaded(cache: str, revisions: dict[str, str], others: list[str], mounts: str) -> dict[str, Cached]:
     """Says how much of each model the caches hold.
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sglrig.agent import layout
 from sglrig.agent.jobs.download import COMPLETE, CREATED, FOUND
-from sglrig.agent.protocol import endpoint
+from sglrig.agent.protocol import remote
 
 RUNTIME, RUNTIMES_CACHE, SHARED_CACHE, WEIGHTS, DATA = "runtime", "cache", "shared cache", "weights", "data"
 _XET_HASH = re.compile(r"[0-9a-f]{64}")
@@ -28,7 +28,7 @@ class Stored:
     blobs: list[str] = field(default_factory=list)  # its files in the store that a hub cache's models share
 
 
-@endpoint
+@remote
 def storage(hubs: list[str], caches: list[str], folders: list[str], paths: list[str]) -> list[Stored]:
     """Lists what is stored.
 

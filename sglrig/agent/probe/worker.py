@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from sglrig.agent.protocol import endpoint
+from sglrig.agent.protocol import remote
 
 _KERNEL = """
 #include <cmath>
@@ -24,12 +24,12 @@ extern "C" int launch(float *x, int *version) {
 """
 
 
-@endpoint
+@remote
 def unreadable_files(paths: list[str]) -> list[str]:
     return _refusals(paths, os.O_RDONLY)
 
 
-@endpoint
+@remote
 def closed_devices(cards: list[int], root: str = "/") -> list[str]:
     """Returns the device nodes that exist and cannot be opened.
 
@@ -54,7 +54,7 @@ def _refusals(paths: list[str], mode: int) -> list[str]:
     return found
 
 
-@endpoint
+@remote
 def unwritable(folders: list[str]) -> dict[str, str]:
     """Tries a nameless file in each folder, or in the nearest one above it that exists."""
     found = {}
@@ -67,7 +67,7 @@ def unwritable(folders: list[str]) -> dict[str, str]:
     return found
 
 
-@endpoint
+@remote
 def compile_error(cuda_home: str, sm: int) -> str:
     """Compiles and links one kernel, with the standard and the libraries that SGLang and FlashInfer use."""
     target = f"{sm}a" if sm >= 90 else sm
@@ -88,7 +88,7 @@ def compile_error(cuda_home: str, sm: int) -> str:
     return ""
 
 
-@endpoint
+@remote
 def certificate_fault(cert: str, key: str) -> str:
     """Loads the pair as the proxy will."""
     import ssl  # a host's Python may lack it, and only a host with TLS needs it

@@ -21,30 +21,30 @@ class Heard:
     error: str = ""
 
 
-def load_tokenizer(resolved: Json) -> Any:
+def load_tokenizer(rehearsed: Json) -> Any:
     try:
         from sglang.srt.hf_transformers.tokenizer import get_tokenizer
     except ModuleNotFoundError:  # before SGLang 1.0
         from sglang.srt.utils.hf_transformers.tokenizer import get_tokenizer
 
-    options = {name: resolved[name] for name in ("tokenizer_mode", "trust_remote_code", "revision")}
-    return get_tokenizer(resolved["tokenizer_path"], **options)
+    options = {name: rehearsed[name] for name in ("tokenizer_mode", "trust_remote_code", "revision")}
+    return get_tokenizer(rehearsed["tokenizer_path"], **options)
 
 
 class ChatLayer:
     """Takes the place of SGLang's tokenizer manager."""
 
-    def __init__(self, server_args: Any, model_config: Any, resolved: Json) -> None:
+    def __init__(self, server_args: Any, model_config: Any, rehearsed: Json) -> None:
         from sglang.srt.parser.template_manager import TemplateManager
 
-        self.server_args, self.model_config, self._settings = server_args, model_config, dict(resolved)
-        self.model_path, self.served_model_name = resolved["model_path"], resolved["served_model_name"]
-        self.tokenizer = load_tokenizer(resolved)
+        self.server_args, self.model_config, self._settings = server_args, model_config, dict(rehearsed)
+        self.model_path, self.served_model_name = rehearsed["model_path"], rehearsed["served_model_name"]
+        self.tokenizer = load_tokenizer(rehearsed)
         self.processor = self.mm_processor = None
         self.num_reserved_tokens = 0
         self.request_logger = SimpleNamespace(log_requests=False, log_requests_level=0)
         self._templates = TemplateManager()
-        self._templates.initialize_templates(self, self.model_path, resolved["chat_template"])
+        self._templates.initialize_templates(self, self.model_path, rehearsed["chat_template"])
         self._reply, self._heard = "", Heard()
 
     @property

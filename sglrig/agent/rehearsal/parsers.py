@@ -79,19 +79,19 @@ class _Choice:
         )
 
 
-def fitting(asked: Json, resolved: Json, server_args: Any, config: Any) -> Json:
+def fitting(asked: Json, rehearsed: Json, server_args: Any, config: Any) -> Json:
     """Returns the fields of `Detected`. `asked` has the flags' parsers, and `resolved` SGLang's guesses."""
     from sglang.srt.function_call.function_call_parser import FunctionCallParser
     from sglang.srt.parser.reasoning_parser import ReasoningParser
 
-    layer = ChatLayer(server_args, config, resolved)
+    layer = ChatLayer(server_args, config, rehearsed)
     if not layer.renders_with_jinja:
-        return _of_an_encoder(asked, resolved, layer.handler(None, None).chat_encoding_spec == "dsv4")
+        return _of_an_encoder(asked, rehearsed, layer.handler(None, None).chat_encoding_spec == "dsv4")
     template = Template(layer.tokenizer)
     if not template.prompt(thinks=True):
         raise ValueError("the chat template cannot be rendered")
     thinks, named = template.has_a_switch or template.opens_the_thought, asked["reasoning_parser"] != AUTO
-    guess = None if named else resolved["reasoning_parser"]
+    guess = None if named else rehearsed["reasoning_parser"]
     reasoning = _Choice(
         "reasoning-parser",
         asked["reasoning_parser"],
@@ -107,7 +107,7 @@ def fitting(asked: Json, resolved: Json, server_args: Any, config: Any) -> Json:
     tools = _Choice(
         "tool-call-parser",
         asked["tool_call_parser"],
-        resolved["tool_call_parser"],
+        rehearsed["tool_call_parser"],
         FunctionCallParser.ToolCallParserEnum,
         is_needed=template.shows_tools,
         fault_of=partial(_call_fault, layer, template, reasoning),
@@ -123,7 +123,7 @@ def fitting(asked: Json, resolved: Json, server_args: Any, config: Any) -> Json:
     }
 
 
-def _of_an_encoder(asked: Json, resolved: Json, is_v4: bool) -> Json:
+def _of_an_encoder(asked: Json, rehearsed: Json, is_v4: bool) -> Json:
     """SGLang's code for a model comes with its own parsers, and a model with no chat format has none."""
     for name, own in _V4.items() if is_v4 else ():
         if asked[name] not in (None, AUTO, own):
@@ -131,7 +131,7 @@ def _of_an_encoder(asked: Json, resolved: Json, is_v4: bool) -> Json:
             raise Misfit(
                 f"{flag} {asked[name]} does not read DeepSeek-V4's replies: under args, set {flag}: {own}"
             )
-    chosen = {name: own if is_v4 and asked[name] else resolved[name] for name, own in _V4.items()}
+    chosen = {name: own if is_v4 and asked[name] else rehearsed[name] for name, own in _V4.items()}
     thinks = chosen["reasoning_parser"] == _V4["reasoning_parser"]
     return chosen | {"thinks": thinks, "thinking_switch": thinks}
 

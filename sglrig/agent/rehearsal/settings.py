@@ -57,20 +57,20 @@ def resolve(words: list[str], result: Json) -> tuple[Any, Any, Json]:
     server_args.check_server_args()
     resolve_auto_parsers(server_args)
     publish(server_args, role="scheduler", ranks=SpawnRanks(world_rank=0, dp_rank=None, gpu_id=0))
-    config, resolved = ModelConfig.from_server_args(server_args), server_args.resolved_dict()
-    result["settings"] = {name: resolved.get(name) for name in _SHOWN} | {
+    config, rehearsed = ModelConfig.from_server_args(server_args), server_args.resolved_dict()
+    result["settings"] = {name: rehearsed.get(name) for name in _SHOWN} | {
         "architecture": config.hf_config.architectures[0],
         "dtype": str(config.dtype).removeprefix("torch."),
         "quantization": config.quantization,
         "context_length": config.context_len,
     }
     result["overrides"] = [
-        f"--{name.replace('_', '-')} {value} becomes {resolved[name]}"
+        f"--{name.replace('_', '-')} {value} becomes {rehearsed[name]}"
         for name, value in asked.items()
         if isinstance(value, str | int | float)
-        and resolved.get(name) not in (None, value)
+        and rehearsed.get(name) not in (None, value)
         and value != "auto"
-        and (value, resolved[name]) not in _SYNONYMS
+        and (value, rehearsed[name]) not in _SYNONYMS
     ] + [
         f"{name}={value} becomes {os.environ.get(name)}"
         for name, value in environment.items()

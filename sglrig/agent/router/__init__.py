@@ -1,6 +1,6 @@
 """The router's service: smg, and the proxy in front of it.
 
-This folder is a bundle of its own and imports nothing else of the agent, so only a change to its code
+This folder is an archive of its own and imports nothing else of the agent, so only a change to its code
 restarts the router.
 """
 
@@ -14,7 +14,7 @@ SMG_KEY = "smg-key"  # in the service's runtime directory, the key that smg has 
 
 
 @dataclass
-class Settings:
+class ProxySettings:
     addresses: list[str]
     port: int
     upstream: str

@@ -16,12 +16,12 @@ from pathlib import Path
 import uvloop
 from aiohttp import ClientError, ClientSession, web
 
-from sglrig.agent.router import PROBE, REQUEST_ID, SMG_KEY, Settings, request_log
+from sglrig.agent.router import PROBE, REQUEST_ID, SMG_KEY, ProxySettings, request_log
 from sglrig.agent.router.certificate import Certificate
 from sglrig.agent.router.listener import Listener, sockets
 from sglrig.agent.router.proxy import Proxy
 from sglrig.agent.router.usage import Usage
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 
 _PR_SET_PDEATHSIG = 1
 _LOOPBACK = "127.0.0.1"
@@ -33,7 +33,7 @@ _WITH_A_KEY = "import os, sys, smg.cli; smg.cli.main([*sys.argv[1:], '--api-key'
 
 def main(described: str, *smg: str) -> int:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    settings = Settings(**json.loads(described))
+    settings = ProxySettings(**json.loads(described))
     addresses = [(address, settings.port) for address in settings.addresses]
     try:
         certificate = Certificate(*settings.tls) if settings.tls else None
@@ -43,7 +43,10 @@ def main(described: str, *smg: str) -> int:
 
 
 async def _serve(
-    settings: Settings, listening: list[socket.socket], certificate: Certificate | None, smg: tuple[str, ...]
+    settings: ProxySettings,
+    listening: list[socket.socket],
+    certificate: Certificate | None,
+    smg: tuple[str, ...],
 ) -> int:
     def key() -> str:
         """Reads the API key. Under `sglrig run` it is in the environment."""
@@ -52,7 +55,7 @@ async def _serve(
     state = os.environ.get("STATE_DIRECTORY")
     usage = Usage(Path(state, "usage.json") if state else None)
     smg_key = secrets.token_hex(24)  # so that its own port is no way around the proxy
-    replace(Path(os.environ["RUNTIME_DIRECTORY"], SMG_KEY), smg_key, 0o600)
+    write_file(Path(os.environ["RUNTIME_DIRECTORY"], SMG_KEY), smg_key, 0o600)
     proxy = Proxy(
         settings.upstream,
         key if settings.key_file else None,
@@ -113,7 +116,7 @@ async def _serve(
     return 0 if drained else status if status >= 0 else 128 - status
 
 
-async def _register(settings: Settings, key: str) -> None:
+async def _register(settings: ProxySettings, key: str) -> None:
     """Names those workers to smg, once it listens. It then waits for each to come up."""
     left = list(settings.registers)
     headers = {REQUEST_ID: PROBE, "Authorization": f"Bearer {key}"}
@@ -127,7 +130,7 @@ async def _register(settings: Settings, key: str) -> None:
                 await asyncio.sleep(0.2)
 
 
-async def _until_ready(settings: Settings, stop: asyncio.Event) -> None:
+async def _until_ready(settings: ProxySettings, stop: asyncio.Event) -> None:
     """Leaves new connections waiting while smg starts, since it would fail their requests."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_READY_SECONDS), ClientSession(raise_for_status=True) as session:

@@ -15,7 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from sglrig.agent.router import browsers
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 
 FORMAT = 1
 _TOKENS = ("prompt", "cached", "output", "reasoning")  # cached are among the prompt's, reasoning the output's
@@ -65,7 +65,7 @@ class Usage:
                     self.totals[name].update(counts)
                 self._is_loaded = True
             if (text := json.dumps({"format": FORMAT, "keys": self.totals})) != self._saved:
-                replace(self._file, text, 0o600)
+                write_file(self._file, text, 0o600)
             self._saved, self.fault = text, ""
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             verb = "written" if self._is_loaded else "read"

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sglrig.agent import layout
 from sglrig.agent.probe import machine as probe
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 from sglrig.base.console import note, say, step
 from sglrig.base.errors import Refused, SglrigError
 from sglrig.base.paths import data_dir
@@ -26,7 +26,7 @@ from sglrig.host import records
 from sglrig.host.preflight import resources, weights
 from sglrig.host.preflight.survey import survey
 from sglrig.host.remote.agent import Agent, question
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import read_state
 from sglrig.measure.bench.results import last_run
 from sglrig.plan import HostRef, Plan, make_plan, plan_if_it_can
@@ -61,15 +61,15 @@ def write_report(host: HostRef, file: Path) -> None:
     """Writes the archive. A host that cannot be reached still gets a report, which says what it lacks."""
     _refuse_to_lose(file)
     report = _Report()
-    with Fleet(host) as fleet:
-        planned, live = plan_if_it_can(host), _served(fleet)
+    with Connections(host) as connections:
+        planned, live = plan_if_it_can(host), _served(connections)
         plan = live or planned or make_plan(str(Path(host.file).absolute()), host.ssh)  # which refuses
         report.missing += [f"the plan of {host.file}, which is refused"] * (not planned)
         _from_this_machine(planned or plan, report)
         for number, machine in enumerate(plan.machines):
             try:
                 with step(f"Read {plan.on(machine).ssh}"):
-                    _from_a_host(fleet, plan.on(machine), machine, f"host-{number}", report)
+                    _from_a_host(connections, plan.on(machine), machine, f"host-{number}", report)
             except SglrigError as error:
                 report.missing.append(
                     f"the facts and journals of {plan.on(machine).ssh}: {error.problems[0].message}"
@@ -81,10 +81,10 @@ def write_report(host: HostRef, file: Path) -> None:
     say(f"Wrote {file}. All that may be a secret is taken out. It still holds addresses, paths and logs.")
 
 
-def _served(fleet: Fleet) -> Plan | None:
+def _served(connections: Connections) -> Plan | None:
     with suppress(SglrigError):
-        if release := read_state(fleet.main).release:
-            return release.plan.known_as(fleet.host)
+        if release := read_state(connections.main).release:
+            return release.plan.known_as(connections.host)
     return None
 
 
@@ -128,8 +128,8 @@ def _saved_results(plan: Plan, folder: str, report: _Report) -> None:
             report.missing.append(f"a result of `sglrig {name}`: this machine has none for {whose}")
 
 
-def _from_a_host(fleet: Fleet, plan: Plan, machine: str, folder: str, report: _Report) -> None:
-    connection = fleet[machine]
+def _from_a_host(connections: Connections, plan: Plan, machine: str, folder: str, report: _Report) -> None:
+    connection = connections[machine]
     files = Agent(connection).call(
         probe.files, list(map(str, (layout.API_KEY, layout.HUB_TOKEN, layout.STATE)))
     )
@@ -184,4 +184,4 @@ def _write(file: Path, texts: dict[str, str]) -> None:
                 info = tarfile.TarInfo(name)
                 info.size, info.mtime = len(content), int(time.time())
                 tar.addfile(info, io.BytesIO(content))
-    replace(file, packed.getvalue(), 0o600)
+    write_file(file, packed.getvalue(), 0o600)

@@ -9,8 +9,8 @@ from sglrig.agent import layout
 from sglrig.base import simulated
 from sglrig.base.paths import ASSETS
 from sglrig.deploy.commands import run_on_free_cards
-from sglrig.deploy.jobs import Outcome, job_on
-from sglrig.host.remote.connections import Fleet
+from sglrig.deploy.jobs import JobOutcome, job_on
+from sglrig.host.remote.connections import Connections
 from sglrig.plan import Plan
 from sglrig.plan.model import HOOKED_SM
 from sglrig.runtime.packages import unpacked
@@ -20,11 +20,11 @@ SECONDS = 1800  # for each. On a card, SGLang starts three times, and first comp
 _FOLDER = layout.TOOLS / "kernel-tests"
 
 
-def run_kernel_tests(fleet: Fleet, plan: Plan) -> dict[str, Outcome]:
+def run_kernel_tests(connections: Connections, plan: Plan) -> dict[str, JobOutcome]:
     """Returns each test's outcome, by its name. The workers on that machine stop meanwhile."""
     part = next((part for part in plan.by_model() if part.kernels != "stock"), plan.by_model()[0])
     worker = part.workers[0]
-    connection = fleet[worker.machine]
+    connection = connections[worker.machine]
     unpack = 'rm -rf "$1" && mkdir "$1" && base64 -d | tar -xzC "$1" --no-same-owner && chmod -R a+rX "$1"'
     connection.output(["sh", "-c", unpack, "-", str(_FOLDER)], _archive())
     jobs = {
@@ -35,7 +35,7 @@ def run_kernel_tests(fleet: Fleet, plan: Plan) -> dict[str, Outcome]:
         for name, words in _commands(plan).items()
     }
     for_each = {one.unit: list(jobs.values()) for one in plan.on(worker.machine).workers}
-    return dict(zip(jobs, run_on_free_cards(fleet, plan, for_each), strict=True))
+    return dict(zip(jobs, run_on_free_cards(connections, plan, for_each), strict=True))
 
 
 def _commands(plan: Plan) -> dict[str, list[str]]:

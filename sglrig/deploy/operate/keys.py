@@ -14,7 +14,7 @@ from sglrig.base import hints
 from sglrig.base.console import note, say
 from sglrig.base.errors import Refused
 from sglrig.host.remote.agent import Agent
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import deployed
 from sglrig.plan import HostRef, Plan
 from sglrig.plan.model import LOOPBACK
@@ -42,11 +42,11 @@ def add(ref: HostRef, name: str, limit: int | None = None) -> None:
         raise Refused(f"{name} stands for the requests that have no named key", "choose another name")
     key = f"sglrig-{secrets.token_urlsafe(32)}"
     stored = on_host.NamedKey(key_digest(key), limit, datetime.date.today().isoformat())
-    with Fleet(ref) as fleet:
-        live = deployed(fleet.main, ref).plan
+    with Connections(ref) as connections:
+        live = deployed(connections.main, ref).plan
         if not _usage_port(live):
             raise Refused(f"the release on {ref.ssh} has no named keys", hints.command("deploy", ref.file))
-        if not Agent(fleet.main).call(on_host.add_key, name, stored):
+        if not Agent(connections.main).call(on_host.add_key, name, stored):
             raise Refused(f"{ref.ssh} has a key named {name}", "to replace it, revoke it first")
     say(key)
     note(f"The key {name} works now. It is shown only this once.")
@@ -55,9 +55,9 @@ def add(ref: HostRef, name: str, limit: int | None = None) -> None:
 
 
 def revoke(ref: HostRef, name: str) -> None:
-    with Fleet(ref) as fleet:
-        deployed(fleet.main, ref)
-        agent = Agent(fleet.main)
+    with Connections(ref) as connections:
+        deployed(connections.main, ref)
+        agent = Agent(connections.main)
         if not agent.call(on_host.revoke_key, name):
             known = agent.call(on_host.named_keys)
             hint = suggestion(name, known) if known else "it has none"
@@ -68,17 +68,17 @@ def revoke(ref: HostRef, name: str) -> None:
 
 
 def show(ref: HostRef, as_json: bool = False) -> None:
-    with Fleet(ref) as fleet:
-        live = deployed(fleet.main, ref).plan
-        rows = usage(fleet, live)
-        if fault := usage_fault(fleet, live):
+    with Connections(ref) as connections:
+        live = deployed(connections.main, ref).plan
+        rows = usage(connections, live)
+        if fault := usage_fault(connections, live):
             note(f"warning: {fault}")
     say(json.dumps({"keys": rows}, indent=2) if as_json else table(rows) or f"{ref.ssh} has no named keys.")
 
 
-def usage(fleet: Fleet, live: Plan) -> list[Json]:
+def usage(connections: Connections, live: Plan) -> list[Json]:
     """Returns each key that exists or was used. The counts are None while the router does not answer."""
-    agent, port = Agent(fleet.main), _usage_port(live)
+    agent, port = Agent(connections.main), _usage_port(live)
     named = agent.call(on_host.named_keys)
     counts = agent.call(probe.key_usage, f"http://{LOOPBACK}:{port}/usage") if port else None
     unused = dict.fromkeys(_COUNTS, None if counts is None else 0)
@@ -95,10 +95,10 @@ def usage(fleet: Fleet, live: Plan) -> list[Json]:
     ]
 
 
-def usage_fault(fleet: Fleet, live: Plan) -> str:
+def usage_fault(connections: Connections, live: Plan) -> str:
     """Says why the router does not save the counts, if it does not."""
     port = _usage_port(live)
-    return Agent(fleet.main).call(probe.usage_fault, f"http://{LOOPBACK}:{port}/fault") if port else ""
+    return Agent(connections.main).call(probe.usage_fault, f"http://{LOOPBACK}:{port}/fault") if port else ""
 
 
 def table(rows: list[Json]) -> str:

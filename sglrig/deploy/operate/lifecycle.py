@@ -12,12 +12,12 @@ from sglrig.deploy.commands import put_in_service, refuse_if_stopped, refuse_unl
 from sglrig.deploy.goals import Situation, restart_goal, stop_goal
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.operate.selection import units_named
-from sglrig.deploy.transaction import change, look
+from sglrig.deploy.transaction import change, observe
 from sglrig.host.clients import directions
 from sglrig.host.preflight.machine import holder_name
 from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connection import Connection
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, deployed
 from sglrig.plan import HostRef
 
@@ -25,14 +25,14 @@ FREE_SECONDS = 60  # the driver can take a while to release the memory of a proc
 
 
 def stop(ref: HostRef) -> None:
-    with Fleet(ref, lock=True) as fleet:
-        live = deployed(fleet.main, ref).plan
-        host = RemoteHost(fleet, live, needs_all=False)
-        now = look(host)
+    with Connections(ref, lock=True) as connections:
+        live = deployed(connections.main, ref).plan
+        host = RemoteHost(connections, live, needs_all=False)
+        now = observe(host)
         change(host, now, stop_goal(now), host.verifying)
         for machine in now.machines:
             if cards := [gpu for worker in live.on(machine).workers for gpu in worker.gpus]:
-                wait_until_free(fleet[machine], cards)
+                wait_until_free(connections[machine], cards)
         if dead := [machine for machine in live.machines if machine not in now.machines]:
             raise Failed(
                 f"{', '.join(dead)} does not answer, and may still run its workers. The rest is stopped",
@@ -60,19 +60,19 @@ def wait_until_free(connection: Connection, cards: list[int], seconds: float = F
 
 
 def start(ref: HostRef) -> None:
-    with Fleet(ref, lock=True) as fleet:
-        release = deployed(fleet.main, ref)
-        refuse_unless_it_can_start(fleet, release)
-        put_in_service(fleet, release)
+    with Connections(ref, lock=True) as connections:
+        release = deployed(connections.main, ref)
+        refuse_unless_it_can_start(connections, release)
+        put_in_service(connections, release)
     say(f"Release {release.id} is serving.")
     say(directions(release.plan.known_as(ref)))
 
 
 def restart(ref: HostRef, service: str | None) -> None:
-    with Fleet(ref, lock=True) as fleet:
-        release = deployed(fleet.main, ref)
-        host = RemoteHost(fleet, release.plan, quiet=True)
-        now = look(host)
+    with Connections(ref, lock=True) as connections:
+        release = deployed(connections.main, ref)
+        host = RemoteHost(connections, release.plan, quiet=True)
+        now = observe(host)
         refuse_if_stopped(now, ref)
         if not (units := _units_to_restart(release, service, now)):
             raise Refused(

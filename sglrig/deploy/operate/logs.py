@@ -10,7 +10,7 @@ from sglrig.base.console import note, say
 from sglrig.base.errors import Failed, Refused
 from sglrig.deploy.operate.selection import units_named
 from sglrig.host.remote.connection import Connection
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import read_state
 from sglrig.plan import HostRef, plan_if_it_can
 from sglrig.plan.model import MAIN
@@ -39,16 +39,16 @@ def logs(
     pattern = grep if request is None else _whole_id(request)
     period = [] if since is None else [f"--since={_as_journalctl_takes(since)}"]
     lines = LINES if lines is None and not period else lines
-    with Fleet(ref) as fleet, ExitStack() as stack:
-        wanted = _units(fleet, service)
+    with Connections(ref) as connections, ExitStack() as stack:
+        wanted = _units(connections, service)
         printers = stack.enter_context(ThreadPoolExecutor(len(wanted) if follow else 1))
-        _refuse_what_cannot_be_read(fleet.main, period, pattern)
+        _refuse_what_cannot_be_read(connections.main, period, pattern)
         readers = []
         for machine, units in wanted.items():
-            if len(wanted) > 1 and machine and not fleet.reaches(machine):
-                note(f"warning: {fleet.unreachable[machine].problems[0].message}")
+            if len(wanted) > 1 and machine and not connections.reaches(machine):
+                note(f"warning: {connections.unreachable[machine].problems[0].message}")
                 continue
-            argv = fleet[machine].argv(command(units, period, lines, follow, pattern))
+            argv = connections[machine].argv(command(units, period, lines, follow, pattern))
             readers.append(
                 subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, errors="replace")
             )
@@ -57,14 +57,17 @@ def logs(
             raise Failed(f"journalctl failed on {ref.ssh}")
 
 
-def _units(fleet: Fleet, service: str | None) -> dict[str, list[str]]:
+def _units(connections: Connections, service: str | None) -> dict[str, list[str]]:
     """Returns the release's units by machine, and those that a failed deploy of the file has left logs of."""
-    connection, release = fleet.main, None
+    connection, release = connections.main, None
     try:
         release = read_state(connection).release
     except Refused as error:
         note(f"warning: {error.problems[0].message}")
-    live, planned = release.plan.known_as(fleet.host) if release else None, plan_if_it_can(fleet.host)
+    live, planned = (
+        release.plan.known_as(connections.host) if release else None,
+        plan_if_it_can(connections.host),
+    )
     if not (first := live or planned):
         return {MAIN: [f"sglrig-{service or ''}*"]}
     found: dict[str, list[str]] = {}

@@ -15,9 +15,9 @@ from sglrig.base import hints
 from sglrig.base.console import note, say, step
 from sglrig.deploy.goals import Situation
 from sglrig.deploy.host import RemoteHost
-from sglrig.deploy.transaction import look
+from sglrig.deploy.transaction import observe
 from sglrig.host.remote.agent import Agent
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.plan import HostRef, Plan, plan_if_it_can
 from sglrig.plan.hub import hub_cache
 from sglrig.plan.units import launch
@@ -39,11 +39,11 @@ class Entry:
 
 def prune(ref: HostRef, yes: bool, as_json: bool = False) -> None:
     planned = plan_if_it_can(ref)
-    with Fleet(ref, lock=yes) as fleet:
-        host = RemoteHost(fleet, planned, needs_all=False)
-        now = look(host)
-        entries = [one for machine in now.machines for one in _entries(fleet, now, machine, planned)]
-        for error in fleet.unreachable.values():
+    with Connections(ref, lock=yes) as connections:
+        host = RemoteHost(connections, planned, needs_all=False)
+        now = observe(host)
+        entries = [one for machine in now.machines for one in _entries(connections, now, machine, planned)]
+        for error in connections.unreachable.values():
             note(f"warning: {error.problems[0].message}, so its disk is left out")
         if not planned:
             note(f"warning: {ref.file} does not plan, so any weights may be its own, and all are kept")
@@ -63,10 +63,10 @@ def deletions(entries: list[Entry]) -> list[str]:
     return [*(one.path for one in going), *blobs]
 
 
-def _entries(fleet: Fleet, now: Situation, machine: str, planned: Plan | None) -> list[Entry]:
+def _entries(connections: Connections, now: Situation, machine: str, planned: Plan | None) -> list[Entry]:
     plans = [*(one.plan for one in (now.state.release, now.state.previous) if one), *filter(None, [planned])]
-    with step(f"Measure the disk of {fleet[machine].target}"):
-        found = Agent(fleet[machine], _SECONDS).call(
+    with step(f"Measure the disk of {connections[machine].target}"):
+        found = Agent(connections[machine], _SECONDS).call(
             storage.storage, *places([one.on(machine) for one in plans])
         )
     return [Entry(machine, one, users(one, now, machine, planned)) for one in found]

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from sglrig.agent import layout
-from sglrig.agent.canary.report import Report
+from sglrig.agent.canary.report import CanaryReport
 from sglrig.agent.messages import Machine
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts, Unit
@@ -20,7 +20,7 @@ from sglrig.deploy.operate import keys
 from sglrig.deploy.readiness import look
 from sglrig.host.preflight.certificate import readable_key_problems
 from sglrig.host.remote.agent import Agent, question
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, State, read_state
 from sglrig.plan import HostRef, Plan, Service, plan_if_it_can
 
@@ -29,13 +29,13 @@ Json = dict[str, Any]
 
 
 def status(ref: HostRef, as_json: bool = False) -> None:
-    with Fleet(ref) as fleet:
-        state = read_state(fleet.main)
+    with Connections(ref) as connections:
+        state = read_state(connections.main)
         if state.release is None:
             report: Json = {"release": None}
             problems = [Problem(f"no deploy has finished on {ref.ssh}", hints.command("deploy", ref.file))]
         else:
-            report, problems = _gather(fleet, state, state.release)
+            report, problems = _gather(connections, state, state.release)
     if as_json:
         say(
             json.dumps(
@@ -52,21 +52,21 @@ def status(ref: HostRef, as_json: bool = False) -> None:
         raise Failed(problems[0].message, problems[0].help, problems[0].evidence, problems[1:])
 
 
-def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Problem]]:
-    live, file, problems = release.plan, fleet.host.file, []
+def _gather(connections: Connections, state: State, release: Release) -> tuple[Json, list[Problem]]:
+    live, file, problems = release.plan, connections.host.file, []
     asked = question(probe.units, []) | question(probe.unpatched, str(layout.RUNTIMES / live.runtime))
     machines = {
-        one: Agent(fleet[one]).ask(asked | question(probe.canary))
+        one: Agent(connections[one]).ask(asked | question(probe.canary))
         for one in live.machines
-        if fleet.reaches(one)
+        if connections.reaches(one)
     }
-    problems += [error.problems[0] for error in fleet.unreachable.values()]
+    problems += [error.problems[0] for error in connections.unreachable.values()]
     texts = {one: {name: unit.text for name, unit in facts.units.items()} for one, facts in machines.items()}
     if any(not release.units_on(machine).items() <= own.items() for machine, own in texts.items()):
         problems.append(
             Problem("the host's units are not this release's", "a deploy is under way, or was cut short")
         )
-    seen = look(fleet, [one for one in live.services if one.machine in machines])
+    seen = look(connections, [one for one in live.services if one.machine in machines])
     services = [_service(live, service, seen) for service in live.services]
     late = [service["name"] for service in services if service["state"] != "ready"]
     units = machines[layout.MAIN].units
@@ -74,7 +74,8 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
     if stopped:
         problems.append(
             Problem(
-                f"{fleet.host.ssh} was stopped on purpose", f"to start it: {hints.command('start', file)}"
+                f"{connections.host.ssh} was stopped on purpose",
+                f"to start it: {hints.command('start', file)}",
             )
         )
     elif late:
@@ -88,13 +89,13 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
     kernels = None
     try:
         parts = [] if late else live.by_model()
-        proofs = {part.model.name: prove_live(part, reports_on(fleet, part)) for part in parts}
+        proofs = {part.model.name: prove_live(part, reports_on(connections, part)) for part in parts}
         named = (f"{name}: {proof}" for name, proof in proofs.items())
         kernels = "; ".join(named) if len(set(proofs.values())) > 1 else next(iter(proofs.values()), None)
     except Failed as error:
         problems += error.problems
     try:
-        usage = [] if stopped else keys.usage(fleet, live)
+        usage = [] if stopped else keys.usage(connections, live)
     except Failed as error:
         usage, problems = [], [*problems, *error.problems]
     canary = _canary([facts.canary for facts in machines.values() if facts.canary and not stopped])
@@ -103,15 +104,15 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
         if canary
         else []
     )
-    if fault := keys.usage_fault(fleet, live):
+    if fault := keys.usage_fault(connections, live):
         problems.append(
             Problem(
                 fault, "fix that file or move it away. The counts since the router's start are then added"
             )
         )
     if UnitText(release.text_of(live.router)).user == layout.ROUTER_USER:
-        problems += readable_key_problems(fleet.main, live, layout.USER)
-    planned = plan_if_it_can(fleet.host)
+        problems += readable_key_problems(connections.main, live, layout.USER)
+    planned = plan_if_it_can(connections.host)
     return {
         "release": release.id,
         "previous": state.previous and state.previous.id,
@@ -127,7 +128,7 @@ def _gather(fleet: Fleet, state: State, release: Release) -> tuple[Json, list[Pr
         "stand_in": live.stand_in,
         "kernels": kernels,
         "url": f"{live.url}/v1",
-        "client_url": f"{live.known_as(fleet.host).client_url}/v1",
+        "client_url": f"{live.known_as(connections.host).client_url}/v1",
         "replaces": list(state.replaced),
         "services": services,
         "canary": canary,
@@ -148,7 +149,7 @@ def _service(live: Plan, service: Service, facts: Facts) -> Json:
     }
 
 
-def _canary(reports: list[Report]) -> Json | None:
+def _canary(reports: list[CanaryReport]) -> Json | None:
     if not reports:
         return None
     age = round(max(report.age for report in reports))

@@ -17,16 +17,18 @@ from sglrig.host.preflight.machine import deploy_problems, deploy_warnings
 from sglrig.host.preflight.survey import survey
 from sglrig.host.preflight.worker_access import try_as_workers
 from sglrig.host.remote.agent import question
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, read_state
 from sglrig.plan.model import MAIN
 
 
-def checked(fleet: Fleet, release: Release, warn: bool = True, sets_key: bool = True) -> dict[str, Facts]:
+def checked(
+    connections: Connections, release: Release, warn: bool = True, sets_key: bool = True
+) -> dict[str, Facts]:
     """Returns each machine's facts, or refuses. With `sets_key`, it also judges the exported API key."""
     facts, problems, warnings = {}, [], []
     for machine in release.plan.machines:
-        plan, connection = release.plan.on(machine), fleet[machine]
+        plan, connection = release.plan.on(machine), connections[machine]
         paths = [
             *map(completion_mark, plan.runtimes),
             str(layout.API_KEY),
@@ -58,7 +60,7 @@ def checked(fleet: Fleet, release: Release, warn: bool = True, sets_key: bool = 
             )
         ]
     problems += weights.differences(facts.values())
-    read_state(fleet.main)  # refuses a state that it cannot read
+    read_state(connections.main)  # refuses a state that it cannot read
     for warning in warnings if warn else ():
         note(f"warning: {warning}")
     refuse_any([*problems, *secrets.key_problems(release.plan, facts[MAIN], sets_key)])

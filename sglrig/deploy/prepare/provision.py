@@ -20,12 +20,12 @@ from sglrig.deploy.prepare.ansible import TaskFailed, play
 from sglrig.deploy.prepare.downloads import download, link
 from sglrig.host.preflight import weights
 from sglrig.host.remote.connection import Connection
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.remote.journal import journal_tail
 from sglrig.plan import Plan
 from sglrig.plan.model import MAIN
 from sglrig.plan.units import monitoring
-from sglrig.runtime.archives import agent_bundle, router_bundle
+from sglrig.runtime.archives import agent_archive, router_archive
 from sglrig.runtime.recipe import Recipe, build_command
 from sglrig.series.prepare import recipes_of
 
@@ -44,9 +44,9 @@ class Provision(Step):
         return f"{self.verb}: {' '.join(self.names)}"
 
 
-def provisioning(fleet: Fleet, whole: Plan, machine: str, facts: Facts) -> list[Step]:
+def provisioning(connections: Connections, whole: Plan, machine: str, facts: Facts) -> list[Step]:
     """Returns the steps that bring a machine all that it lacks for a plan."""
-    plan, connection = whole.on(machine), fleet[machine]
+    plan, connection = whole.on(machine), connections[machine]
     users = {layout.USER: facts.system.has_user, layout.ROUTER_USER: facts.system.has_router_user}
     system = facts.missing_packages + [f"(the user {user})" for user, exists in users.items() if not exists]
     files = [Path(path).name for path in release_files(whole, machine) if path not in facts.existing]
@@ -94,7 +94,7 @@ def prepare_host(connection: Connection, facts: Facts) -> None:
 def release_files(plan: Plan, machine: str) -> dict[str, bytes]:
     """Returns the content of each small file that a release needs, by its path on the host."""
     texts = monitoring.host_files(plan) if machine == MAIN else {}
-    packed = {str(layout.FILES / one.name): one.packed() for one in (agent_bundle(), router_bundle())}
+    packed = {str(layout.FILES / one.name): one.packed() for one in (agent_archive(), router_archive())}
     return packed | {path: text.encode() for path, text in texts.items()}
 
 
@@ -125,11 +125,11 @@ def _build(connection: Connection, recipe: Recipe) -> None:
             "runtime_folders": [layout.ROOT, layout.TOOLS, layout.RUNTIMES],
             "runtime_files": {
                 str(layout.UV): _uv_for_the_host(Path(scratch)),
-                str(layout.BUNDLE): recipe.pack(Path(scratch, "bundle")),
+                str(layout.RECIPE): recipe.pack(Path(scratch, "bundle")),
             },
             "runtime_unit": unit,
             "runtime_pythons": layout.PYTHONS,
-            "runtime_command": build_command(layout.UV, layout.BUNDLE, layout.RUNTIMES / recipe.id),
+            "runtime_command": build_command(layout.UV, layout.RECIPE, layout.RUNTIMES / recipe.id),
             "runtime_mark": completion_mark(recipe.id),
         }
         try:

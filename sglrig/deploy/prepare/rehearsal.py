@@ -16,11 +16,11 @@ from sglrig.deploy.prepare.provision import unbuilt
 from sglrig.host import records
 from sglrig.host.rehearsal import rehearse
 from sglrig.host.rehearsal.judge import judge_pairing
-from sglrig.host.rehearsal.model import Resolution
+from sglrig.host.rehearsal.model import Rehearsal
 from sglrig.host.rehearsal.show import what_fits
-from sglrig.host.remote.agent import Agent, bootstrapped, bundle_line
+from sglrig.host.remote.agent import Agent, archive_line, bootstrapped
 from sglrig.host.remote.connection import Connection
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release
 from sglrig.plan import Plan, Service
 from sglrig.plan.units import hardening
@@ -31,10 +31,10 @@ _UNTOUCHED = f"No service was touched. `{hints.program()} deploy --no-resolve` s
 
 
 def rehearse_changes(
-    fleet: Fleet, plan: Plan, release: Release, facts: dict[str, Facts], resolve: bool
-) -> dict[str, Resolution]:
+    connections: Connections, plan: Plan, release: Release, facts: dict[str, Facts], resolve: bool
+) -> dict[str, Rehearsal]:
     """Has the release's own code judge each service that will restart, as far as each machine can yet."""
-    resolutions, rehearsed = {}, []
+    rehearsals, rehearsed = {}, []
     changing = to_judge(release, facts)
     for machine, found in facts.items():
         own = [one for one in plan.on(machine).services if one.name in changing]
@@ -51,16 +51,16 @@ def rehearse_changes(
             and simulated.runs_sglang(plan)
             and one.role != "router"
         ]
-        check_flags(fleet[machine], plan, [one for one in own if one not in workers])
+        check_flags(connections[machine], plan, [one for one in own if one not in workers])
         if workers:
-            resolutions[machine] = rehearse_on(fleet[machine], plan, workers, found, resolve)
+            rehearsals[machine] = rehearse_on(connections[machine], plan, workers, found, resolve)
             rehearsed += workers
-    everywhere = Resolution(
-        checkpoint="", workers=[one for each in resolutions.values() for one in each.workers]
+    everywhere = Rehearsal(
+        checkpoint="", workers=[one for each in rehearsals.values() for one in each.workers]
     )
     judge_pairing(rehearsed, everywhere.workers)
     _refuse(plan, everywhere)
-    return resolutions
+    return rehearsals
 
 
 def to_judge(release: Release, facts: dict[str, Facts]) -> list[str]:
@@ -78,14 +78,14 @@ def to_judge(release: Release, facts: dict[str, Facts]) -> list[str]:
     ]
 
 
-def _refuse(plan: Plan, resolution: Resolution) -> None:
-    if problems := resolution.problems(plan.sglang, f"correct it in {plan.file}. {_UNTOUCHED}"):
+def _refuse(plan: Plan, rehearsal: Rehearsal) -> None:
+    if problems := rehearsal.problems(plan.sglang, f"correct it in {plan.file}. {_UNTOUCHED}"):
         raise Failed(problems[0].message, problems[0].help, more=problems[1:])
 
 
 def rehearse_on(
     connection: Connection, plan: Plan, workers: Sequence[Service], facts: Facts, whole: bool = True
-) -> Resolution:
+) -> Rehearsal:
     """Rehearses the workers with the real cards' memory, and raises if SGLang would refuse one.
 
     Unless it is `whole`, it only chooses their parsers.
@@ -96,16 +96,16 @@ def rehearse_on(
         words = [python, *bootstrapped("rehearsal", _request(plan, worker, facts, whole))]
         with connection.private_file(hardening.private_environment(worker)) as private:
             command = hardening.as_worker(plan, worker, words, rehearse.SECONDS, private)
-            return connection.run(command, bundle_line(), rehearse.SECONDS)
+            return connection.run(command, archive_line(), rehearse.SECONDS)
 
     with step(f"Rehearse {', '.join(worker.name for worker in workers)} with SGLang {plan.sglang}"):
         found = rehearse.rehearse(plan, workers, run, whole)
-        resolution = Resolution(
+        rehearsal = Rehearsal(
             checkpoint=f"{', '.join(part.model.source for part in plan.by_model())}, on the host",
             workers=found,
         )
-        records.save(plan, "resolve", resolution.model_dump())
-        _refuse(plan, resolution)
+        records.save(plan, "resolve", rehearsal.model_dump())
+        _refuse(plan, rehearsal)
     for one in found:
         if one.unfinished:
             note(f"warning: the rehearsal of {one.name} did not finish, so only its start can judge it")
@@ -116,12 +116,12 @@ def rehearse_on(
             note(f"{one.name} should fit {what_fits(one.budget)}")
         for override in one.overrides:
             note(f"warning: {one.name}: {override}")
-    return resolution
+    return rehearsal
 
 
-def precompile(connection: Connection, plan: Plan, resolution: Resolution, facts: Facts) -> None:
+def precompile(connection: Connection, plan: Plan, rehearsal: Rehearsal, facts: Facts) -> None:
     """Compiles for one worker after another, so that those that share a module find it built."""
-    for one in resolution.workers:
+    for one in rehearsal.workers:
         if not one.precompiled:
             continue
         worker = next(worker for worker in plan.workers if worker.name == one.name)

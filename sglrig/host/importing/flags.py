@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sglrig.host.importing.launch import UNKNOWN, Program
 
-Flags = dict[str, list[str]]  # the words after each; none for a switch
+ImportedFlags = dict[str, list[str]]  # the words after each; none for a switch
 
 # Older releases took these, by name or as the beginning of only one flag.
 _FORMER = {
@@ -32,9 +32,9 @@ def flags_named(program: Program, name: str) -> set[tuple[str, bool]]:
     return {known[name]} if name in known else {flag for one, flag in known.items() if one.startswith(name)}
 
 
-def parse_flags(program: Program, words: Sequence[str], notes: list[str]) -> Flags:
+def parse_flags(program: Program, words: Sequence[str], notes: list[str]) -> ImportedFlags:
     """Reads the words as argparse does, and adds a note for each thing that it changes."""
-    flags: Flags = {}
+    flags: ImportedFlags = {}
     current: list[str] | None = None
     for at, word in enumerate(words):
         if flag := re.fullmatch(r"--([A-Za-z][\w-]*)(?:=(.*))?", word, re.DOTALL):

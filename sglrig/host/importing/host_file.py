@@ -12,7 +12,7 @@ from sglrig.host.importing.flags import parse_flags
 from sglrig.host.importing.launch import UNKNOWN, Launch
 from sglrig.host.importing.settings import kept_flags, kept_variables
 from sglrig.host.importing.sources import Found
-from sglrig.host.importing.workers import Worker, read_worker
+from sglrig.host.importing.workers import ImportedWorker, read_worker
 from sglrig.plan import ROOTS_HUB_CACHE, guards, plan_of, values
 from sglrig.plan.cards import card_as_yaml
 from sglrig.plan.files import profiles_by_name, sources_of
@@ -82,7 +82,7 @@ def card_value(typed: str) -> object:
     return card if isinstance(card, str) else card.model_dump(include={"name", "memory_gb", "sm"})
 
 
-def _profile(worker: Worker, notes: list[str]) -> str | None:
+def _profile(worker: ImportedWorker, notes: list[str]) -> str | None:
     """Picks the profile with the longest model name that the path, the served name or a parser matches."""
     clues = [worker.model, *(worker.args.get(flag) for flag in ("served-model-name", "quantization"))]
     text = _letters(" ".join(map(str, filter(None, clues)))).replace("modeloptfp4", "nvfp4")
@@ -106,7 +106,7 @@ def _letters(text: str) -> str:
     return re.sub(r"[0-9a-f]{40}|v4[._]?[1-9](?![0-9])|[^a-z0-9]", "", text.lower())
 
 
-def _router(routers: Sequence[Launch], workers: Sequence[Worker], notes: list[str]) -> Document:
+def _router(routers: Sequence[Launch], workers: Sequence[ImportedWorker], notes: list[str]) -> Document:
     if len(routers) > 1:
         raise Refused(
             f"found {len(routers)} routers, and a host has one", "import one stack's files at a time"
@@ -158,7 +158,7 @@ def _drop_what_the_plan_decides(document: Document, notes: list[str]) -> None:
             notes.append(f"dropped {'--' * (kind == 'args')}{name}: it {why}")
 
 
-def _reconcile_with_the_profile(document: Document, first: Worker, notes: list[str]) -> None:
+def _reconcile_with_the_profile(document: Document, first: ImportedWorker, notes: list[str]) -> None:
     """Lets the launch overrule the profile.
 
     What runs today is better evidence than a profile, which only fills what the launch leaves open.

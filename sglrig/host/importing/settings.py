@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sglrig.host.importing.flags import Flags, known_flags
+from sglrig.host.importing.flags import ImportedFlags, known_flags
 from sglrig.host.importing.launch import UNKNOWN, Launch
 from sglrig.plan.schema import DEFAULT_SGLANG
 from sglrig.plan.secrets import holds_a_secret, is_secret
@@ -23,7 +23,7 @@ _AMBIENT = re.compile(
 )
 
 
-def kept_flags(launch: Launch, flags: Flags, notes: list[str]) -> dict[str, Any]:
+def kept_flags(launch: Launch, flags: ImportedFlags, notes: list[str]) -> dict[str, Any]:
     """Returns the flags that a host file may keep, in the form that `args` takes."""
     kept: dict[str, Any] = {}
     for name, words in flags.items():

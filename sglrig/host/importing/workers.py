@@ -9,7 +9,7 @@ from typing import Any
 
 from sglrig.agent.probe.facts import Gpu
 from sglrig.base.errors import Refused
-from sglrig.host.importing.flags import Flags, parse_flags
+from sglrig.host.importing.flags import ImportedFlags, parse_flags
 from sglrig.host.importing.launch import UNKNOWN, Launch, program_name
 from sglrig.host.importing.settings import kept_flags, kept_variables
 from sglrig.plan.values import HUB_ID, MAX_GPU
@@ -19,7 +19,7 @@ _CONTAINERS = ("docker", "podman")
 
 
 @dataclass
-class Worker:
+class ImportedWorker:
     launch: Launch
     model: str
     name: str  # what its clients ask for
@@ -31,12 +31,12 @@ class Worker:
     env: dict[str, str]
 
 
-def read_worker(launch: Launch, cards: Sequence[Gpu], notes: list[str]) -> Worker:
+def read_worker(launch: Launch, cards: Sequence[Gpu], notes: list[str]) -> ImportedWorker:
     flags = parse_flags("sglang", launch.words, notes)
     if (typed := "".join(flags.pop("model-path", [UNKNOWN]))) == "" or UNKNOWN in typed:
         raise Refused(f"{launch.origin.name}: cannot tell which model it serves", _SPELL_IT_OUT)
     role = _text(launch, flags, "disaggregation-mode", "null")
-    worker = Worker(
+    worker = ImportedWorker(
         launch,
         model=typed if HUB_ID.fullmatch(typed) else _on_the_host(launch, typed),
         name=typed,
@@ -57,14 +57,14 @@ def read_worker(launch: Launch, cards: Sequence[Gpu], notes: list[str]) -> Worke
     return worker
 
 
-def _text(launch: Launch, flags: Flags, name: str, default: str) -> str:
+def _text(launch: Launch, flags: ImportedFlags, name: str, default: str) -> str:
     text = "".join(flags.get(name, [default]))
     if UNKNOWN in text or not text:
         raise Refused(f"{launch.origin.name}: cannot tell the value of --{name}", _SPELL_IT_OUT)
     return text
 
 
-def _number(launch: Launch, flags: Flags, name: str, default: int) -> int:
+def _number(launch: Launch, flags: ImportedFlags, name: str, default: int) -> int:
     text = _text(launch, flags, name, str(default))
     if not (re.fullmatch(r"[0-9]{1,3}", text) and default <= int(text) <= MAX_GPU):
         raise Refused(
@@ -73,7 +73,7 @@ def _number(launch: Launch, flags: Flags, name: str, default: int) -> int:
     return int(text)
 
 
-def _groups(launch: Launch, flags: Flags, cards: Sequence[Gpu], notes: list[str]) -> list[list[int]]:
+def _groups(launch: Launch, flags: ImportedFlags, cards: Sequence[Gpu], notes: list[str]) -> list[list[int]]:
     if flags.get("device") == ["cpu"]:
         return [[]]
     name = launch.origin.name
@@ -112,7 +112,7 @@ def _visible(launch: Launch, cards: Sequence[Gpu]) -> list[int]:
     return numbers
 
 
-def _hub_cache(launch: Launch, flags: Flags) -> str:
+def _hub_cache(launch: Launch, flags: ImportedFlags) -> str:
     env = launch.env
     caches = env.get("XDG_CACHE_HOME") or f"{launch.origin.home}/.cache"
     named = [

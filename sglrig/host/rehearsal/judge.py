@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sglrig.host.rehearsal.model import Budget, Resolved
+from sglrig.host.rehearsal.model import Budget, RehearsedWorker
 from sglrig.plan import Plan, Service
 from sglrig.plan.memory import has_unbounded_logits, indexer_logits_gib, indexer_overflow
 
@@ -18,33 +18,33 @@ _NOISE = (
 )
 
 
-def judge(plan: Plan, workers: Sequence[Service], found: Sequence[Resolved]) -> None:
-    for worker, resolved in zip(workers, found, strict=True):
-        resolved.warnings = [line for line in resolved.warnings if not line.startswith(_NOISE)]
-        if resolved.settings:
-            resolved.refusals += _without_a_kernel(plan.card.sm, resolved)
-        if resolved.settings.get("architecture") == _V4 and resolved.settings["chat_template"]:
-            resolved.refusals.append("chat-template overrides DeepSeek-V4's own encoder: remove it")
-        if budget := resolved.budget:
-            resolved.overrides += shortfalls(worker, budget.requests, budget.context)
-            resolved.refusals += _indexer(plan, worker, resolved, budget)
+def judge(plan: Plan, workers: Sequence[Service], found: Sequence[RehearsedWorker]) -> None:
+    for worker, rehearsed in zip(workers, found, strict=True):
+        rehearsed.warnings = [line for line in rehearsed.warnings if not line.startswith(_NOISE)]
+        if rehearsed.settings:
+            rehearsed.refusals += _without_a_kernel(plan.card.sm, rehearsed)
+        if rehearsed.settings.get("architecture") == _V4 and rehearsed.settings["chat_template"]:
+            rehearsed.refusals.append("chat-template overrides DeepSeek-V4's own encoder: remove it")
+        if budget := rehearsed.budget:
+            rehearsed.overrides += shortfalls(worker, budget.requests, budget.context)
+            rehearsed.refusals += _indexer(plan, worker, rehearsed, budget)
     judge_pairing(workers, found)
 
 
-def judge_parsers(worker: Service, resolved: Resolved) -> None:
+def judge_parsers(worker: Service, rehearsed: RehearsedWorker) -> None:
     """Refuses to leave a parser to SGLang's own guess."""
-    if worker.auto_parsers and not (resolved.detected or resolved.refusals):
-        why = resolved.unjudged_parsers or "".join(resolved.unfinished.splitlines()[-1:])
+    if worker.auto_parsers and not (rehearsed.detected or rehearsed.refusals):
+        why = rehearsed.unjudged_parsers or "".join(rehearsed.unfinished.splitlines()[-1:])
         flags = " and ".join(worker.auto_parsers)
-        resolved.refusals.append(
+        rehearsed.refusals.append(
             f"its parsers cannot be held against the chat template ({why}): "
             f"under args, set {flags} to a parser or to false"
         )
 
 
-def judge_pairing(workers: Sequence[Service], found: Sequence[Resolved]) -> None:
+def judge_pairing(workers: Sequence[Service], found: Sequence[RehearsedWorker]) -> None:
     """Refuses prefill and decode workers whose KV caches differ. A second call adds only what is new."""
-    firsts: dict[str | None, Resolved] = {}
+    firsts: dict[str | None, RehearsedWorker] = {}
     for one, worker in zip(found, workers, strict=True):
         if not one.budget or worker.role == "both":
             continue
@@ -66,9 +66,9 @@ def shortfalls(worker: Service, requests: int | None, context: int) -> Iterator[
             yield f"--{flag} {asked} becomes {fits}, for want of memory"
 
 
-def _without_a_kernel(sm: int, resolved: Resolved) -> Iterator[str]:
-    settings, is_sm100 = resolved.settings, sm // 10 == 10
-    trtllm = [method for method in resolved.quant_methods if "Trtllm" in method]
+def _without_a_kernel(sm: int, rehearsed: RehearsedWorker) -> Iterator[str]:
+    settings, is_sm100 = rehearsed.settings, sm // 10 == 10
+    trtllm = [method for method in rehearsed.quant_methods if "Trtllm" in method]
     if str(settings["moe_runner_backend"]).startswith("flashinfer_trtllm") and not is_sm100:
         yield (
             f"the MoE backend {settings['moe_runner_backend']} runs on sm_100 only, and not on sm_{sm}: "
@@ -84,10 +84,10 @@ def _without_a_kernel(sm: int, resolved: Resolved) -> Iterator[str]:
         yield f"the attention backend fa3 runs on sm_80 to sm_90, and this card is sm_{sm}: remove the flag"
 
 
-def _indexer(plan: Plan, worker: Service, resolved: Resolved, budget: Budget) -> Iterator[str]:
-    is_v4_on_sm120 = resolved.settings["architecture"] == _V4 and plan.card.sm // 10 == 12
+def _indexer(plan: Plan, worker: Service, rehearsed: RehearsedWorker, budget: Budget) -> Iterator[str]:
+    is_v4_on_sm120 = rehearsed.settings["architecture"] == _V4 and plan.card.sm // 10 == 12
     if is_v4_on_sm120 and worker.role != "decode" and has_unbounded_logits(worker.env):
-        chunk = resolved.settings["chunked_prefill_size"]
+        chunk = rehearsed.settings["chunked_prefill_size"]
         rows = chunk if chunk > 0 else budget.context
         budget.indexer_logits_gib = round(indexer_logits_gib(rows, budget.context), 1)
         if overflow := indexer_overflow(rows, budget.context, budget.outside_gib):

@@ -13,8 +13,8 @@ from sglrig.base.errors import Failed, refuse_any
 from sglrig.host import records
 from sglrig.host.rehearsal import rehearse
 from sglrig.host.rehearsal.checkpoints import config_folder
-from sglrig.host.rehearsal.model import Resolution, with_detections
-from sglrig.host.rehearsal.show import describe_resolution
+from sglrig.host.rehearsal.model import Rehearsal, with_detections
+from sglrig.host.rehearsal.show import describe_rehearsal
 from sglrig.plan import Plan, Service, hub
 from sglrig.plan.show import describe
 from sglrig.plan.units import launch
@@ -25,17 +25,17 @@ from sglrig.runtime.system import system_needs
 from sglrig.series.prepare import recipe_of
 
 
-def resolve(plan: Plan) -> Resolution:
+def rehearse_here(plan: Plan) -> Rehearsal:
     plan = hub.pinned(plan, records.commits(plan))
     install_packages(missing_packages(system_needs("cpu")))
     runtime = local_runtime(recipe_of(plan, "cpu"))
     with tempfile.TemporaryDirectory() as scratch, step(f"Rehearse with SGLang {plan.sglang}"):
-        bundle = archives.pack(Path(scratch))
+        archive = archives.pack(Path(scratch))
 
         def helper(
             words: Sequence[str], env: Mapping[str, str] | None = None
         ) -> subprocess.CompletedProcess[str]:
-            argv = launch.agent_command(runtime, bundle, *words)
+            argv = launch.agent_command(runtime, archive, *words)
             try:
                 return subprocess.run(
                     argv,
@@ -69,7 +69,7 @@ def resolve(plan: Plan) -> Resolution:
 
         workers = rehearse.rehearse(plan, plan.workers, run)
     origins = "; ".join(origin for _, origin in found.values())
-    return Resolution(checkpoint=origins or plan.model.source, workers=workers)
+    return Rehearsal(checkpoint=origins or plan.model.source, workers=workers)
 
 
 def _without_unpinned_code(plan: Plan, worker: Service) -> Service:
@@ -85,16 +85,16 @@ def _without_unpinned_code(plan: Plan, worker: Service) -> Service:
     return worker.model_copy(update={"argv": argv})
 
 
-def show_resolved(plan: Plan, as_json: bool) -> None:
-    resolution = resolve(plan)
-    plan = with_detections(plan, resolution.workers)
+def show_rehearsed(plan: Plan, as_json: bool) -> None:
+    rehearsal = rehearse_here(plan)
+    plan = with_detections(plan, rehearsal.workers)
     if as_json:
-        say(json.dumps(plan.model_dump() | {"resolved": resolution.model_dump()}, indent=2))
+        say(json.dumps(plan.model_dump() | {"resolved": rehearsal.model_dump()}, indent=2))
     else:
-        say(f"{describe(plan)}\n\n{describe_resolution(resolution)}")
-    records.save(plan, "resolve", resolution.model_dump())
-    refuse_any(resolution.problems(plan.sglang, f"correct it in {plan.file}"))
-    for worker in resolution.workers:
+        say(f"{describe(plan)}\n\n{describe_rehearsal(rehearsal)}")
+    records.save(plan, "resolve", rehearsal.model_dump())
+    refuse_any(rehearsal.problems(plan.sglang, f"correct it in {plan.file}"))
+    for worker in rehearsal.workers:
         if worker.unfinished:
             hint = "the plan may still be sound: a deploy goes on after a warning"
             raise Failed(f"the rehearsal of {worker.name} did not finish", hint, worker.unfinished)

@@ -21,7 +21,7 @@ class Budget(BaseModel):
     context: int
 
 
-class Resolved(BaseModel):
+class RehearsedWorker(BaseModel):
     name: str
     settings: dict[str, Any] = {}
     quant_methods: list[str] = []
@@ -35,9 +35,9 @@ class Resolved(BaseModel):
     unfinished: str = ""  # why the rehearsal itself stopped, which says nothing of the plan
 
 
-class Resolution(BaseModel):
+class Rehearsal(BaseModel):
     checkpoint: str  # where the config files came from
-    workers: list[Resolved]
+    workers: list[RehearsedWorker]
 
     @property
     def detected(self) -> Detected | None:
@@ -51,7 +51,7 @@ class Resolution(BaseModel):
         ]
 
 
-def with_detections(plan: Plan, rehearsed: list[Resolved]) -> Plan:
+def with_detections(plan: Plan, rehearsed: list[RehearsedWorker]) -> Plan:
     """Returns the plan, with the parsers that the rehearsals chose for each model."""
 
     def completed(part: Plan) -> Plan:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sglrig.base.errors import tail
 from sglrig.host.rehearsal.judge import judge, judge_parsers
-from sglrig.host.rehearsal.model import Resolved
+from sglrig.host.rehearsal.model import RehearsedWorker
 from sglrig.plan import Plan, Service
 
 SECONDS = 900
@@ -28,20 +28,24 @@ def request(plan: Plan, argv: Sequence[str], memory_mib: int | None = None, size
     return json.dumps({"argv": list(argv), "card": card, "sizes": sizes})
 
 
-def rehearse(plan: Plan, workers: Sequence[Service], run: Runner, whole: bool = True) -> list[Resolved]:
+def rehearse(
+    plan: Plan, workers: Sequence[Service], run: Runner, whole: bool = True
+) -> list[RehearsedWorker]:
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         found = [
             _read(worker, result) for worker, result in zip(workers, pool.map(run, workers), strict=True)
         ]
-    for worker, resolved in zip(workers, found, strict=True):
-        judge_parsers(worker, resolved)
+    for worker, rehearsed in zip(workers, found, strict=True):
+        judge_parsers(worker, rehearsed)
     if whole:
         judge(plan, workers, found)
     return found
 
 
-def _read(worker: Service, result: subprocess.CompletedProcess[str]) -> Resolved:
+def _read(worker: Service, result: subprocess.CompletedProcess[str]) -> RehearsedWorker:
     for line in result.stdout.splitlines():
         if line.startswith(_MARK):
-            return Resolved(name=worker.name, **json.loads(line.removeprefix(_MARK)))
-    return Resolved(name=worker.name, unfinished=tail(result.stderr, 5) or f"exit status {result.returncode}")
+            return RehearsedWorker(name=worker.name, **json.loads(line.removeprefix(_MARK)))
+    return RehearsedWorker(
+        name=worker.name, unfinished=tail(result.stderr, 5) or f"exit status {result.returncode}"
+    )

@@ -1,11 +1,11 @@
 """A rehearsal's results, for a person to read."""
 
-from sglrig.host.rehearsal.model import Budget, Resolution, Resolved
+from sglrig.host.rehearsal.model import Budget, Rehearsal, RehearsedWorker
 
 
-def describe_resolution(resolution: Resolution) -> str:
-    heading = f"Rehearsed without a card or weights. Config files: {resolution.checkpoint}."
-    return "\n\n".join([heading, *map(_worker, resolution.workers)])
+def describe_rehearsal(rehearsal: Rehearsal) -> str:
+    heading = f"Rehearsed without a card or weights. Config files: {rehearsal.checkpoint}."
+    return "\n\n".join([heading, *map(_worker, rehearsal.workers)])
 
 
 def what_fits(budget: Budget) -> str:
@@ -15,7 +15,7 @@ def what_fits(budget: Budget) -> str:
     )
 
 
-def _worker(worker: Resolved) -> str:
+def _worker(worker: RehearsedWorker) -> str:
     rows = _settings(worker) if worker.settings else []
     if budget := worker.budget:
         logits = f", of which the indexer's logits take up to {budget.indexer_logits_gib:g}"
@@ -40,7 +40,7 @@ def _worker(worker: Resolved) -> str:
     return "\n".join([f"{worker.name}:", *(f"  {label:<14}{value}" for label, value in rows)])
 
 
-def _settings(worker: Resolved) -> list[tuple[str, str]]:
+def _settings(worker: RehearsedWorker) -> list[tuple[str, str]]:
     given = worker.settings
     phases = [
         given[f"{phase}_attention_backend"] or given["attention_backend"] for phase in ("prefill", "decode")

@@ -9,26 +9,26 @@ from typing import Any, ParamSpec, TypeVar, get_type_hints
 
 from sglrig.agent.probe import machine, resources, worker  # noqa: F401  (they register their endpoints)
 from sglrig.agent.probe.facts import Facts
-from sglrig.agent.protocol import ENDPOINTS, Call, decode, encode, read_reply
+from sglrig.agent.protocol import REMOTE_FUNCTIONS, RemoteCall, decode, encode, read_reply
 from sglrig.host.remote.connection import Connection
-from sglrig.runtime.archives import agent_bundle
+from sglrig.runtime.archives import agent_archive
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Questions = dict[str, list[Any]]  # the arguments for each field of Facts; `question` checks their types
 
-# The first line of stdin is the bundle. It goes into a file with no name, which nothing can leave behind.
+# The first line of stdin is the archive. It goes into a file with no name, which nothing can leave behind.
 _BOOTSTRAP = (
-    "import base64, sys, tempfile; bundle = tempfile.TemporaryFile(); "
-    "bundle.write(base64.b64decode(sys.stdin.readline())); bundle.flush(); "
-    "sys.path.insert(0, f'/proc/self/fd/{bundle.fileno()}'); import sglrig.agent.__main__"
+    "import base64, sys, tempfile; archive = tempfile.TemporaryFile(); "
+    "bundle.write(base64.b64decode(sys.stdin.readline())); archive.flush(); "
+    "sys.path.insert(0, f'/proc/self/fd/{archive.fileno()}'); import sglrig.agent.__main__"
 )
 
 
 @cache
-def bundle_line() -> str:
+def archive_line() -> str:
     """Returns the line with which the stdin of `bootstrapped` must begin."""
-    return base64.b64encode(agent_bundle().packed()).decode() + "\n"
+    return base64.b64encode(agent_archive().packed()).decode() + "\n"
 
 
 def bootstrapped(module: str, *arguments: str) -> list[str]:
@@ -50,21 +50,24 @@ class Agent:
         self, function: Callable[Arguments, Result], *args: Arguments.args, **named: Arguments.kwargs
     ) -> Result:
         assert not named, "arguments cross the wire by position"
-        call = Call(function.__module__, function.__name__, list(args))
+        call = RemoteCall(function.__module__, function.__name__, list(args))
         result: Result = decode(get_type_hints(function)["return"], self._send([call])[call.function])
         return result
 
     def ask(self, questions: Questions) -> Facts:
         """Asks the probe several questions in one round trip."""
-        calls = [Call(ENDPOINTS[name].__module__, name, arguments) for name, arguments in questions.items()]
+        calls = [
+            RemoteCall(REMOTE_FUNCTIONS[name].__module__, name, arguments)
+            for name, arguments in questions.items()
+        ]
         facts: Facts = decode(Facts, self._send(calls))
         return facts
 
-    def _send(self, calls: Sequence[Call]) -> Any:
+    def _send(self, calls: Sequence[RemoteCall]) -> Any:
         words = bootstrapped("protocol")
         command = self.launcher(words) if self.launcher else [*hosts_python(self.connection), *words]
         what = ", ".join(call.function for call in calls)
-        return read_reply(self.connection.output(command, bundle_line() + encode(calls), self.seconds, what))
+        return read_reply(self.connection.output(command, archive_line() + encode(calls), self.seconds, what))
 
 
 def question(

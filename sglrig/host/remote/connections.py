@@ -15,7 +15,7 @@ def reach(plan: Destination, boot: bool = False) -> AbstractContextManager[Conne
     return connect(plan, simulated.ssh_options(plan.ssh, boot))
 
 
-class Fleet(ExitStack):
+class Connections(ExitStack):
     """Connects to a machine when it is first asked for. To change one, `lock` must be set."""
 
     def __init__(

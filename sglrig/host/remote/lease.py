@@ -13,7 +13,7 @@ from sglrig.agent.lock import SILENT_SECONDS, LockStatus
 from sglrig.agent.protocol import REPLY, decode, read_reply
 from sglrig.base.console import note
 from sglrig.base.errors import Failed, Refused, tail
-from sglrig.host.remote.agent import bootstrapped, bundle_line, hosts_python
+from sglrig.host.remote.agent import archive_line, bootstrapped, hosts_python
 from sglrig.host.remote.connection import Connection
 
 _BEAT_SECONDS = 5
@@ -39,7 +39,7 @@ def leased(connection: Connection) -> Iterator[Connection]:
 
     try:
         with suppress(BrokenPipeError):  # its output says why
-            stdin.write(bundle_line().encode())
+            stdin.write(archive_line().encode())
         _await_the_lock(holder, connection.target)
         threading.Thread(target=beat, daemon=True).start()
         yield replace(connection, lease=holder)

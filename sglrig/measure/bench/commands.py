@@ -7,11 +7,11 @@ from pathlib import Path
 from sglrig.base.console import note, say
 from sglrig.base.errors import Refused
 from sglrig.base.paths import data_dir
-from sglrig.host.endpoints import open_target
+from sglrig.host.endpoints import open_endpoint
 from sglrig.measure.bench import report
 from sglrig.measure.bench.measure import MOST_TOKENS_AT_ONCE, Meter, client_runtime
 from sglrig.measure.bench.plot import check_plot, draw
-from sglrig.measure.bench.results import Run, last_run, load
+from sglrig.measure.bench.results import SyntheticRun, last_run, load
 from sglrig.measure.server import survey
 from sglrig.verify.filler import tokens_per_line
 
@@ -53,9 +53,9 @@ def bench(
     name: str, ssh: str | None, model: str | None, grid: Grid, out: Path | None, against: Path | None
 ) -> None:
     earlier, folder = load(against) if against else None, out or data_dir() / "bench"
-    with open_target(name, ssh, model) as target:
+    with open_endpoint(name, ssh, model) as target:
         subject = survey(target, model)
-        lengths, run = _that_fit(grid, subject.context), subject.new(Run)
+        lengths, run = _that_fit(grid, subject.context), subject.new(SyntheticRun)
         earlier, path = earlier or last_run(folder, run.target, run.model), run.path_in(folder)
         # Counting the tokens warms the server up too.
         per_line = subject.ask(lambda server: tokens_per_line(server, subject.model))
@@ -83,7 +83,7 @@ def compare(earlier_path: Path, later_path: Path, plot: Path | None) -> None:
         draw(plot, later, earlier)
 
 
-def _show(run: Run, earlier: Run | None, path: Path) -> None:
+def _show(run: SyntheticRun, earlier: SyntheticRun | None, path: Path) -> None:
     say(report.table(run) + "\n")
     if earlier and not report.shared_points(earlier, run):
         note(f"warning: no point is in common with {earlier.label}")
@@ -94,7 +94,7 @@ def _show(run: Run, earlier: Run | None, path: Path) -> None:
     say(f"Saved {path}, with a plot beside it.")
 
 
-def _compare(earlier: Run, later: Run) -> None:
+def _compare(earlier: SyntheticRun, later: SyntheticRun) -> None:
     say(report.comparison(earlier, later) + "\n")
     for warning in report.slowdowns(earlier, later):
         note(warning)

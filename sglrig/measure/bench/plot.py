@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from sglrig.base.console import printable
 from sglrig.base.errors import Refused
 from sglrig.measure.bench.report import FIGURES
-from sglrig.measure.bench.results import Run
+from sglrig.measure.bench.results import SyntheticRun
 
 SUFFIXES = (".svg", ".png", ".pdf")
 
@@ -17,7 +17,7 @@ def check_plot(path: Path | None) -> None:
         raise Refused(f"cannot draw {path}", f"name a {' or '.join(SUFFIXES)} file, in a folder that exists")
 
 
-def draw(path: Path, later: Run, earlier: Run | None = None) -> None:
+def draw(path: Path, later: SyntheticRun, earlier: SyntheticRun | None = None) -> None:
     runs = {"solid": later} | ({"dashed": earlier} if earlier else {})
     points = [point for run in runs.values() for point in run.points]
     lengths, loads = sorted({p.prompt_tokens for p in points}), sorted({p.concurrency for p in points})

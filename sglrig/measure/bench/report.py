@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from sglrig.measure.bench.results import Point, Run
+from sglrig.measure.bench.results import Point, SyntheticRun
 
 FAR_ABOVE = 1.5
 SHORT_PROMPT = 2048
@@ -13,7 +13,7 @@ FIGURES = {
 }
 
 
-def table(run: Run) -> str:
+def table(run: SyntheticRun) -> str:
     rows = [
         [
             f"{point.counted_prompt_tokens}",
@@ -28,12 +28,12 @@ def table(run: Run) -> str:
     return f"{run.label}\n{aligned([heads, *rows])}"
 
 
-def shared_points(earlier: Run, later: Run) -> list[tuple[Point, Point]]:
+def shared_points(earlier: SyntheticRun, later: SyntheticRun) -> list[tuple[Point, Point]]:
     before = {point.load: point for point in earlier.points}
     return [(before[point.load], point) for point in later.points if point.load in before]
 
 
-def comparison(earlier: Run, later: Run) -> str:
+def comparison(earlier: SyntheticRun, later: SyntheticRun) -> str:
     rows = [
         [f"{now.prompt_tokens}", f"{now.concurrency}"]
         + [change(getattr(then, name), getattr(now, name)) for name in FIGURES]
@@ -43,7 +43,7 @@ def comparison(earlier: Run, later: Run) -> str:
     return f"from {earlier.label}\nto   {later.label}\n{aligned([heads, *rows])}"
 
 
-def slowdowns(earlier: Run, later: Run) -> Iterator[str]:
+def slowdowns(earlier: SyntheticRun, later: SyntheticRun) -> Iterator[str]:
     """Warns of tokens that became slower.
 
     A short prompt at the least load shows the cost of one decode step, and little else.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from sglrig.measure.results import Result
+from sglrig.measure.results import Measurement
 
 
 class Point(BaseModel):
@@ -26,13 +26,13 @@ class Point(BaseModel):
         return self.prompt_tokens, self.concurrency, self.output_tokens
 
 
-class Run(Result):
+class SyntheticRun(Measurement):
     points: list[Point] = Field(default_factory=list)
 
 
-def load(path: Path) -> Run:
-    return Run.load(path)
+def load(path: Path) -> SyntheticRun:
+    return SyntheticRun.load(path)
 
 
-def last_run(folder: Path, target: str, model: str) -> Run | None:
-    return Run.last(folder, target, model)
+def last_run(folder: Path, target: str, model: str) -> SyntheticRun | None:
+    return SyntheticRun.last(folder, target, model)

@@ -6,7 +6,7 @@ from typing import Any
 from sglrig.base.console import note, say
 from sglrig.base.errors import Failed, Refused
 from sglrig.base.paths import data_dir
-from sglrig.host.endpoints import open_target
+from sglrig.host.endpoints import open_endpoint
 from sglrig.measure.evaluation import report
 from sglrig.measure.evaluation.question_file import read_questions
 from sglrig.measure.evaluation.results import TASKS, Evaluation
@@ -41,7 +41,7 @@ def evaluate(
         raise Refused("the task `file` has no questions", "add --questions FILE, or leave it out of --tasks")
     if file and "tasks" in asked:
         asked["tasks"] = list(dict.fromkeys([*asked["tasks"], "file"]))
-    with open_target(name, ssh, model) as target:
+    with open_endpoint(name, ssh, model) as target:
         subject = survey(target, model)
         settings = settings_for(
             asked, subject.on_cpu, subject.context, target.expected.calls_tools, bool(own)

@@ -68,7 +68,7 @@ def grade(example: Any, sample: Any) -> tuple[float, str]:
     return float(outcome == "right"), json.dumps({"outcome": outcome, "said": said[-_KEPT:]})
 
 
-class Stop(logging.Handler):
+class StopAtFailure(logging.Handler):
     """Ends the run at the first request that fails. sgl-eval would count it as a wrong answer."""
 
     def __init__(self, sampler: Any) -> None:
@@ -83,7 +83,7 @@ class Stop(logging.Handler):
 def run(job: Json) -> Json:
     sampler = ChatCompletionSampler(job["url"], job["model"], os.environ["OPENAI_API_KEY"] or "none", 1)
     sampler.client = sampler.client.with_options(max_retries=0)
-    logging.getLogger("sgl_eval.sampler").addHandler(stop := Stop(sampler))
+    logging.getLogger("sgl_eval.sampler").addHandler(stop := StopAtFailure(sampler))
     settings, done = GenConfig(temperature=0, max_tokens=job["output_tokens"]), itertools.count(1)
     examples = [Example(question["id"], question, None) for question in job["questions"]]
 

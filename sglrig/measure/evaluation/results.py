@@ -4,12 +4,12 @@ from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from sglrig.measure.results import Result
+from sglrig.measure.results import Measurement
 
 TASKS = ("reasoning", "tools", "recall", "file")
 
 
-class Settings(BaseModel):
+class EvaluationSettings(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     tasks: list[str]
@@ -29,12 +29,12 @@ class Answer(BaseModel):
         return self.outcome == "right"
 
 
-class Evaluation(Result):
+class Evaluation(Measurement):
     command: ClassVar[str] = "eval"
     noun: ClassVar[str] = "an evaluation"
 
     kind: Literal["eval"] = "eval"
-    settings: Settings
+    settings: EvaluationSettings
     answers: list[Answer] = Field(default_factory=list)
 
 

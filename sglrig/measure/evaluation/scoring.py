@@ -12,7 +12,7 @@ from sglrig.base.processes import run_step
 from sglrig.measure.bench.measure import client_environment
 from sglrig.measure.evaluation import questions
 from sglrig.measure.evaluation.questions import Question
-from sglrig.measure.evaluation.results import Answer, Settings
+from sglrig.measure.evaluation.results import Answer, EvaluationSettings
 from sglrig.measure.server import VERIFY_HINT, Subject
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import harness_recipe
@@ -27,14 +27,14 @@ _MOST_RECALL_TOKENS = 50_000_000
 
 def settings_for(
     asked: dict[str, Any], on_cpu: bool, context: int | None, calls_tools: bool, has_file: bool
-) -> Settings:
+) -> EvaluationSettings:
     """Returns the settings that were asked for. The others are the usual ones, as far as they fit."""
     usual: dict[str, Any] = dict(_FOR_A_CPU if on_cpu else _USUAL)
     if context:
         usual["output_tokens"] = min(usual["output_tokens"], context // 4)
         usual["recall_tokens"] = min(usual["recall_tokens"], context // 2)
     usual["tasks"] = ["reasoning", *["tools"] * calls_tools, "recall", *["file"] * has_file]
-    settings = Settings.model_validate(usual | asked)
+    settings = EvaluationSettings.model_validate(usual | asked)
     prompt = settings.recall_tokens if "recall" in settings.tasks else 0
     if context and prompt * 1.05 + settings.output_tokens > context:
         raise Refused(
@@ -48,7 +48,7 @@ def settings_for(
     return settings
 
 
-def questions_for(subject: Subject, settings: Settings, own: list[Question]) -> list[Question]:
+def questions_for(subject: Subject, settings: EvaluationSettings, own: list[Question]) -> list[Question]:
     chosen: list[Question] = []
     if "reasoning" in settings.tasks:
         chosen += questions.reasoning(settings.samples)
@@ -61,7 +61,7 @@ def questions_for(subject: Subject, settings: Settings, own: list[Question]) -> 
 
 
 def score(
-    subject: Subject, settings: Settings, own: list[Question], concurrency: int, seconds: float
+    subject: Subject, settings: EvaluationSettings, own: list[Question], concurrency: int, seconds: float
 ) -> list[Answer]:
     """Returns the graded answers. A request that fails is no wrong answer: it ends the run."""
     asked, python = questions_for(subject, settings, own), local_runtime(harness_recipe()) / "bin/python"

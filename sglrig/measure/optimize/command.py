@@ -9,7 +9,7 @@ from pathlib import Path
 from sglrig.base.console import confirmed, note, say
 from sglrig.base.errors import Failed, Refused
 from sglrig.base.paths import data_dir
-from sglrig.host.remote.connections import Fleet
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, deployed, read_state
 from sglrig.measure.bench.agent.workload import workload_for
 from sglrig.measure.bench.measure import client_runtime
@@ -61,13 +61,13 @@ def optimize(
     plan, seconds, candidates = original.plan, seconds_in(budget), _chosen(original, only)
     _refuse_sizes(original, options)
     recipes_of(plan)
-    with Fleet(plan, lock=True) as fleet:
-        release = deployed(fleet.main, plan)
-        wanted = Release.of(read_state(fleet.main).completing(plan))
+    with Connections(plan, lock=True) as connections:
+        release = deployed(connections.main, plan)
+        wanted = Release.of(read_state(connections.main).completing(plan))
         _announce(original, budget, release, wanted, yes)
         search, path = _open(original, wanted, options, out or data_dir() / "optimize", fresh)
         client_runtime(), local_runtime(harness_recipe())  # built while the host still serves
-        testbed = HostTestbed(fleet, plan, search, options)
+        testbed = HostTestbed(connections, plan, search, options)
         searcher = Searcher(search, original, testbed, time.monotonic() + seconds, lambda: search.save(path))
         try:
             with testbed.restoring(release):

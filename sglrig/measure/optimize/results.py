@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field
 
 from sglrig.measure.bench.agent.results import AgentPoint
 from sglrig.measure.bench.agent.workload import Workload
-from sglrig.measure.evaluation.results import Answer, Settings
-from sglrig.measure.results import Result
+from sglrig.measure.evaluation.results import Answer, EvaluationSettings
+from sglrig.measure.results import Measurement
 
 ROUNDS = 3
 LEAST_GAIN = 1.02
@@ -37,14 +37,14 @@ def is_faster(rounds: list[float], than: list[float]) -> bool:
     return min(rounds) > LEAST_GAIN * max(than)
 
 
-class Search(Result):
+class Search(Measurement):
     command: ClassVar[str] = "optimize"
     noun: ClassVar[str] = "a search"
 
     kind: Literal["optimize"] = "optimize"
     key: str  # of all that a search must share with another to go on from it
     workload: Workload | None = None  # both are sized once the baseline runs
-    settings: Settings | None = None
+    settings: EvaluationSettings | None = None
     trials: list[Trial] = Field(default_factory=list)
     finished: bool = False
 

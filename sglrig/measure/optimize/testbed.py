@@ -14,9 +14,9 @@ from sglrig.deploy.goals import recorded_goal, trial_goal
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.preparation import prepared, surveyed
 from sglrig.deploy.prepare.rehearsal import rehearse_changes
-from sglrig.deploy.transaction import look
-from sglrig.host.endpoints import plans_target
-from sglrig.host.remote.connections import Fleet
+from sglrig.deploy.transaction import observe
+from sglrig.host.endpoints import endpoint_of
+from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, read_state
 from sglrig.measure.bench.agent.measure import measure
 from sglrig.measure.bench.agent.workload import Writer, workload_for
@@ -41,26 +41,28 @@ class Options:
 
 @dataclass
 class HostTestbed:
-    fleet: Fleet
+    connections: Connections
     plan: Plan  # of the configuration that was last rehearsed
     search: Search
     options: Options
     touched: bool = False
 
     def rehearse(self, configuration: Configuration) -> None:
-        fleet, trial = self.fleet, configuration.trial_plan
+        connections, trial = self.connections, configuration.trial_plan
         # Under another name, its rehearsal does not replace the host file's own record.
         trial = trial.model_copy(update={"host": f"{trial.host}-trial"})
-        ready = prepared(fleet, surveyed(fleet, trial, warn=False, sets_key=False), sets_key=False)
-        self.plan = read_state(fleet.main).completing(ready.plan)
-        for resolution in rehearse_changes(
-            fleet, self.plan, Release.of(self.plan), ready.facts, True
+        ready = prepared(
+            connections, surveyed(connections, trial, warn=False, sets_key=False), sets_key=False
+        )
+        self.plan = read_state(connections.main).completing(ready.plan)
+        for rehearsal in rehearse_changes(
+            connections, self.plan, Release.of(self.plan), ready.facts, True
         ).values():
-            self.plan = self.plan.with_detected(resolution.detected)
+            self.plan = self.plan.with_detected(rehearsal.detected)
 
     def start(self) -> None:
-        host, self.touched = RemoteHost(self.fleet, self.plan, quiet=True), True
-        now = look(host)
+        host, self.touched = RemoteHost(self.connections, self.plan, quiet=True), True
+        now = observe(host)
         execute(host, steps(now.machines, trial_goal(now, Release.of(host.plan))))
 
     def benchmark(self, trial: Trial) -> None:
@@ -89,7 +91,7 @@ class HostTestbed:
             return score(subject, self.search.settings, self.options.questions, 8, math.inf)
 
     def check_connection(self) -> None:
-        look(RemoteHost(self.fleet, self.plan))
+        observe(RemoteHost(self.connections, self.plan))
 
     @contextmanager
     def restoring(self, release: Release) -> Iterator[None]:
@@ -102,12 +104,12 @@ class HostTestbed:
         finally:
             if self.touched:
                 note(f"\nReturning to release {release.id}")
-                host = RemoteHost(self.fleet, release.plan, quiet=True, needs_all=False)
-                now = look(host)
+                host = RemoteHost(self.connections, release.plan, quiet=True, needs_all=False)
+                now = observe(host)
                 execute(host, steps(now.machines, recorded_goal(now)))
                 note(f"Release {release.id} is {'serving again' if now.runs else 'stopped, as it was'}.")
 
     @contextmanager
     def _subject(self) -> Iterator[Subject]:
-        with plans_target(self.plan, self.fleet) as target:
+        with endpoint_of(self.plan, self.connections) as target:
             yield survey(target)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from sglrig.agent import layout
 from sglrig.agent.protocol import encode
-from sglrig.agent.router import Settings
+from sglrig.agent.router import ProxySettings
 from sglrig.base import simulated
 from sglrig.plan import Service, hub
 from sglrig.plan.model import LOOPBACK
 from sglrig.plan.secrets import is_secret
 from sglrig.plan.services import DRAIN_SECONDS
-from sglrig.runtime.archives import router_bundle
+from sglrig.runtime.archives import router_archive
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The shell's own SGLang settings would make `run` differ from the plan, and from a deploy.
@@ -21,13 +21,13 @@ _NOT_INHERITED = ("SGLANG_", "SGL_", "PYTHON", "VIRTUAL_ENV")
 _FOR_REMOTE_CODE = re.compile(r"HOME|USER|LANG|TMPDIR|LD_LIBRARY_PATH|XDG_CACHE_HOME")
 
 
-def command(service: Service, runtime: Path, bundle: Path) -> list[str]:
-    """Returns the service's command. `bundle` is the agent's, and the router's lies beside it."""
+def command(service: Service, runtime: Path, archive: Path) -> list[str]:
+    """Returns the service's command. `archive` is the agent's, and the router's lies beside it."""
     program, *words = simulated.argv(service.model_copy(update={"argv": hub.pinned_argv(service)}))
     own = [str(runtime / "bin" / program), *words]
     if not (proxy := service.proxy):
         return own
-    settings = Settings(
+    settings = ProxySettings(
         proxy.addresses,
         proxy.port,
         proxy.upstream,
@@ -46,11 +46,16 @@ def command(service: Service, runtime: Path, bundle: Path) -> list[str]:
         share_cache=proxy.share_cache,
         stores=proxy.stores,
     )
-    return [str(runtime / "bin/python"), str(bundle.with_name(router_bundle().name)), encode(settings), *own]
+    return [
+        str(runtime / "bin/python"),
+        str(archive.with_name(router_archive().name)),
+        encode(settings),
+        *own,
+    ]
 
 
-def agent_command(runtime: Path, bundle: Path, module: str, *arguments: str) -> list[str]:
-    return [str(runtime / "bin/python"), str(bundle), module, *arguments]
+def agent_command(runtime: Path, archive: Path, module: str, *arguments: str) -> list[str]:
+    return [str(runtime / "bin/python"), str(archive), module, *arguments]
 
 
 def environment(service: Service, runtime: Path, path: str = SYSTEM_PATH) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from sglrig.agent import layout
-from sglrig.agent.stored import replace
+from sglrig.agent.stored import write_file
 from sglrig.base.console import say
 from sglrig.base.errors import Refused
 from sglrig.base.paths import ASSETS
@@ -25,7 +25,7 @@ def export(plan: Plan, folder: Path) -> None:
         raise Refused(f"{folder} is not a folder", "name one to write the three files in")
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in shared_files(plan).items():
-        replace(folder / name, text)
+        write_file(folder / name, text)
     say(f"Wrote three files in {folder}. The Prometheus must run on {plan.ssh}, where the ports are open.")
     say(f"  {SCRAPE}: add its jobs to scrape_configs")
     say(f"  {RULES}: list it under rule_files")

@@ -8,9 +8,9 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sglrig.agent import layout, unit_files
-from sglrig.agent.canary.run import Route, Settings, Watched
+from sglrig.agent.canary.run import CanarySettings, CanaryWorker, Route
 from sglrig.agent.hooks.firewall import Rule
-from sglrig.agent.messages import Worker
+from sglrig.agent.messages import ListedWorker
 from sglrig.agent.protocol import encode
 from sglrig.base.paths import ASSETS
 from sglrig.plan import Plan, Service
@@ -183,14 +183,14 @@ def _firewall(plan: Plan, name: str, ports: str) -> list[Command]:
     ]
 
 
-def as_the_router_lists(worker: Service) -> Worker:
-    return Worker(worker.name, worker.role, worker.url, Block(worker.port).bootstrap)
+def as_the_router_lists(worker: Service) -> ListedWorker:
+    return ListedWorker(worker.name, worker.role, worker.url, Block(worker.port).bootstrap)
 
 
 def _canary(plan: Plan, machine: str) -> str:
     assert plan.watch
     workers = [
-        Watched(
+        CanaryWorker(
             as_the_router_lists(one),
             one.unit if one.machine == machine else None,
             _rule(plan, _block(one)),
@@ -202,7 +202,7 @@ def _canary(plan: Plan, machine: str) -> str:
         Route(plan.url, plan.router.url, plan.exposed, model.name, model.thinks, model.calls_tools)
         for model in (part.model for part in plan.by_model())
     )
-    return encode(Settings(plan.watch.restart, workers, route if machine == MAIN else None, others))
+    return encode(CanarySettings(plan.watch.restart, workers, route if machine == MAIN else None, others))
 
 
 def _monitors(plan: Plan, machine: str) -> dict[str, str]:

@@ -44,7 +44,7 @@ class Series:
         )
 
     @property
-    def bundled(self) -> dict[str, Path]:
+    def archived(self) -> dict[str, Path]:
         """Returns its files, by their paths in a folder that holds the series and the modules."""
         own = {path.relative_to(self.root): path for path in self.files if path not in self.modules}
         shared = {Path("modules", path.relative_to(self.modules_home)): path for path in self.modules}

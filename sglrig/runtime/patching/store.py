@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from sglrig.agent.stored import replace as replace_file
+from sglrig.agent.stored import write_file
 from sglrig.runtime.patching.series import load_series, versions
 
 
@@ -82,7 +82,7 @@ def write_series(
             shutil.copytree(folder, new, ignore=shutil.ignore_patterns("*.patch"))
         new.mkdir(exist_ok=True)
         for name, text in files.items():
-            replace_file(new / name, text)
+            write_file(new / name, text)
         if folder.exists():
             folder.rename(Path(scratch, "old"))
         new.rename(folder)
@@ -98,4 +98,4 @@ def _hand_over(patch: Path, root: Path) -> None:
         for user in users:
             order = (user / "series").read_text("utf-8")
             order = order.replace(os.path.relpath(patch, user), os.path.relpath(moved, user))
-            replace_file(user / "series", order)
+            write_file(user / "series", order)

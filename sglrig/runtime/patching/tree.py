@@ -22,7 +22,7 @@ _LAYOUTS = (".", "python", "lib/python3*/site-packages")
 _VERSION = re.compile(r"""^__version__ = (?:version = )?["']([^"']+)["']""", re.MULTILINE)
 
 
-class State(StrEnum):
+class TreeState(StrEnum):
     PRISTINE = "pristine"
     PATCHED = "patched"
     OUTDATED = "outdated"
@@ -71,19 +71,19 @@ class Tree:
             return False
         return True
 
-    def state(self, series: Series) -> State:
+    def state(self, series: Series) -> TreeState:
         record = self._record()
         if record is None or self._replaced(record):
-            return State.PRISTINE
+            return TreeState.PRISTINE
         if self._edited(record):
-            return State.EDITED
+            return TreeState.EDITED
         if any(self._hash(name) != hashes["after"] for name, hashes in record["files"].items()):
-            return State.INTERRUPTED
-        return State.PATCHED if record["revision"] == series.revision else State.OUTDATED
+            return TreeState.INTERRUPTED
+        return TreeState.PATCHED if record["revision"] == series.revision else TreeState.OUTDATED
 
     def apply(self, series: Series) -> bool:
         """Brings the tree to `series`, all or nothing. False if it was there already."""
-        if self.state(series) is State.PATCHED:
+        if self.state(series) is TreeState.PATCHED:
             return False
         originals = self._originals(series)
         patched = series.applied_to(originals)

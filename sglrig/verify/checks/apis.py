@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from sglrig.agent.canary.questions import ASK_WEATHER, QUESTION, WEATHER
-from sglrig.verify.checks.base import Check, Miss, Symptom, Trial, user
+from sglrig.verify.checks.base import Attempt, Check, Miss, Symptom, user
 from sglrig.verify.checks.calls import called, require_paris
 from sglrig.verify.checks.thinking import require_thought
 from sglrig.verify.replies import Call, Json
@@ -13,7 +13,7 @@ from sglrig.verify.replies import Call, Json
 Result = tuple[Call, str]
 
 
-def _responses(trial: Trial, text: str, tools: bool, result: Result | None) -> Json:
+def _responses(attempt: Attempt, text: str, tools: bool, result: Result | None) -> Json:
     items = [user(text)]
     if result:
         call, output = result
@@ -22,13 +22,13 @@ def _responses(trial: Trial, text: str, tools: bool, result: Result | None) -> J
             {"type": "function_call_output", "call_id": call.id, "output": output},
         ]
     return (
-        {"input": items, "max_output_tokens": trial.max_tokens, "store": False}
-        | ({"reasoning": {"effort": "high"}} if trial.expected.thinks else {})
+        {"input": items, "max_output_tokens": attempt.max_tokens, "store": False}
+        | ({"reasoning": {"effort": "high"}} if attempt.expected.thinks else {})
         | ({"tools": [{"type": "function", **WEATHER}]} if tools else {})
     )
 
 
-def _messages(trial: Trial, text: str, tools: bool, result: Result | None) -> Json:
+def _messages(attempt: Attempt, text: str, tools: bool, result: Result | None) -> Json:
     messages = [user(text)]
     if result:
         call, output = result
@@ -43,25 +43,27 @@ def _messages(trial: Trial, text: str, tools: bool, result: Result | None) -> Js
         "input_schema": WEATHER["parameters"],
     }
     return (
-        {"messages": messages, "max_tokens": trial.max_tokens}
-        | ({"thinking": {"type": "enabled", "budget_tokens": 2048}} if trial.expected.thinks else {})
+        {"messages": messages, "max_tokens": attempt.max_tokens}
+        | ({"thinking": {"type": "enabled", "budget_tokens": 2048}} if attempt.expected.thinks else {})
         | ({"tools": [tool]} if tools else {})
     )
 
 
-async def round_trip(api: str, body: Callable[[Trial, str, bool, Result | None], Json], trial: Trial) -> None:
-    reply = trial.clean(await trial.send(api, body(trial, QUESTION, False, None)))
-    if trial.expected.thinks:
+async def round_trip(
+    api: str, body: Callable[[Attempt, str, bool, Result | None], Json], attempt: Attempt
+) -> None:
+    reply = attempt.clean(await attempt.send(api, body(attempt, QUESTION, False, None)))
+    if attempt.expected.thinks:
         require_thought(reply)
-    if not trial.expected.calls_tools:
+    if not attempt.expected.calls_tools:
         return
-    reply = trial.clean(await trial.send(api, body(trial, ASK_WEATHER, True, None)))
+    reply = attempt.clean(await attempt.send(api, body(attempt, ASK_WEATHER, True, None)))
     require_paris(called(reply, WEATHER))
-    degrees = str(trial.random.randrange(11, 30))
+    degrees = str(attempt.random.randrange(11, 30))
     result = reply.calls[0], f"It is {degrees} degrees Celsius."
     # A model that is not shown its own call would make it again, if the tool were still offered.
-    with_the_result = body(trial, ASK_WEATHER, trial.expected.keeps_calls, result)
-    if degrees not in trial.clean(await trial.send(api, with_the_result)).content:
+    with_the_result = body(attempt, ASK_WEATHER, attempt.expected.keeps_calls, result)
+    if degrees not in attempt.clean(await attempt.send(api, with_the_result)).content:
         raise Miss(Symptom.WRONG_CHOICE, "the answer lacks what the tool returned")
 
 

@@ -12,7 +12,7 @@ from sglrig.verify.endpoint import Expected
 from sglrig.verify.exchange import PATHS, Exchange
 from sglrig.verify.replies import Json, Reply
 from sglrig.verify.server import Server
-from sglrig.verify.settings import Settings
+from sglrig.verify.settings import ServerSettings
 
 # The spelling that most servers understand: DeepSeek's name for it, and Qwen's.
 ON: Json = {"chat_template_kwargs": {"thinking": True, "enable_thinking": True}}
@@ -60,12 +60,12 @@ class Skip(Exception):
 
 
 @dataclass
-class Trial:
+class Attempt:
     """One sample of a check."""
 
     server: Server
     expected: Expected
-    settings: Settings
+    settings: ServerSettings
     stream: bool = False
     number: int = 0
     random: Random = field(default_factory=Random)
@@ -133,7 +133,7 @@ class Trial:
 @dataclass(frozen=True)
 class Check:
     name: str
-    run: Callable[[Trial], Awaitable[str | None]]  # may return what it saw
+    run: Callable[[Attempt], Awaitable[str | None]]  # may return what it saw
     needs: tuple[Need, ...] = ()
     after: str = "answer"  # skipped unless that check passed
     sampled: bool = False  # it judges the model's choices, so it reports a rate

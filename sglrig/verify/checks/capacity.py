@@ -1,10 +1,10 @@
 """Checks of what the server says it can hold, against what an agent needs."""
 
-from sglrig.verify.checks.base import Check, Fault, Skip, Symptom, Trial
+from sglrig.verify.checks.base import Attempt, Check, Fault, Skip, Symptom
 
 
-async def context(trial: Trial) -> str:
-    has, expected = trial.settings.context, trial.expected
+async def context(attempt: Attempt) -> str:
+    has, expected = attempt.settings.context, attempt.expected
     if not has:
         raise Skip("the server does not publish its context size")
     seen = (
@@ -15,8 +15,8 @@ async def context(trial: Trial) -> str:
     return seen
 
 
-async def slots(trial: Trial) -> str:
-    has, wanted = trial.settings.slots, trial.expected.concurrency
+async def slots(attempt: Attempt) -> str:
+    has, wanted = attempt.settings.slots, attempt.expected.concurrency
     if not has:
         raise Skip("the server does not publish its number of slots")
     seen = f"{has}, for {wanted} requests at once"

@@ -4,7 +4,7 @@ from functools import partial
 from itertools import pairwise
 
 from sglrig.agent.canary.questions import QUESTION
-from sglrig.verify.checks.base import Check, Fault, Miss, Skip, Symptom, Trial
+from sglrig.verify.checks.base import Attempt, Check, Fault, Miss, Skip, Symptom
 from sglrig.verify.replies import Json, Reply
 
 BY_DEFAULT = "thinking by default"
@@ -23,33 +23,35 @@ def require_thought(reply: Reply) -> None:
         raise Miss(Symptom.NO_THOUGHT, "the reply has no reasoning")
 
 
-async def by_default(trial: Trial) -> None:
+async def by_default(attempt: Attempt) -> None:
     """Checks that a request which does not mention thinking gets a thought."""
-    require_thought(await trial.ask(QUESTION))
+    require_thought(await attempt.ask(QUESTION))
 
 
-async def closed_thought(trial: Trial) -> None:
+async def closed_thought(attempt: Attempt) -> None:
     """Checks that a thought is closed. The question is harder, because a long thought goes unclosed."""
-    await trial.ask("A train leaves at 9:40, and travels for 155 minutes. When does it arrive?")
+    await attempt.ask("A train leaves at 9:40, and travels for 155 minutes. When does it arrive?")
 
 
-async def switched_off(switch: Json, trial: Trial) -> None:
+async def switched_off(switch: Json, attempt: Attempt) -> None:
     """Checks that a switch turns thinking off. A model with none must still answer an agent that tries."""
-    if not trial.expected.thinking_switch:
+    if not attempt.expected.thinking_switch:
         if "reasoning_effort" in switch:
-            await trial.ask(QUESTION, **switch)
+            await attempt.ask(QUESTION, **switch)
         raise Skip("this model is not known to have a switch for thinking")
-    reply = await trial.chat(QUESTION, max_tokens=128, **switch)  # a thought that leaks shows only at its end
+    reply = await attempt.chat(
+        QUESTION, max_tokens=128, **switch
+    )  # a thought that leaks shows only at its end
     if reply.reasoning.strip():
         raise Miss(Symptom.STILL_THINKS, "the reply has reasoning")
-    trial.clean(reply)
+    attempt.clean(reply)
 
 
-async def effort(trial: Trial) -> str:
-    tiers = trial.expected.efforts or []
+async def effort(attempt: Attempt) -> str:
+    tiers = attempt.expected.efforts or []
     if len(tiers) < 2:
         raise Skip("no two tiers are known to differ for this model; --efforts names them")
-    counts = {tier: await trial.prompt_tokens(QUESTION, reasoning_effort=tier) for tier in tiers}
+    counts = {tier: await attempt.prompt_tokens(QUESTION, reasoning_effort=tier) for tier in tiers}
     seen = "prompt tokens: " + ", ".join(f"{tier} {count}" for tier, count in counts.items())
     if any(weaker == stronger for weaker, stronger in pairwise(sorted(counts.values()))):
         raise Fault(Symptom.SAME_EFFORT, seen)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sglrig.agent.canary.questions import ASK_WEATHER, WEATHER
-from sglrig.verify.checks.base import OFF, Check, Fault, Miss, Skip, Symptom, Trial, user
+from sglrig.verify.checks.base import OFF, Attempt, Check, Fault, Miss, Skip, Symptom, user
 from sglrig.verify.checks.calls import (
     BASH,
     BOOK,
@@ -34,108 +34,108 @@ _ASK_WRITE = (
 _MOST_TURNS = 5
 
 
-async def tool_call(trial: Trial) -> str | None:
+async def tool_call(attempt: Attempt) -> str | None:
     """Checks one tool call.
 
     A sound model may choose words. Then the tools must be in its prompt, and a forced call must work.
     """
     tools = offer(WEATHER)
-    reply = await trial.ask(ASK_WEATHER, tools=tools)
+    reply = await attempt.ask(ASK_WEATHER, tools=tools)
     declined = not reply.calls and reply.finish == "stop"
     if declined:
-        if reply.prompt_tokens and reply.prompt_tokens <= await replace(trial).prompt_tokens(ASK_WEATHER):
+        if reply.prompt_tokens and reply.prompt_tokens <= await replace(attempt).prompt_tokens(ASK_WEATHER):
             raise Fault(Symptom.DROPPED, "the prompt is no longer with tools than without")
-        reply = await trial.ask(ASK_WEATHER, tools=tools, tool_choice="required")
+        reply = await attempt.ask(ASK_WEATHER, tools=tools, tool_choice="required")
     require_paris(called(reply, WEATHER))
     return "only with tool_choice required" if declined else None
 
 
-async def thinks_before_a_call(trial: Trial) -> None:
-    if not (await trial.ask(ASK_WEATHER, tools=offer(WEATHER))).reasoning.strip():
+async def thinks_before_a_call(attempt: Attempt) -> None:
+    if not (await attempt.ask(ASK_WEATHER, tools=offer(WEATHER))).reasoning.strip():
         raise Miss(Symptom.DROPPED, "with tools, the reply has no reasoning")
 
 
-async def right_tool(trial: Trial) -> None:
-    reply = await trial.ask("Run the shell command `uname -r`.", tools=offer(READ, WEATHER, BASH, WRITE))
+async def right_tool(attempt: Attempt) -> None:
+    reply = await attempt.ask("Run the shell command `uname -r`.", tools=offer(READ, WEATHER, BASH, WRITE))
     if "uname -r" not in (command := called(reply, BASH, READ, WEATHER, WRITE)[0]["command"]):
         raise Miss(Symptom.BAD_CALL, f"the command is {excerpt(command)}")
 
 
-async def typed_arguments(trial: Trial) -> None:
+async def typed_arguments(attempt: Attempt) -> None:
     request = "Book the large room for 12 guests, with catering. The hosts are Ada and Grace."
-    booked = called(await trial.ask(request, tools=offer(BOOK)), BOOK)[0]
+    booked = called(await attempt.ask(request, tools=offer(BOOK)), BOOK)[0]
     if (booked["size"], booked["guests"], booked["catering"], len(booked["hosts"])) != ("large", 12, True, 2):
         raise Miss(Symptom.BAD_CALL, f"the arguments are {excerpt(booked)}")
 
 
-async def parallel_calls(trial: Trial) -> None:
+async def parallel_calls(attempt: Attempt) -> None:
     request = "Look up the weather in Paris and in Tokyo. Make both calls now, in one turn."
     cities = [
-        call["city"].lower() for call in called(await trial.ask(request, tools=offer(WEATHER)), WEATHER)
+        call["city"].lower() for call in called(await attempt.ask(request, tools=offer(WEATHER)), WEATHER)
     ]
     if len(cities) < 2 or not all(wanted in " ".join(cities) for wanted in ("paris", "tokyo")):
         raise Miss(Symptom.WRONG_CHOICE, f"the reply calls for {excerpt(', '.join(cities))}")
 
 
-async def choice_required(trial: Trial) -> None:
+async def choice_required(attempt: Attempt) -> None:
     """Checks that `required` forces a call. Left alone, a model would answer this in words."""
-    reply = await trial.ask("Say hello to Paris.", tools=offer(WEATHER), tool_choice="required")
+    reply = await attempt.ask("Say hello to Paris.", tools=offer(WEATHER), tool_choice="required")
     if not reply.calls:
         raise Miss(Symptom.DROPPED, "the reply has no tool call")
     called(reply, WEATHER)
 
 
-async def choice_named(trial: Trial) -> None:
+async def choice_named(attempt: Attempt) -> None:
     choice = {"type": "function", "function": {"name": BASH["name"]}}
-    reply = await trial.ask(ASK_WEATHER, tools=offer(WEATHER, BASH), tool_choice=choice)
+    reply = await attempt.ask(ASK_WEATHER, tools=offer(WEATHER, BASH), tool_choice=choice)
     if {call.name for call in reply.calls} != {BASH["name"]}:
         raise Miss(Symptom.DROPPED, "the reply does not call the named tool alone")
     called(reply, BASH, finishes=("tool_calls", "stop"))  # OpenAI itself says stop here
 
 
-async def choice_none(trial: Trial) -> None:
-    if (await trial.ask(ASK_WEATHER, tools=offer(WEATHER), tool_choice="none")).calls:
+async def choice_none(attempt: Attempt) -> None:
+    if (await attempt.ask(ASK_WEATHER, tools=offer(WEATHER), tool_choice="none")).calls:
         raise Fault(Symptom.DROPPED, "the reply has a tool call")
 
 
-async def file_intact(trial: Trial) -> None:
+async def file_intact(attempt: Attempt) -> None:
     """Checks a copy. Thinking is off, because a small model may ponder the tab for over a thousand tokens."""
-    written = called(await trial.ask(_ASK_WRITE, tools=offer(WRITE), **OFF), WRITE)[0]["content"]
+    written = called(await attempt.ask(_ASK_WRITE, tools=offer(WRITE), **OFF), WRITE)[0]["content"]
     if written.strip("\n") != _FILE.strip("\n"):
         raise Miss(Symptom.BAD_CALL, f"the file became {excerpt(written)}")
 
 
-async def cut_call(trial: Trial) -> None:
+async def cut_call(attempt: Attempt) -> None:
     """Checks that a call which was cut short ends with `length`.
 
     An agent would run a call that was cut short, if it looked whole.
     """
     fields = {"tools": offer(WRITE), "temperature": 0} | OFF
-    whole = await trial.ask(_ASK_WRITE, **fields)
+    whole = await attempt.ask(_ASK_WRITE, **fields)
     called(whole, WRITE)
     if not whole.output_tokens:
         raise Skip("the server reports no output token count")
-    limit = max(1, min(whole.output_tokens, trial.max_tokens) * 2 // 3)
-    cut = await trial.chat(_ASK_WRITE, max_tokens=limit, **fields)
+    limit = max(1, min(whole.output_tokens, attempt.max_tokens) * 2 // 3)
+    cut = await attempt.chat(_ASK_WRITE, max_tokens=limit, **fields)
     if cut.finish != "length":
         raise Miss(
             Symptom.WRONG_FINISH, f"a call cut at {limit} tokens has finish_reason {excerpt(cut.finish)}"
         )
 
 
-async def agent_loop(trial: Trial) -> None:
+async def agent_loop(attempt: Attempt) -> None:
     """Checks two calls in a row.
 
     The second file's name is in the first, so the calls cannot be made at once.
     """
-    code, second = trial.code(), f"notes/{trial.code()}.txt"
+    code, second = attempt.code(), f"notes/{attempt.code()}.txt"
     files = {
         "notes/start.txt": f"The launch code has moved. Read the file `{second}`.",
         second: f"The launch code is {code}.",
     }
     history = [user("Read the file `notes/start.txt`, and tell me the launch code.")]
     for _ in range(_MOST_TURNS):
-        reply = await trial.ask(history, tools=offer(READ))
+        reply = await attempt.ask(history, tools=offer(READ))
         if not reply.calls:
             break
         history.append(assistant_turn(reply))
@@ -146,12 +146,12 @@ async def agent_loop(trial: Trial) -> None:
         raise Miss(Symptom.WRONG_CHOICE, "the last answer lacks what the tools returned")
 
 
-async def reasoning_sent_back(trial: Trial) -> None:
+async def reasoning_sent_back(attempt: Attempt) -> None:
     counts = []
     for thought in ("Paris.", "The user asks about Paris, so I will call the weather tool for that city."):
         turn = assistant_turn(Reply(thought, calls=[Call(WEATHER["name"], '{"city": "Paris"}', "call_1")]))
         history = [user(ASK_WEATHER), turn, {"role": "tool", "tool_call_id": "call_1", "content": "Rain."}]
-        counts.append(await trial.prompt_tokens(history, tools=offer(WEATHER)))
+        counts.append(await attempt.prompt_tokens(history, tools=offer(WEATHER)))
     if counts[0] >= counts[1]:
         raise Fault(Symptom.DROPPED, "an earlier turn's reasoning does not reach the prompt")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sglrig.host.rehearsal.judge import judge_parsers
-from sglrig.host.rehearsal.model import Resolved
+from sglrig.host.rehearsal.model import RehearsedWorker
 from sglrig.plan import make_plan
 from sglrig.plan.units import launch
 from sglrig.runtime import archives
@@ -111,7 +111,7 @@ def test_run_refuses_a_parser_that_the_host_file_names_and_that_does_not_fit(run
 )
 def test_a_parser_is_never_left_to_sglangs_guess(host_file, found):
     for args, refusals in (({}, 1), ({"reasoning-parser": "qwen3", "tool-call-parser": False}, 0)):
-        resolved = Resolved(name="worker-0", **found)
+        resolved = RehearsedWorker(name="worker-0", **found)
         judge_parsers(
             make_plan(host_file("smollm3", profile=None, model=SMOLLM3, args=args)).workers[0], resolved
         )

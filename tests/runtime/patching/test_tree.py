@@ -7,7 +7,7 @@ import pytest
 from sglrig.base.errors import Failed, Refused
 from sglrig.runtime.patching import tree as tree_module
 from sglrig.runtime.patching.series import load_series
-from sglrig.runtime.patching.tree import State, find_tree
+from sglrig.runtime.patching.tree import TreeState, find_tree
 from tests.support.trees import contents, write_files
 
 
@@ -64,7 +64,7 @@ def test_an_edit_after_patching_is_never_overwritten(tree, series):
     tree.apply(series)
     (tree.root / "sglang/srt/a.py").write_text("the user's\n")
     before = contents(tree.root)
-    assert tree.state(series) is State.EDITED
+    assert tree.state(series) is TreeState.EDITED
     for action in (tree.revert, lambda: tree.apply(series)):
         with pytest.raises(Failed, match=r"a\.py changed after patching"):
             action()
@@ -74,7 +74,7 @@ def test_an_edit_after_patching_is_never_overwritten(tree, series):
 def test_a_newer_series_replaces_an_older_one(tree, series):
     tree.apply(series)
     series.patches[0].write_text(diff("a.py", "better"))
-    assert tree.state(series) is State.OUTDATED
+    assert tree.state(series) is TreeState.OUTDATED
     tree.apply(series)
     assert (tree.root / "sglang/srt/a.py").read_text() == "better\n"
 
@@ -86,7 +86,7 @@ def test_a_record_from_before_tree_version_still_opens(tree, series):
     record = json.loads(path.read_text())
     del record["tree_version"]
     path.write_text(json.dumps(record))
-    assert tree.state(series) is State.PATCHED
+    assert tree.state(series) is TreeState.PATCHED
     tree.revert()
     assert contents(tree.root) == before
 
@@ -96,7 +96,7 @@ def test_a_release_installed_over_a_patched_one_is_pristine_and_never_gets_the_o
     newer = {"_version.py": "__version__ = '10'\n", "srt/a.py": "newer\n", "srt/b.py": "stock\n"}
     write_files(tree.root / "sglang", newer)
     upgraded = find_tree(tree.root)
-    assert (upgraded.state(series), upgraded.applied_series) == (State.PRISTINE, None)
+    assert (upgraded.state(series), upgraded.applied_series) == (TreeState.PRISTINE, None)
     upgraded.revert()
     assert {
         str(path): text.decode() for path, text in contents(tree.root / "sglang").items() if text
@@ -120,8 +120,8 @@ def test_an_apply_that_was_cut_short_can_be_finished_and_undone(tree, series, mo
         patched.setattr(tree_module, "_replace", replace_until_cut)
         with pytest.raises(StopIteration):
             tree.apply(series)
-    assert tree.state(series) is not State.PATCHED
+    assert tree.state(series) is not TreeState.PATCHED
     tree.apply(series)
-    assert tree.state(series) is State.PATCHED
+    assert tree.state(series) is TreeState.PATCHED
     tree.revert()
     assert contents(tree.root) == before

@@ -7,7 +7,7 @@ from typing import Any
 from sglrig.base.console import note, say
 from sglrig.base.errors import Refused
 from sglrig.base.paths import data_dir
-from sglrig.host.endpoints import open_target
+from sglrig.host.endpoints import open_endpoint
 from sglrig.measure.bench.agent import report
 from sglrig.measure.bench.agent.measure import measure
 from sglrig.measure.bench.agent.results import AgentRun
@@ -30,7 +30,7 @@ def bench(
 ) -> None:
     """Measures each load. `sizes` are the fields of the workload that were asked for."""
     earlier, folder = AgentRun.load(against) if against else None, out or data_dir() / "bench-agent"
-    with open_target(name, ssh, model) as target:
+    with open_endpoint(name, ssh, model) as target:
         subject = survey(target, model)
         sizes = (earlier.workload.model_dump() if earlier else {}) | sizes
         workload = workload_for(sizes, subject.on_cpu, subject.context, loads[-1])

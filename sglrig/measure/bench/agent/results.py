@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sglrig.measure.bench.agent.workload import Workload
-from sglrig.measure.results import Result
+from sglrig.measure.results import Measurement
 
 
 class Turn(BaseModel):
@@ -78,7 +78,7 @@ class AgentPoint(BaseModel):
         )
 
 
-class AgentRun(Result):
+class AgentRun(Measurement):
     command: ClassVar[str] = "bench --workload agent"
     noun: ClassVar[str] = "a run of the agent workload"
 
