@@ -89,10 +89,11 @@ drills: $(VENV) ## the longer tests: failures on the sandbox hosts, each SGLang 
 quick: $(VENV) ## the tests that need neither SGLang nor the sandbox
 	$(BIN)/pytest -q -m 'not slow and not drill'
 
-lint: $(VENV) ## ruff, mypy and ansible-lint
+lint: $(VENV) ## ruff, mypy, the order of the packages and ansible-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	cd deploy && PATH="$(CURDIR)/$(BIN):$$PATH" PYTHONWARNINGS=ignore ansible-lint -q --offline </dev/null 2>&1
 
 lock: $(VENV) ## rewrite the lock files

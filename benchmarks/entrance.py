@@ -22,7 +22,8 @@ from aiohttp import ClientError, ClientResponse, ClientSession, ClientTimeout, T
 from sglrig.agent.registration import smg_key
 from sglrig.base.paths import HOSTS
 from sglrig.deploy.run import router_folder
-from sglrig.plan import Plan, make_plan
+from sglrig.plan import make_plan
+from sglrig.plan.model import Plan
 from sglrig.verify.exchange import PATHS
 from tests.support.running import certificate, running, service_processes, slots_in_use
 

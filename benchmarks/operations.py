@@ -13,7 +13,7 @@ from pathlib import Path
 from sglrig.agent import layout
 from sglrig.agent.probe.machine import answering
 from sglrig.agent.router import SMG_KEY
-from sglrig.base.simulated import STAND_IN
+from sglrig.plan.simulations import STAND_IN
 from sglrig.verify.clock import Clock
 from sglrig.verify.endpoint import Address
 from sglrig.verify.exchange import PATHS

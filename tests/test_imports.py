@@ -1,6 +1,7 @@
-"""Which package may import which."""
+"""The rules of the layout that the contract in pyproject.toml cannot state."""
 
 import ast
+import re
 
 import pytest
 
@@ -19,27 +20,24 @@ def imports(folder):
 
 
 @pytest.mark.parametrize("package", ["agent", "agent.router"])
-def test_what_goes_into_a_bundle_imports_only_itself(package):
+def test_what_goes_into_an_archive_imports_only_itself(package):
     found = list(imports(f"sglrig/{package.replace('.', '/')}"))
     assert found
-    assert [one for one in found if not one[1].startswith((f"sglrig.{package}.", "sglrig_kernels."))] == []
-
-
-@pytest.mark.parametrize(
-    ("package", "forbidden"),
-    [
-        ("verify", "deploy"),
-        ("runtime", "plan"),
-        ("preflight", "deploy"),
-        ("remote", "deploy"),
-        ("plan", "remote"),
-    ],
-)
-def test_a_lower_layer_does_not_import_a_higher_one(package, forbidden):
-    assert [one for one in imports(f"sglrig/{package}") if one[1].startswith(f"sglrig.{forbidden}.")] == []
+    assert [
+        one
+        for one in found
+        if not one[1].startswith((f"sglrig.{package}.", "sglrig.agent.stored.", "sglrig_kernels."))
+    ] == []
 
 
 def test_the_simulations_plug_in_at_one_place():
     assert {path for path, name in imports("sglrig") if name.startswith("sglrig_s")} == {
-        "sglrig/simulated.py"
+        "sglrig/host/remote/sandbox.py"
     }
+
+
+def test_a_class_name_means_one_thing():
+    source = "".join(path.read_text() for path in (CHECKOUT / "sglrig").rglob("*.py"))
+    names = re.findall(r"(?m)^class ([A-Z]\w*)", source)
+    assert len(names) > 100
+    assert [name for name in set(names) if names.count(name) > 1] == []

@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from sglrig.agent.layout import MAIN
-from sglrig.agent.messages import Desired, Goal, Machine, Step
+from sglrig.agent.messages import Desired, Goal, Step
+from sglrig.agent.probe.facts import Facts
 from sglrig.agent.steps import steps
 
 
 class Host(Protocol):
     """One machine or several, by name."""
 
-    def observe(self, others: list[str]) -> dict[str, Machine]:
+    def observe(self, others: list[str]) -> dict[str, Facts]:
         """Returns what each machine has. `others` are units of the main machine that are not sglrig's."""
 
     def apply(self, step: Step) -> None: ...

@@ -1,7 +1,6 @@
 """The host's file of named keys. It holds only their digests, and the proxy reads it at each change."""
 
 import fcntl
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 
 from sglrig.agent import layout, secrets
 from sglrig.agent.protocol import decode, encode, remote
-from sglrig.agent.router.keys import FORMAT
+from sglrig.agent.stored import load
 
 
 @dataclass
@@ -23,13 +22,8 @@ class NamedKey:
 def named_keys() -> dict[str, NamedKey]:
     if not layout.NAMED_KEYS.exists():
         return {}
-    try:
-        document = json.loads(layout.NAMED_KEYS.read_bytes())
-        if document["format"] > FORMAT:
-            raise OSError(f"a newer sglrig wrote {layout.NAMED_KEYS}: upgrade sglrig")
-        return dict(decode(dict[str, NamedKey], document["keys"]))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise OSError(f"{layout.NAMED_KEYS} is damaged, so fix it or delete it: {error!r}") from None
+    path = layout.NAMED_KEYS
+    return load(path, path.read_bytes(), lambda document: dict(decode(dict[str, NamedKey], document["keys"])))
 
 
 @remote
@@ -53,6 +47,6 @@ def _editing() -> Iterator[dict[str, NamedKey]]:
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
         yield (keys := named_keys())
-        secrets.store_for_the_router(str(layout.NAMED_KEYS), encode({"format": FORMAT, "keys": keys}))
+        secrets.store_for_the_router(str(layout.NAMED_KEYS), encode({"format": 1, "keys": keys}))
     finally:
         os.close(folder)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sglrig.agent.layout import UNITS
-from sglrig.agent.probe.facts import Unit
 
 
 @dataclass
@@ -25,22 +24,6 @@ class Desired:
     give: dict[str, Replaced] = field(default_factory=dict)  # others' units, to restore
     state: str | None = None  # the text of state.json; None leaves it
     enabled: bool = True  # False: stopped on purpose. Only the monitors run, after a reboot too
-
-
-@dataclass
-class Machine:
-    """What one machine has."""
-
-    units: dict[str, Unit] = field(default_factory=dict)
-    state: str | None = None
-    pending: Desired | None = None
-    jobs: list[str] = field(default_factory=list)  # running units that hold a worker's cards
-    stored: list[str] = field(default_factory=list)  # paths that sglrig may delete
-    key_digest: str = ""
-
-    @property
-    def installed(self) -> dict[str, Unit]:
-        return {name: unit for name, unit in self.units.items() if unit.text}
 
 
 @dataclass

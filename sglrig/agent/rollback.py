@@ -9,7 +9,8 @@ from sglrig.agent import lock
 from sglrig.agent.executor import roll_back
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Commit
-from sglrig.agent.systemd import LocalHost, commit, read_pending
+from sglrig.agent.probe import deployment
+from sglrig.agent.systemd import LocalHost, commit
 
 _SETTLE_SECONDS = 3  # a step of the change may still be writing a file
 
@@ -17,7 +18,7 @@ _SETTLE_SECONDS = 3  # a step of the change may still be writing a file
 def main() -> None:
     with lock.held_for_rollback():
         time.sleep(_SETTLE_SECONDS)
-        if pending := read_pending():
+        if pending := deployment.pending():
             print("The change did not finish: rolling back", flush=True)
             roll_back(LocalHost(), pending)
         else:

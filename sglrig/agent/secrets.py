@@ -10,7 +10,7 @@ from sglrig.agent.messages import Install
 from sglrig.agent.protocol import remote
 from sglrig.agent.stored import write_file
 from sglrig.agent.system import read
-from sglrig.agent.unit_facts import UnitText
+from sglrig.agent.unit_facts import UnitFacts, facts_of
 
 
 def folder() -> Path:
@@ -55,5 +55,5 @@ def hand_to_the_router() -> None:
                 os.chown(path, -1, groups[router.user])
 
 
-def _router() -> UnitText:
-    return UnitText(read(layout.UNITS / layout.ROUTER_UNIT))
+def _router() -> UnitFacts:
+    return facts_of(read(layout.UNITS / layout.ROUTER_UNIT))

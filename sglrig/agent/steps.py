@@ -19,7 +19,6 @@ from sglrig.agent.messages import (
     Goal,
     Install,
     ListedWorker,
-    Machine,
     Register,
     RunJob,
     SetKey,
@@ -29,7 +28,8 @@ from sglrig.agent.messages import (
     Stop,
     WaitReady,
 )
-from sglrig.agent.unit_facts import UnitText, restart_reason
+from sglrig.agent.probe.facts import Facts
+from sglrig.agent.unit_facts import UnitFacts, facts_of, restart_reason
 
 _ROUTER_AND_CANARY = (layout.ROUTER_SOCKET, layout.ROUTER_UNIT, layout.CANARY_TIMER, layout.CANARY_UNIT)
 
@@ -37,16 +37,17 @@ _ROUTER_AND_CANARY = (layout.ROUTER_SOCKET, layout.ROUTER_UNIT, layout.CANARY_TI
 @dataclass(frozen=True)
 class _WorkerUnit:
     machine: str
-    text: UnitText
+    text: str
+    facts: UnitFacts
     worker: ListedWorker
 
     @property
     def pool(self) -> tuple[str, str]:
         """Returns what it has in common with the workers that can serve in its place."""
-        return self.text.model_name, self.worker.role
+        return self.facts.model, self.worker.role
 
 
-def steps(have: dict[str, Machine], goal: Goal) -> list[Step]:
+def steps(have: dict[str, Facts], goal: Goal) -> list[Step]:
     stops = {machine: _stops(have[machine], want, goal) for machine, want in goal.machines.items()}
     rolled = rolling_order(have, goal)
     # A job of a change that was cut short may still hold a worker's cards.
@@ -57,7 +58,7 @@ def steps(have: dict[str, Machine], goal: Goal) -> list[Step]:
     restorable = any(want.units or want.give for want in goal.fallback.values())
     armed = list(dict.fromkeys(step.machine for step in changes if restorable))
     key = have[MAIN].key_digest
-    set_key = [SetKey(MAIN, replaces=bool(key))] * (goal.key_digest not in ("", key))
+    set_key = [] if goal.key_digest in ("", key) else [SetKey(MAIN, replaces=bool(key))]
     return [
         *([] if key else set_key),
         *(ArmRollback(machine, goal.fallback[machine]) for machine in armed),
@@ -69,7 +70,7 @@ def steps(have: dict[str, Machine], goal: Goal) -> list[Step]:
     ]
 
 
-def _stops(have: Machine, want: Desired, goal: Goal) -> dict[str, str]:
+def _stops(have: Facts, want: Desired, goal: Goal) -> dict[str, str]:
     """Returns the units to stop, with the reason for each."""
     reasons = {}
     for name, unit in sorted(have.installed.items()):
@@ -91,7 +92,7 @@ def _running(want: Desired) -> list[str]:
     return [name for name in want.units if want.start or (name in layout.MONITOR_UNITS and not want.enabled)]
 
 
-def rolling_order(have: dict[str, Machine], goal: Goal) -> list[str]:
+def rolling_order(have: dict[str, Facts], goal: Goal) -> list[str]:
     """Returns the worker units to bring up one at a time, while the others of their role serve."""
     old, new = _old_workers(have), _new_workers(goal)
     staying = [
@@ -106,14 +107,16 @@ def rolling_order(have: dict[str, Machine], goal: Goal) -> list[str]:
     if not all(_can_mix(old[name], new[name]) for name in staying):
         return []
     # The router restarts last, and a worker that cannot open its envelopes would take them for prompts.
-    next_router = UnitText(goal.machines[MAIN].units.get(layout.ROUTER_UNIT, ""))
-    if _router_text(have).sends_envelopes > next_router.sends_envelopes:
+    next_router = facts_of(goal.machines[MAIN].units.get(layout.ROUTER_UNIT, ""))
+    if _running_router(have).sends_envelopes > next_router.sends_envelopes:
         return []
 
     def can_roll(name: str) -> bool:
         own = new[name]
         others = [old[one] for one in old if one != name]
-        takes_cards = any(one.machine == own.machine and one.text.cards & own.text.cards for one in others)
+        takes_cards = any(
+            one.machine == own.machine and {*one.facts.cards} & {*own.facts.cards} for one in others
+        )
         return sum(new[one].pool == own.pool for one in staying) > 1 and not takes_cards
 
     replaced = [name for name in staying if name in stops and can_roll(name)]
@@ -124,28 +127,28 @@ def rolling_order(have: dict[str, Machine], goal: Goal) -> list[str]:
 
 def _can_mix(old: _WorkerUnit, new: _WorkerUnit) -> bool:
     """Whether a worker in its new form can serve beside the others in their old one."""
-    return old.pool == new.pool and (new.worker.role == "both" or old.text.kv_format == new.text.kv_format)
+    return old.pool == new.pool and (new.worker.role == "both" or old.facts.kv_format == new.facts.kv_format)
 
 
 def _rolling_update(
-    have: dict[str, Machine], goal: Goal, stops: dict[str, dict[str, str]], order: list[str]
+    have: dict[str, Facts], goal: Goal, stops: dict[str, dict[str, str]], order: list[str]
 ) -> Iterator[Step]:
     workers = _new_workers(goal)
     for name in order:
         machine, worker = workers[name].machine, workers[name].worker
-        router = _router_text(have).url
+        router = _running_router(have).router_url
         if name in stops[machine]:
             yield Deregister(MAIN, router, worker)
             yield Stop(machine, {name: stops[machine][name]})
-        if have[machine].units[name].text != workers[name].text.text:
-            yield Install(machine, {str(layout.UNITS / name): workers[name].text.text})
+        if have[machine].units[name].text != workers[name].text:
+            yield Install(machine, {str(layout.UNITS / name): workers[name].text})
         yield from _start(machine, [name], goal)
         yield WaitReady(MAIN, [worker.name])
         yield Register(MAIN, router, [worker])
 
 
 def _all_at_once(
-    have: dict[str, Machine], goal: Goal, stops: dict[str, dict[str, str]], rolled: list[str]
+    have: dict[str, Facts], goal: Goal, stops: dict[str, dict[str, str]], rolled: list[str]
 ) -> Iterator[Step]:
     """Stops on every machine before any starts, so that an old worker never meets a new one."""
     left = {
@@ -185,15 +188,15 @@ def _all_at_once(
         yield from _start(machine, [name for name in wanted if name not in {*alive, *rolled}], goal)
 
 
-def _deregistrations(have: dict[str, Machine], goal: Goal, essential: set[str]) -> Iterator[Step]:
+def _deregistrations(have: dict[str, Facts], goal: Goal, essential: set[str]) -> Iterator[Step]:
     """Takes the workers that leave out of the router, which serves on while they drain."""
     staying = _new_workers(goal)
     for name, one in _old_workers(have).items():
         if name not in staying and name not in essential:
-            yield Deregister(MAIN, _router_text(have).url, one.worker)
+            yield Deregister(MAIN, _running_router(have).router_url, one.worker)
 
 
-def _essential(have: dict[str, Machine], goal: Goal, stopping: set[str]) -> set[str]:
+def _essential(have: dict[str, Facts], goal: Goal, stopping: set[str]) -> set[str]:
     """Returns the running units whose stop makes requests fail."""
     running = {name for one in have.values() for name, unit in one.units.items() if unit.running}
     pools = {name: one.pool for name, one in _old_workers(have).items() if name in running}
@@ -202,14 +205,14 @@ def _essential(have: dict[str, Machine], goal: Goal, stopping: set[str]) -> set[
     return running & {layout.ROUTER_UNIT, *goal.machines[MAIN].take, *last}
 
 
-def _install(machine: str, have: Machine, want: Desired, rolled: list[str]) -> Install:
+def _install(machine: str, have: Facts, want: Desired, rolled: list[str]) -> Install:
     """Works out the files and links to write and delete.
 
     Others' units are disabled link by link: `systemctl disable` would delete a linked unit file too.
     """
     texts = {name: unit.text for name, unit in have.installed.items()}
     leaving = sorted(set(texts) - set(want.units))
-    at_boot = [layout.TARGET] * bool(want.units) if want.enabled else _running(want)
+    at_boot = [layout.TARGET] if want.units and want.enabled else _running(want)
     links = {str(layout.AT_BOOT / name): str(layout.UNITS / name) for name in at_boot}
     disabled = [
         name for name in (layout.TARGET, *layout.MONITOR_UNITS) if name in texts and name not in at_boot
@@ -250,12 +253,12 @@ def _verification(goal: Goal) -> list[Step]:
     workers = [one.worker for one in _new_workers(goal).values()]
     return [
         WaitReady(MAIN, [*(worker.name for worker in workers), "router"]),
-        Register(MAIN, UnitText(main.units[layout.ROUTER_UNIT]).url, workers),
+        Register(MAIN, facts_of(main.units[layout.ROUTER_UNIT]).router_url, workers),
         SmokeTest(MAIN),
     ]
 
 
-def _commits(have: dict[str, Machine], goal: Goal, armed: list[str]) -> Iterator[Step]:
+def _commits(have: dict[str, Facts], goal: Goal, armed: list[str]) -> Iterator[Step]:
     """Yields each machine's commit.
 
     The main machine is last, so its state never names a release that another could still roll back.
@@ -267,7 +270,7 @@ def _commits(have: dict[str, Machine], goal: Goal, armed: list[str]) -> Iterator
             yield Commit(machine, state)
 
 
-def _deletions(have: dict[str, Machine], goal: Goal) -> Iterator[Step]:
+def _deletions(have: dict[str, Facts], goal: Goal) -> Iterator[Step]:
     for machine in reversed(goal.machines):
         paths = have[machine].stored
         if goal.purge:
@@ -282,12 +285,12 @@ def _deletions(have: dict[str, Machine], goal: Goal) -> Iterator[Step]:
             yield Delete(machine, paths)
 
 
-def _router_text(have: dict[str, Machine]) -> UnitText:
+def _running_router(have: dict[str, Facts]) -> UnitFacts:
     router = have[MAIN].units[layout.ROUTER_UNIT]
-    return UnitText(router.started_from or router.text)
+    return facts_of(router.started_from or router.text)
 
 
-def _old_workers(have: dict[str, Machine]) -> dict[str, _WorkerUnit]:
+def _old_workers(have: dict[str, Facts]) -> dict[str, _WorkerUnit]:
     return _workers(
         {machine: {name: unit.text for name, unit in one.installed.items()} for machine, one in have.items()}
     )
@@ -301,6 +304,6 @@ def _workers(texts: dict[str, dict[str, str]]) -> dict[str, _WorkerUnit]:
     found = {}
     for machine, units in texts.items():
         for name, text in units.items():
-            if worker := UnitText(text).worker(name):
-                found[name] = _WorkerUnit(machine, UnitText(text), worker)
+            if worker := facts_of(text).worker:
+                found[name] = _WorkerUnit(machine, text, facts_of(text), worker)
     return found

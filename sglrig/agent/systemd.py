@@ -1,6 +1,5 @@
 """The real host: what each step does on the machine that this runs on."""
 
-import hashlib
 import json
 import shutil
 import sys
@@ -18,20 +17,19 @@ from sglrig.agent.messages import (
     Commit,
     Delete,
     Deregister,
-    Desired,
     Install,
-    Machine,
     Register,
     Start,
     Step,
     Stop,
 )
-from sglrig.agent.probe.machine import files, units
-from sglrig.agent.protocol import decode, remote
+from sglrig.agent.probe.deployment import observe
+from sglrig.agent.probe.facts import Facts
+from sglrig.agent.probe.machine import units
+from sglrig.agent.protocol import remote
 from sglrig.agent.stored import write_file
-from sglrig.agent.system import read, systemctl
+from sglrig.agent.system import systemctl
 
-PENDING_FORMAT = 1
 _ROLLBACK_UNIT = f"""\
 [Unit]
 Description=sglrig: rolls back if a change does not finish
@@ -43,39 +41,10 @@ RestartSec=10
 """
 
 
-def key_digest(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest() if key else ""
-
-
-def read_pending() -> Desired | None:
-    if not layout.PENDING.exists():
-        return None
-    document = json.loads(layout.PENDING.read_bytes())
-    if document["format"] > PENDING_FORMAT:
-        raise OSError(f"a newer sglrig wrote {layout.PENDING}: upgrade sglrig")
-    pending: Desired = decode(Desired, document)
-    return pending
-
-
-@remote
-def observe(others: list[str]) -> Machine:
-    pending = read_pending()
-    jobs = systemctl("list-units", "--plain", "--no-legend", "--state=active,activating", *layout.CARD_JOBS)
-    stored = [*layout.RUNTIMES.glob("[!.]*"), *layout.FILES.glob("[!.]*"), *layout.OWNED]
-    return Machine(
-        units=units(others),
-        state=files([str(layout.STATE)]).get(str(layout.STATE)),
-        pending=pending,
-        jobs=[line.split()[0] for line in jobs.splitlines()],
-        stored=[str(path) for path in stored if path.exists()],
-        key_digest=key_digest(read(layout.API_KEY).strip()),
-    )
-
-
 @remote
 def arm_rollback(step: ArmRollback) -> None:
     """Starts a unit that waits for the deploy lock, at boot too. It runs a copy of this archive."""
-    document = {"format": PENDING_FORMAT, "mark": layout.MARK, **asdict(step.fallback)}
+    document = {"format": 1, "mark": layout.MARK, **asdict(step.fallback)}
     unit = str(layout.UNITS / layout.ROLLBACK_UNIT)
     layout.ROOT.mkdir(mode=0o755, exist_ok=True)
     write_file(layout.ROLLBACK_ARCHIVE, Path(sys.path[0]).read_bytes())
@@ -167,7 +136,7 @@ ACTIONS: dict[type[Step], Callable[[Any], None]] = {
 
 
 class LocalHost:
-    def observe(self, others: list[str]) -> dict[str, Machine]:
+    def observe(self, others: list[str]) -> dict[str, Facts]:
         return {MAIN: observe(others)}
 
     def apply(self, step: Step) -> None:

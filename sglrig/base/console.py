@@ -4,7 +4,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from sglrig.base import hints
@@ -31,6 +31,27 @@ def note(text: str) -> None:
     # A closed terminal must not stop the clean-up that is being reported.
     with suppress(OSError):
         print(printable(text), file=sys.stderr, flush=True)
+
+
+def warn(text: str, evidence: str = "") -> None:
+    note("\n".join([f"warning: {text}", *(f"  | {line}" for line in evidence.splitlines())]))
+
+
+def table(rows: Iterable[Sequence[object]], right: Container[int] = ()) -> str:
+    """Lays rows out in columns. Those in `right` hold numbers."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid, console = Table.grid(padding=(0, 2)), Console(width=100_000, color_system=None)
+    for row in rows:
+        cells = (printable(str(cell)) for cell in row)
+        grid.add_row(
+            *(Text(cell, justify="right" if at in right else "left") for at, cell in enumerate(cells))
+        )
+    with console.capture() as printed:
+        console.print(grid)
+    return "\n".join(map(str.rstrip, printed.get().splitlines()))
 
 
 def confirmed(question: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class SglrigError(Exception):
     def __init__(self, message: str, help: str = "", evidence: str = "", more: Sequence[Problem] = ()):
         self.problems = [Problem(message, help, evidence), *more]
 
+    @classmethod
+    def of(cls, problems: Sequence[Problem]) -> Self:
+        first, *more = problems
+        return cls(first.message, first.help, first.evidence, more)
+
     def __str__(self) -> str:
         return "\n".join(map(str, self.problems))
 
@@ -44,8 +50,7 @@ class Refused(SglrigError):
 
 def refuse_any(problems: Sequence[Problem]) -> None:
     if problems:
-        first, *more = problems
-        raise Refused(first.message, first.help, first.evidence, more)
+        raise Refused.of(problems)
 
 
 def tail(text: str, lines: int = 25) -> str:

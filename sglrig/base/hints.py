@@ -10,10 +10,10 @@ CALLER = "SGLRIG_CALLER"  # the Makefile sets it
 
 def command(name: str, host: str, service: str = "", ssh: str = "", yes: bool = False) -> str:
     if _by_make():
-        given = {"host": host, "service": service, "ssh": ssh, "yes": "1" * yes}
+        given = {"host": host, "service": service, "ssh": ssh, "yes": "1" if yes else ""}
         return shlex.join(["make", name, *(f"{key}={value}" for key, value in given.items() if value)])
-    options = [*["--ssh", ssh] * bool(ssh), *["--yes"] * yes]
-    return shlex.join(["sglrig", name, host, *[service] * bool(service), *options])
+    words = [service, ssh and "--ssh", ssh, "--yes" if yes else ""]
+    return shlex.join(["sglrig", name, host, *filter(None, words)])
 
 
 def yes() -> str:
@@ -26,9 +26,8 @@ def program() -> str:
 
 
 def upgrade_command(version: str, host: str = "") -> str:
-    if _by_make():
-        return shlex.join(["make", "upgrade", f"sglang={version}", *[f"host={host}"] * bool(host)])
-    return shlex.join(["sglrig", "upgrade", version, *[f"--host={host}"] * bool(host)])
+    words = ["make", "upgrade", f"sglang={version}"] if _by_make() else ["sglrig", "upgrade", version]
+    return shlex.join([*words, f"{'' if _by_make() else '--'}host={host}"] if host else words)
 
 
 def _by_make() -> bool:

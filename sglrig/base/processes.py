@@ -51,7 +51,8 @@ class Child:
         found = []
         for pid in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
             with suppress(ProcessLookupError):
-                found += [pid] * (os.getsid(pid) == self.process.pid)
+                if os.getsid(pid) == self.process.pid:
+                    found.append(pid)
         return found
 
     def signal_group(self, number: int) -> None:

@@ -10,8 +10,10 @@ from sglrig.base.console import note, say
 from sglrig.base.errors import SglrigError
 from sglrig.base.processes import interrupt_on_signals
 from sglrig.cli import checking, deploying, measuring, operating, patching, sandbox
+from sglrig.cli.help import Commands
 
 app = typer.Typer(
+    cls=Commands,
     help="Patches and deploys SGLang. Exit 0: done. 1: something failed. 2: refused, with nothing touched.",
     no_args_is_help=True,
     add_completion=False,

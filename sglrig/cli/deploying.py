@@ -24,7 +24,7 @@ def plan(
     """Show what would run. Without --resolve, contacts nothing."""
     import json
 
-    from sglrig.plan.show import describe
+    from sglrig.plan.show import as_document, describe
 
     if units and (resolve or as_json):
         raise Refused("--units prints the units alone", "leave out --resolve and --json")
@@ -38,7 +38,7 @@ def plan(
 
         show_rehearsed(planned, as_json)
     else:
-        say(json.dumps(planned.model_dump(), indent=2) if as_json else describe(planned))
+        say(json.dumps(as_document(planned), indent=2) if as_json else describe(planned))
 
 
 @app.command("resolve")

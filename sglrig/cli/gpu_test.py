@@ -7,8 +7,9 @@ from sglrig.cli import verification
 from sglrig.deploy.operate.kernel_tests import TINY_V4, run_kernel_tests
 from sglrig.host.endpoints import as_served, is_url
 from sglrig.host.remote.connections import Connections
-from sglrig.host.state import deployed
-from sglrig.plan import Plan, read_ref
+from sglrig.host.state import deployed_plan
+from sglrig.plan.files import read_ref
+from sglrig.plan.model import Plan
 from sglrig.verify.suite import Limits
 
 
@@ -20,17 +21,17 @@ def run(name: str, ssh: str | None, rehearse: bool, junit: Path | None) -> bool:
 
 
 def _served_plan(name: str, ssh: str | None) -> Plan:
-    with as_served(read_ref(name, ssh)) as (plan, _):
-        return plan
+    with as_served(read_ref(name, ssh)) as (release, connections):
+        return release.plan_for(connections.host)
 
 
 def _kernels_pass(name: str, ssh: str | None, rehearse: bool) -> bool:
     plan = None if is_url(name) else _served_plan(name, ssh)
-    if not (plan and (plan.card.sm or rehearse or plan.model.sparse_mla)):
+    if not (plan and (plan.card.sm or rehearse or any(one.sparse_mla for one in plan.models))):
         say(f"SKIP  kernels: {'the host has no card' if plan else 'a URL gives no way to its cards'}\n")
         return True
     with Connections(plan, lock=True) as connections:
-        outcomes = run_kernel_tests(connections, deployed(connections.main, plan).plan)
+        outcomes = run_kernel_tests(connections, deployed_plan(connections))
     where = plan.card.name if plan.card.sm else "the CPU, as a rehearsal"
     for test, outcome in outcomes.items():
         say(f"{outcome.journal}\n\n{'PASS' if outcome.succeeded else 'FAIL'}  {test}, on {where}\n")

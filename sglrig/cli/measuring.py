@@ -75,20 +75,19 @@ def bench(
 ) -> None:
     """Measure latency and throughput with SGLang's bench_serving, and compare with an earlier run."""
     from sglrig.measure.bench import commands
-    from sglrig.measure.bench.agent import commands as agent
 
+    options = commands.BenchOptions(target, ssh, model, out, against, timeout)
     sizes = _given(turns=turns, turn_tokens=turn_tokens, pause_seconds=pause)
     sizes |= _given(first_token_seconds=first_token_target, tokens_per_second=speed_target)
     if workload == "agent":
         sizes |= _given(prompt_tokens=_one_length(prompt_tokens), output_tokens=output_tokens)
         loads = commands.numbers("concurrency", concurrency, 1, 512)
-        agent.bench(target, ssh, model, loads, sizes, timeout, out, against)
+        commands.agent(options, loads, sizes)
     elif sizes:
         raise Refused("only an agent's sessions have turns, pauses and targets", "add --workload agent")
     else:
         lengths = "256,8192,32768" if prompt_tokens is None else prompt_tokens
-        grid = commands.grid(concurrency, lengths, output_tokens or 256, timeout)
-        commands.bench(target, ssh, model, grid, out, against)
+        commands.synthetic(options, commands.grid(concurrency, lengths, output_tokens or 256))
 
 
 @app.command("eval")
@@ -131,13 +130,13 @@ def compare(
 ) -> None:
     """Compare two results that `bench` or `eval` saved."""
     from sglrig.measure.bench import commands
-    from sglrig.measure.bench.agent import commands as agent
-    from sglrig.measure.bench.agent.results import AgentRun
+    from sglrig.measure.bench.agent.run import AgentRun
+    from sglrig.measure.bench.results import SyntheticRun
     from sglrig.measure.evaluation import commands as evaluation
     from sglrig.measure.evaluation.results import Evaluation
 
     if not Evaluation.is_in(earlier):
-        (agent if AgentRun.is_in(earlier) else commands).compare(earlier, later, plot)
+        commands.compare(AgentRun if AgentRun.is_in(earlier) else SyntheticRun, earlier, later, plot)
     elif plot:
         raise Refused("evaluations have no plot", "leave out --plot")
     else:

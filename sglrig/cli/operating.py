@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from sglrig.cli.help import Commands
 from sglrig.cli.options import (
     AsJson,
     Host,
@@ -15,7 +16,7 @@ from sglrig.cli.options import (
 )
 
 app = typer.Typer()
-keys_app = typer.Typer(help="Named API keys, for a team.", no_args_is_help=True)
+keys_app = typer.Typer(cls=Commands, help="Named API keys, for a team.", no_args_is_help=True)
 Service = Annotated[
     str | None, typer.Argument(help="A service, a role or a model, such as decode-0, decode or router.")
 ]

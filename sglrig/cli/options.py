@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sglrig.base.console import note
+from sglrig.base.console import warn
 
 if TYPE_CHECKING:
-    from sglrig.plan import HostRef, Plan
+    from sglrig.plan.model import HostRef, Plan
 
 
 Host = Annotated[str, typer.Argument(help="A shipped host's name, or the path of a host file.")]
@@ -42,7 +42,7 @@ def plan_for(host: str, ssh: str | None) -> "Plan":
 
 def ref_for(host: str, ssh: str | None) -> "HostRef":
     """Finds a host for a command that operates its release, and so must work if the file does not plan."""
-    from sglrig.plan import read_ref
+    from sglrig.plan.files import read_ref
 
     return read_ref(host, ssh)
 
@@ -53,5 +53,5 @@ def plan_and_warn(host: str, ssh: str | None) -> "Plan":
 
     plan = plan_for(host, ssh)
     for warning in plan_warnings(plan):
-        note(f"warning: {warning}")
+        warn(f"{warning}")
     return plan

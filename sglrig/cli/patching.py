@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sglrig.cli.help import Commands
 from sglrig.cli.options import (
     Folder,
     SeriesName,
@@ -14,7 +15,7 @@ from sglrig.cli.options import (
 
 app = typer.Typer()
 patch_app = typer.Typer(
-    help="Patch an SGLang of your own, or carry the patches to a release.", no_args_is_help=True
+    cls=Commands, help="Patch an SGLang of your own, or carry the patches to a release.", no_args_is_help=True
 )
 
 

@@ -5,16 +5,17 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import httpx2
 
-from sglrig.base.console import note, say
+from sglrig.base.console import note, say, table
 from sglrig.base.errors import Failed, Refused
 from sglrig.host.endpoints import open_endpoint
 from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.exchange import PATHS
-from sglrig.verify.key import api_key, excerpt
+from sglrig.verify.key import conceal, excerpt
 
 Json = dict[str, Any]
 
@@ -29,6 +30,14 @@ class Prompt:
     tokens: list[int]
 
 
+@dataclass(frozen=True)
+class PromptComparison:
+    tokens: tuple[int, int]
+    shared_tokens: int
+    shared_characters: int
+    extends: bool
+
+
 def run(host: str, ssh: str | None, files: list[Path], api: str | None, as_json: bool) -> None:
     requests = list(map(_read, files))
     with open_endpoint(host, ssh, str(requests[0].get("model"))) as endpoint:
@@ -36,7 +45,7 @@ def run(host: str, ssh: str | None, files: list[Path], api: str | None, as_json:
     if len(prompts) == 2:
         first, second = prompts
         said = comparison(first, second)
-        say(json.dumps(said, indent=2) if as_json else _describe(said, files, prompts))
+        say(json.dumps(asdict(said), indent=2) if as_json else _describe(said, files, prompts))
     elif as_json:
         say(json.dumps(asdict(prompts[0])))
     else:
@@ -65,7 +74,8 @@ def prompt_of(endpoint: Endpoint, api: str, request: Json) -> Prompt:
     """Asks a worker, through the router. The model does not run."""
     body = request | {"model": endpoint.expected.model or request.get("model"), "stream": False}
     body.pop("stream_options", None)
-    headers = {"Authorization": f"Bearer {api_key()}"} if api_key() else {}
+    conceal(key := endpoint.address.key)
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
     try:
         answer = httpx2.post(
             endpoint.address.from_here + PATHS[api],
@@ -84,15 +94,10 @@ def prompt_of(endpoint: Endpoint, api: str, request: Json) -> Prompt:
     raise Failed("this server cannot show a prompt", "deploy it again, with SGLang 0.5.22 or later")
 
 
-def comparison(first: Prompt, second: Prompt) -> Json:
+def comparison(first: Prompt, second: Prompt) -> PromptComparison:
     lengths = len(first.tokens), len(second.tokens)
     shared = _shared(first.tokens, second.tokens)
-    return {
-        "tokens": lengths,
-        "shared_tokens": shared,
-        "shared_characters": _shared(first.text, second.text),
-        "extends": shared == lengths[0],
-    }
+    return PromptComparison(lengths, shared, _shared(first.text, second.text), extends=shared == lengths[0])
 
 
 def _shared(first: Sequence[object], second: Sequence[object]) -> int:
@@ -100,21 +105,20 @@ def _shared(first: Sequence[object], second: Sequence[object]) -> int:
     return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
-def _describe(compared: Json, files: list[Path], prompts: list[Prompt]) -> str:
-    (before, after), shared, at = compared["tokens"], compared["shared_tokens"], compared["shared_characters"]
+def _describe(compared: PromptComparison, files: list[Path], prompts: list[Prompt]) -> str:
+    (before, after), shared, at = compared.tokens, compared.shared_tokens, compared.shared_characters
     if shared == before == after:
         return f"Both give the same prompt, of {shared:,} tokens."
-    if compared["extends"]:
+    if compared.extends:
         return f"{files[1]} begins with all {before:,} tokens of {files[0]}, and adds {after - before:,}."
     line = prompts[0].text.count("\n", 0, at) + 1
     rows = [("both", prompts[0].text[max(0, at - _SHOWN) : at])]
     rows += [(str(file), one.text[at : at + _SHOWN]) for file, one in zip(files, prompts, strict=True)]
-    width = max(len(name) for name, _ in rows)
     heading = (
         f"The prompts differ after {shared:,} tokens, on line {line:,}. "
         f"The prefix cache misses the other {after - shared:,} tokens of {files[1]}."
     )
-    return "\n".join([heading, *(f"  {name:<{width}}  {text!r}" for name, text in rows)])
+    return f"{heading}\n{indent(table((name, repr(text)) for name, text in rows), '  ')}"
 
 
 def _read(file: Path) -> Json:

@@ -9,12 +9,11 @@ from typing import Any
 
 from sglrig.base.console import say, step
 from sglrig.base.errors import Refused
-from sglrig.host import records
-from sglrig.host.capacity import measured
-from sglrig.host.clients import remember
+from sglrig.host.capacity import save_capacity
+from sglrig.host.clients import save_settings
 from sglrig.host.endpoints import open_endpoints
+from sglrig.host.records import Records
 from sglrig.verify.endpoint import Address, Endpoint, base_url
-from sglrig.verify.key import api_key
 from sglrig.verify.report import as_json, as_junit, as_table
 from sglrig.verify.suite import Limits, Report, verify
 
@@ -32,7 +31,6 @@ def run(
 
     `overrides` are fields of `Expected`; None keeps the profile's value or the default.
     """
-    api_key()  # refuses one that cannot be sent
     addresses = [Address(base_url(url)) for url in workers]
     check_junit(junit)
     given, reports = {key: to for key, to in overrides.items() if to is not None}, []
@@ -56,10 +54,12 @@ def check_junit(junit: Path | None) -> None:
 def _verified(endpoint: Endpoint, limits: Limits) -> Report:
     with step(f"Verify {endpoint.address.url}{endpoint.which_model}") as progress:
         report = verify(endpoint, limits, progress=lambda detail: setattr(progress, "detail", detail))
-    if plan := endpoint.plan:
-        records.save(plan, "verify", loads(as_json(report)) | {"time": datetime.now(UTC).isoformat()})
-        if capacity := measured(plan, report.settings.context, report.settings.slots):
-            remember(plan, capacity)
+    if (plan := endpoint.plan) and (model := endpoint.model):
+        Records.of_model(plan, model).save(
+            "verify", loads(as_json(report)) | {"time": datetime.now(UTC).isoformat()}
+        )
+        if save_capacity(plan, model, report.settings):
+            save_settings(plan)
     return report
 
 

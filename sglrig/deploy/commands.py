@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from sglrig.agent import layout
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Job, SetKey, Step
+from sglrig.agent.probe.deployment import digest_of_key
 from sglrig.agent.steps import steps
-from sglrig.agent.systemd import key_digest
 from sglrig.base import hints
-from sglrig.base.console import confirmed, note, say
+from sglrig.base.console import confirmed, note, say, warn
 from sglrig.base.errors import Failed, Refused
 from sglrig.deploy import preview
 from sglrig.deploy.goals import Situation, job_goal, release_goal, removal_goal
@@ -20,12 +20,13 @@ from sglrig.deploy.prepare.provision import unbuilt
 from sglrig.deploy.prepare.rehearsal import precompile, rehearse_changes
 from sglrig.deploy.transaction import change, observe
 from sglrig.deploy.tuning import tuning_jobs
-from sglrig.host import records
 from sglrig.host.clients import directions
+from sglrig.host.records import Records
 from sglrig.host.rehearsal.model import with_detections
 from sglrig.host.remote.connections import Connections
-from sglrig.host.state import Release, deployed, read_state
-from sglrig.plan import HostRef, Plan, hub, plan_if_it_can
+from sglrig.host.state import Release, deployed_plan, read_state
+from sglrig.plan import hub, plan_if_it_can
+from sglrig.plan.model import HostRef, Plan, Stack
 from sglrig.series.prepare import recipes_of
 from sglrig.verify.key import VARIABLE, api_key
 
@@ -48,19 +49,19 @@ def _outlook(connections: Connections, plan: Plan) -> _Outlook:
     return _Outlook(preparation, now, release, [*preparation.steps, *todo])
 
 
-def _say_what_moves(now: Situation, plan: Plan) -> None:
-    for line in hub.moves(now.state.commits, plan.commits):
+def _say_what_moves(now: Situation, stack: Stack) -> None:
+    for line in hub.moves(now.state.commits, stack.commits):
         note(line)
 
 
 def _new_key(plan: Plan) -> str:
-    return key_digest(api_key()) if plan.exposed else ""
+    return digest_of_key(api_key()) if plan.exposed else ""
 
 
 def _connect(plan: Plan, lock: bool = False) -> Connections:
     """Refuses a runtime that cannot be built, before any host is contacted."""
     recipes_of(plan)
-    return Connections(plan, boot=plan.machines, lock=lock)
+    return Connections(plan, boot=plan.addresses, lock=lock)
 
 
 def preflight(plan: Plan) -> None:
@@ -75,7 +76,7 @@ def check(plan: Plan, resolve: bool = True) -> None:
     """Prints the steps of a deploy, and refuses what a deploy would refuse. It changes nothing."""
     with _connect(plan) as connections:
         ahead = _outlook(connections, plan)
-        _say_what_moves(ahead.now, ahead.release.plan)
+        _say_what_moves(ahead.now, ahead.release.stack)
         rehearse_changes(connections, ahead.preparation.plan, ahead.release, ahead.preparation.facts, resolve)
     if not any(step.changes for step in ahead.steps):
         say(f"Release {ahead.release.id} is installed. A deploy would change nothing.")
@@ -101,7 +102,7 @@ def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
         found = [worker for rehearsal in rehearsals.values() for worker in rehearsal.workers]
         if any(worker.detected for worker in found):
             release = Release.of(ahead.now.state.completing(with_detections(plan, found)))
-            for model in (part.model for part in release.plan.by_model() if part.model.detected):
+            for model in (one for one in release.stack.models if one.detected):
                 note(f"By the chat template of {model.name}: {model.detected}")
         taken = [*ahead.preparation.steps, *put_in_service(connections, release, _new_key(plan))]
     changed = any(step.changes for step in taken)
@@ -112,7 +113,7 @@ def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
 
 
 def confirm_the_key(plan: Plan) -> None:
-    note(f"warning: {VARIABLE} is not the key that {plan.ssh} has. Its clients will need the new one.")
+    warn(f"{VARIABLE} is not the key that {plan.ssh} has. Its clients will need the new one.")
     if not confirmed("Replace the key?"):
         raise Refused(f"the API key of {plan.ssh} was not replaced", f"to keep it, `unset {VARIABLE}`")
 
@@ -120,26 +121,27 @@ def confirm_the_key(plan: Plan) -> None:
 def rollback(host: HostRef) -> None:
     """Returns to the previous release. The host holds all of it, so nothing is fetched."""
     with Connections(host, lock=True) as connections:
-        state = read_state(connections.main)
+        state = read_state(connections)
         if (previous := state.previous) is None:
             raise Refused(f"{host.ssh} has no earlier release", "it keeps one from its second deploy on")
         refuse_unless_it_can_start(connections, previous)
-        for line in hub.moves(state.commits, previous.plan.commits):
+        for line in hub.moves(state.commits, previous.stack.commits):
             note(line)
         put_in_service(connections, previous)
-        _warn_of_the_dead(connections, previous.plan)
+        _warn_of_the_dead(connections, previous.stack)
     say(f"Rolled back to release {previous.id}. Another rollback undoes this one.")
 
 
 def refuse_unless_it_can_start(connections: Connections, stored: Release) -> None:
-    for machine, found in checked(connections, stored, warn=False, sets_key=False).items():
-        if unbuilt(stored.plan.on(machine), found):
-            gone = f"the runtime of release {stored.id} is gone from {connections[machine].target}"
+    plan = stored.plan_for(connections.host)
+    for machine, found in checked(connections, stored, warns=False, sets_key=False).items():
+        if unbuilt(plan.on(machine), found):
+            gone = f"the runtime of release {stored.id} is gone from {plan.on(machine).ssh}"
             raise Refused(gone, "deploy its host file again")
-        for reference, commit in stored.plan.commits.items():
+        for reference, commit in plan.commits.items():
             if reference in found.downloaded and not found.downloaded[reference].complete:
                 raise Refused(
-                    f"commit {commit} of {hub.parts(reference)[0]} is gone from {connections[machine].target}",
+                    f"commit {commit} of {hub.parts(reference)[0]} is gone from {plan.on(machine).ssh}",
                     f"deploy its host file again, with `revision: {commit}` under args",
                 )
 
@@ -153,27 +155,27 @@ def refuse_if_stopped(now: Situation, host: HostRef) -> None:
 
 def put_in_service(connections: Connections, release: Release, key: str = "") -> list[Step]:
     """Starts a release whose runtimes the host has, and returns the steps that this took."""
-    host = RemoteHost(connections, release.plan)
-    now = observe(host, release.plan.replaces)
+    host = RemoteHost(connections, release.plan_for(connections.host))
+    now = observe(host, release.stack.replaces)
     if now.stopped:
         note(f"{connections.host.ssh} was stopped on purpose, and this starts it.")
     taken = change(host, now, release_goal(now, release, key), host.verifying)
-    records.save_commits(connections.host, release.plan.commits)
+    Records.of(connections.host).save_commits(release.stack.commits)
     return taken
 
 
 def tune(ref: HostRef) -> None:
     """Tunes the kernels for the release that the host has, which may be older than the host file."""
     with Connections(ref, lock=True) as connections:
-        live = deployed(connections.main, ref).plan
+        live = deployed_plan(connections)
         if not (jobs := tuning_jobs(live, again=True)):
-            if any(part.kernels != "stock" and part.model.sparse_mla for part in live.by_model()):
+            if any(one.kernels != "stock" and one.sparse_mla for one in live.models):
                 raise Refused(
                     f"the release on {ref.ssh} is from an sglrig whose ranks read no table",
                     f"{hints.command('deploy', ref.file)} tunes the new one",
                 )
             raise Refused(
-                f"the release on {ref.ssh} has kernels: {live.kernels}, and reads no table",
+                f"the release on {ref.ssh} has kernels: {live.models[0].kernels}, and reads no table",
                 "only DeepSeek-V4 on sm_120 does, unless it has `kernels: stock`",
             )
         for outcome in run_on_free_cards(connections, live, jobs):
@@ -205,10 +207,10 @@ def remove(ref: HostRef, yes: bool = False) -> None:
         _warn_of_the_dead(connections, plan)
 
 
-def _warn_of_the_dead(connections: Connections, plan: Plan | None) -> None:
+def _warn_of_the_dead(connections: Connections, stack: Stack | None) -> None:
     for machine, error in connections.unreachable.items():
-        target = "" if plan and machine in plan.machines else machine
-        note(
-            f"warning: {error.problems[0].message}, so {machine} keeps its services. "
+        target = "" if stack and machine in stack.addresses else machine
+        warn(
+            f"{error.problems[0].message}, so {machine} keeps its services. "
             f"If it comes back, run: {hints.command('remove', connections.host.file, ssh=target)}"
         )

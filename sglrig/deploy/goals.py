@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from sglrig.agent.layout import MAIN, TARGET
-from sglrig.agent.messages import Desired, Goal, Job, Machine, Replaced
+from sglrig.agent.messages import Desired, Goal, Job, Replaced
+from sglrig.agent.probe.facts import Facts
 from sglrig.deploy.tuning import tuning_jobs
 from sglrig.host.state import Release, State, parse_state
 
@@ -12,7 +13,7 @@ from sglrig.host.state import Release, State, parse_state
 class Situation:
     """The machines that answer, of those that the recorded release or the wanted one uses."""
 
-    machines: dict[str, Machine]
+    machines: dict[str, Facts]
 
     @property
     def state_text(self) -> str | None:
@@ -39,7 +40,7 @@ class Situation:
     def runs(self) -> bool:
         """Whether the recorded release is meant to run, as opposed to stopped by its owner."""
         main, release = self.machines[MAIN], self.state.release
-        units = [one.unit for one in release.plan.services] if release else []
+        units = [one.unit for one in release.stack.services] if release else []
         if main.pending:
             return main.pending.start
         return any(unit.meant_to_run for name, unit in main.installed.items() if name in units)
@@ -63,7 +64,7 @@ class Situation:
         return {
             name: replace(
                 main if name == MAIN else Desired({}, main.start, enabled=main.enabled),
-                units=release.units_on(name) if release else {},
+                units=release.units.get(name, {}) if release else {},
             )
             for name in self.machines
         }
@@ -71,8 +72,8 @@ class Situation:
 
 def release_goal(now: Situation, release: Release, key_digest: str = "") -> Goal:
     """Returns the goal of `deploy` and of `rollback`."""
-    before, taken = now.state, now.taken(release.plan.replaces)
-    after = before.replacing(taken | before.replaced).serving(release)
+    before, taken = now.state, now.taken(release.stack.replaces)
+    after = before.model_copy(update={"replaced": taken | before.replaced}).serving(release)
     state = now.state_text if after == before else after.text
     # With no release to return to, even the units that an unfinished deploy took are given back.
     give = taken if before.release else taken | before.replaced
@@ -85,14 +86,14 @@ def release_goal(now: Situation, release: Release, key_digest: str = "") -> Goal
         enabled=not now.stopped,
     )
     return Goal(
-        now.wanting(release, Desired({}, take=release.plan.replaces, state=state)),
+        now.wanting(release, Desired({}, take=release.stack.replaces, state=state)),
         now.wanting(before.release, back),
         verify=True,
         rolling=True,
         restart=[name for one in now.machines.values() for name, unit in one.units.items() if unit.orphaned],
-        jobs=tuning_jobs(release.plan),
+        jobs=tuning_jobs(release.stack),
         key_digest=key_digest,
-        keep=[*after.runtimes, *after.files],
+        keep=[name for one in after.releases for name in (*one.stack.runtimes, *one.files)],
     )
 
 
@@ -113,7 +114,7 @@ def stop_goal(now: Situation) -> Goal:
 
 def trial_goal(now: Situation, release: Release) -> Goal:
     """Returns the goal of a step of `optimize`: a release that runs, and is never recorded."""
-    wanted, jobs = now.wanting(release, Desired({})), tuning_jobs(release.plan)
+    wanted, jobs = now.wanting(release, Desired({})), tuning_jobs(release.stack)
     return Goal(wanted, recorded_goal(now).machines, verify=True, jobs=jobs, trial=True)
 
 
@@ -125,5 +126,7 @@ def recorded_goal(now: Situation) -> Goal:
 def removal_goal(now: Situation) -> Goal:
     state = now.state
     give = now.taken([]) | state.replaced
-    back = Desired({}, now.runs, take=list(give) * now.runs, state=now.state_text, enabled=not now.stopped)
+    back = Desired(
+        {}, now.runs, take=list(give) if now.runs else [], state=now.state_text, enabled=not now.stopped
+    )
     return Goal(now.wanting(None, Desired({}, give=give)), now.wanting(state.release, back), purge=True)

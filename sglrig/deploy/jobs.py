@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from sglrig.agent import layout
 from sglrig.agent.messages import Job
-from sglrig.base.console import note, step
+from sglrig.base.console import step, warn
 from sglrig.base.errors import Failed, tail
 from sglrig.host.remote.connection import Connection, private_path
 from sglrig.host.remote.journal import journal_tail
-from sglrig.plan import Plan, Service
+from sglrig.plan.model import Worker
 from sglrig.plan.units import hardening
 
 
@@ -24,8 +24,7 @@ class JobOutcome:
 
 
 def job_on(
-    plan: Plan,
-    worker: Service,
+    worker: Worker,
     name: str,
     words: Sequence[str],
     seconds: int,
@@ -33,10 +32,10 @@ def job_on(
     **env: str,
 ) -> Job:
     """Returns a job that runs the runtime's Python as the service user, in that worker's environment."""
-    runtime, unit = layout.RUNTIMES / plan.runtime, f"sglrig-{name}-{uuid.uuid4().hex[:8]}.service"
+    runtime, unit = layout.RUNTIMES / worker.runtime, f"sglrig-{name}-{uuid.uuid4().hex[:8]}.service"
     # The pause lets the journal learn which unit the last line came from.
     command = ["sh", "-c", '"$@"; status=$?; sleep 1; exit $status', "-", str(runtime / "bin/python"), *words]
-    variables = hardening.public_environment(worker, runtime) | env
+    variables = hardening.public_environment(worker) | env
     limits = [
         f"RuntimeMaxSec={seconds}",
         "KillSignal=SIGKILL",
@@ -64,6 +63,5 @@ def run_job(connection: Connection, job: Job, title: str, failure: str = "", hel
             raise Failed(failure, help, tail(journal, 8))
         progress.failed = waiting.returncode != 0
     if progress.failed:
-        note(f"warning: {job.unit} failed, and the workers start all the same")
-        note("\n".join(f"  | {line}" for line in tail(journal, 8).splitlines()))
+        warn(f"{job.unit} failed, and the workers start all the same", tail(journal, 8))
     return JobOutcome(job.unit, not progress.failed, journal)

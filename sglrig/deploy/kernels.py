@@ -12,8 +12,7 @@ from sglrig.base.errors import Failed
 from sglrig.deploy.tuning import tuners_report
 from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connections import Connections
-from sglrig.plan import Plan, Service
-from sglrig.plan.model import HOOKED_SM, NO_PROFILE
+from sglrig.plan.model import HOOKED_SM, NO_PROFILE, Model, Plan, Worker
 
 _HINT = "`kernels: stock` in the host file serves without them"
 _CALLS = ("attention", "indexer")
@@ -43,12 +42,12 @@ class Reports:
 
 
 def reports_on(
-    connections: Connections, plan: Plan, folders_of: Callable[[Service], tuple[Path, Path]] | None = None
+    connections: Connections, model: Model, folders_of: Callable[[Worker], tuple[Path, Path]] | None = None
 ) -> dict[str, Reports]:
     """Returns each worker's reports. `folders_of` gives its processes' folder, and its tuner's."""
     reports = {}
-    for worker in plan.workers if plan.kernels != "stock" else ():
-        deployed = Path("/run", worker.unit.removesuffix(".service")), tuners_report(plan, worker)
+    for worker in model.workers if model.kernels != "stock" else ():
+        deployed = Path("/run", worker.unit.removesuffix(".service")), tuners_report(worker)
         own, tuners = map(str, folders_of(worker) if folders_of else deployed)
         texts = Agent(connections[worker.machine]).call(machine.kernel_reports, [own, tuners])
         reports[worker.name] = Reports(
@@ -58,20 +57,20 @@ def reports_on(
     return reports
 
 
-def prove_live(plan: Plan, reports: Mapping[str, Reports]) -> str:
+def prove_live(plan: Plan, model: Model, reports: Mapping[str, Reports]) -> str:
     """Returns which kernels serve one model, and why wherever that is stock. It raises if they are wrong."""
-    if plan.kernels == "stock":
-        why = why_all_stock(plan)
+    if model.kernels == "stock":
+        why = why_all_stock(plan, model)
         return f"stock (attention: stock; indexer: stock), because {why}" if why else "stock"
-    for worker in plan.workers:
-        _check_hooks(plan, worker, reports[worker.name].processes)
+    for worker in model.workers:
+        _check_hooks(model, worker, reports[worker.name].processes)
         _check_tables(plan, worker, reports[worker.name])
-    processes = [one for worker in plan.workers for one in reports[worker.name].processes]
+    processes = [one for worker in model.workers for one in reports[worker.name].processes]
     served = _merged([one.served for one in processes])
     reasons = _merged([one.reasons for one in processes])
     if not served:
-        _check_unreached(plan, reports)
-        return f"{plan.kernels}, hooks live (no call has reached them)"
+        _check_unreached(model, reports)
+        return f"{model.kernels}, hooks live (no call has reached them)"
     for what in _CALLS:
         if what not in served:
             served[what], reasons[what] = ["stock"], ["SGLang has not called the function that is hooked"]
@@ -81,22 +80,22 @@ def prove_live(plan: Plan, reports: Mapping[str, Reports]) -> str:
         for what in _CALLS
         if "stock" in served[what]
     ]
-    return f"{plan.kernels}, hooks live ({calls}){''.join(causes)}"
+    return f"{model.kernels}, hooks live ({calls}){''.join(causes)}"
 
 
-def why_all_stock(plan: Plan) -> str | None:
+def why_all_stock(plan: Plan, model: Model) -> str | None:
     """Says why a model that the kernels are for does not load them. It is None for any other model."""
-    detected = plan.model.detected
-    if not (plan.model.sparse_mla or (detected and detected.reasoning_parser == "deepseek-v4")):
+    detected = model.detected
+    if not (model.sparse_mla or (detected and detected.reasoning_parser == "deepseek-v4")):
         return None
     if plan.card.sm not in HOOKED_SM:
         return "SGLang calls sglrig's kernels on sm_120 only"
-    if plan.profile == NO_PROFILE and not plan.model.sparse_mla:
+    if model.profile == NO_PROFILE and not model.sparse_mla:
         return "the host file names no profile: add `profile: deepseek-v4-flash`"
     return "the host file asks for it"
 
 
-def _check_hooks(plan: Plan, worker: Service, processes: list[ProcessReport]) -> None:
+def _check_hooks(model: Model, worker: Worker, processes: list[ProcessReport]) -> None:
     if problems := sorted({problem for one in processes for problem in one.problems}):
         raise Failed(f"the kernels' hooks failed in {worker.name}", _HINT, "\n".join(problems))
     if sum("attention" in one.hooks for one in processes) < max(1, len(worker.gpus)):
@@ -105,13 +104,13 @@ def _check_hooks(plan: Plan, worker: Service, processes: list[ProcessReport]) ->
             f"if SGLANG_PLUGINS is set, add sglrig_kernels to it. {_HINT}",
         )
     used = {backend for one in processes for backend in one.served.get("attention", ())}
-    if (worker.gpus or plan.model.sparse_mla) and plan.kernels != "auto" and plan.kernels not in used:
+    if (worker.gpus or model.sparse_mla) and model.kernels != "auto" and model.kernels not in used:
         reasons = _merged([one.reasons for one in processes]).get("attention", [])
-        message = f"no attention call of {worker.name} reached the {plan.kernels} kernel"
+        message = f"no attention call of {worker.name} reached the {model.kernels} kernel"
         raise Failed(message, _HINT, "\n".join(reasons))
 
 
-def _check_tables(plan: Plan, worker: Service, reports: Reports) -> None:
+def _check_tables(plan: Plan, worker: Worker, reports: Reports) -> None:
     for table in (one for one in reports.tables if one.has_winners):
         for rank in reports.processes:
             if rank.key and rank.key["card"] == table.key["card"] and table.path not in rank.served["table"]:
@@ -128,10 +127,10 @@ def _check_tables(plan: Plan, worker: Service, reports: Reports) -> None:
                 )
 
 
-def _check_unreached(plan: Plan, reports: Mapping[str, Reports]) -> None:
+def _check_unreached(model: Model, reports: Mapping[str, Reports]) -> None:
     if any(table.has_winners for one in reports.values() for table in one.tables):
         raise Failed(
-            f"the kernels' table has winners, and no call of {plan.model.name} has reached their hooks",
+            f"the kernels' table has winners, and no call of {model.name} has reached their hooks",
             f"a flag may have chosen another attention backend. {_HINT}",
         )
 

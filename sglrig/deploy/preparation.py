@@ -12,7 +12,8 @@ from sglrig.deploy.prepare.provision import provisioning
 from sglrig.host.preflight import weights
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, read_state
-from sglrig.plan import Plan, hub
+from sglrig.plan import hub
+from sglrig.plan.model import Plan
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,16 @@ class Preparation:
     steps: list[Step]
 
 
-def surveyed(connections: Connections, plan: Plan, warn: bool = True, sets_key: bool = True) -> Preparation:
+def surveyed(connections: Connections, plan: Plan, warns: bool = True, sets_key: bool = True) -> Preparation:
     """Checks the machines. A model keeps the serving release's commit, or takes one that a machine has."""
-    plan = hub.pinned(plan, read_state(connections.main).commits)
-    facts = checked(connections, Release.of(plan), warn, sets_key)
+    plan = hub.pinned(plan, read_state(connections).commits)
+    facts = checked(connections, Release.of(plan), warns, sets_key)
     if (cached := hub.pinned(plan, weights.cached_commits(facts.values()))) != plan:
         plan, facts = cached, checked(connections, Release.of(cached), False, sets_key)
     steps = [
-        step for machine, found in facts.items() for step in provisioning(connections, plan, machine, found)
+        step
+        for machine, found in facts.items()
+        for step in provisioning(connections, plan.on(machine), found)
     ]
     return Preparation(plan, facts, steps)
 
@@ -39,7 +42,7 @@ def prepared(connections: Connections, ahead: Preparation, sets_key: bool = True
     for _ in range(2):
         if ahead.steps:
             execute(RemoteHost(connections, ahead.plan), ahead.steps)
-            ahead = surveyed(connections, ahead.plan, warn=False, sets_key=sets_key)
+            ahead = surveyed(connections, ahead.plan, warns=False, sets_key=sets_key)
     lacking = [one for facts in ahead.facts.values() for one in weights.absent(facts)]
     if lacking := hub.unpinned(ahead.plan) or lacking:
         raise Failed(f"the machines do not have one whole commit of {lacking[0]}", "no service was touched")

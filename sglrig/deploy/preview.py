@@ -4,16 +4,22 @@ import difflib
 from collections.abc import Iterator
 from pathlib import Path
 
-from sglrig.agent.messages import Deregister, Install, Machine, Start, Step, Stop
+from sglrig.agent import unit_facts
+from sglrig.agent.messages import Deregister, Install, Start, Step, Stop
+from sglrig.agent.probe.facts import Facts
 from sglrig.agent.unit_files import without_values
 
 
-def diffs(todo: list[Step], have: dict[str, Machine]) -> Iterator[str]:
+def diffs(todo: list[Step], have: dict[str, Facts]) -> Iterator[str]:
     for step in todo:
         for path, text in step.write.items() if isinstance(step, Install) else ():
             if was := have[step.machine].installed.get(Path(path).name):
-                before, after = (without_values(one).splitlines() for one in (was.text, text))
+                before, after = map(_shown, (was.text, text))
                 yield from difflib.unified_diff(before, after, path, path, lineterm="", n=2)
+
+
+def _shown(text: str) -> list[str]:
+    return [line for line in without_values(text).splitlines() if not line.startswith(unit_facts.KEY)]
 
 
 def numbered(todo: list[Step], main: str) -> Iterator[str]:

@@ -55,7 +55,7 @@ def _roll_back(
     same = not back[MAIN].give and all(
         want.units == failed.machines[name].units for name, want in back.items()
     )
-    missing = sorted(old.plan.machines.keys() - back.keys()) if old else []
+    missing = sorted(old.units.keys() - back.keys()) if old else []
     verify = bool(verifying and back[MAIN].start and not same and not missing)
     try:
         converge(verifying(old) if verifying and old else host, Goal(back, back, verify, rolling=verify))
@@ -65,7 +65,7 @@ def _roll_back(
     if old is None:
         return [Problem("the deploy failed, and its services were removed")]
     how = "verified" if verify else "starting" if back[MAIN].start else "stopped, as it was"
-    how += f", without {', '.join(missing)}" * bool(missing)
+    how += f", without {', '.join(missing)}" if missing else ""
     return [] if same else [Problem(f"the deploy failed, and release {old.id} is back ({how})")]
 
 

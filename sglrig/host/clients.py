@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 from sglrig.base.console import note, say
 from sglrig.base.errors import Refused
-from sglrig.host import records
-from sglrig.host.capacity import Capacity, as_last_seen, last_capacity
-from sglrig.plan import Plan
-from sglrig.plan.model import LOOPBACK
+from sglrig.host.capacity import as_last_seen, last_capacity
+from sglrig.host.records import Records
+from sglrig.plan.model import LOOPBACK, Model, Plan
 from sglrig.plan.values import suggestion
 from sglrig.verify.endpoint import Expected, base_url
 
@@ -31,7 +30,7 @@ class Provider:
     calls_tools: bool
     context: int
     needs_key: bool
-    provider: str
+    name: str
 
     @property
     def output(self) -> int:
@@ -39,7 +38,7 @@ class Provider:
 
     @property
     def key_variable(self) -> str:
-        return f"{self.provider.upper().replace('-', '_')}_API_KEY"
+        return f"{self.name.upper().replace('-', '_')}_API_KEY"
 
 
 def configure(
@@ -50,20 +49,20 @@ def configure(
     model: str | None = None,
     name: str | None = None,
 ) -> None:
-    parts = {part.model.name: part for part in plan.by_model()}
-    if model is not None and model not in parts:
-        raise Refused(f"{plan.file} has no model {model!r}", suggestion(model, parts))
+    models = {one.name: one for one in plan.models}
+    if model is not None and model not in models:
+        raise Refused(f"{plan.file} has no model {model!r}", suggestion(model, models))
     if name is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,79}", name):
         raise Refused(f"--name is {name!r}", "use letters, digits and dashes, as in sglrig-office")
-    part, provider = parts[model or plan.model.name], name or provider_of(plan)
+    chosen, provider = models[model or plan.models[0].name], name or provider_of(plan)
     write, where, _ = _PROGRAMS[program]
-    endpoints = _endpoints(part, provider, url, context)
-    say(write(*endpoints))
+    providers = _providers(plan, chosen, provider, url, context)
+    say(write(*providers))
     note(where.format(name=provider))
-    if not (context or last_capacity(part)):
+    if not (context or last_capacity(plan, chosen)):
         note("The context is a guess, until a deploy or a verify reads the real one.")
     if plan.exposed:
-        note(f"It reads the key from {endpoints[0].key_variable}.")
+        note(f"It reads the key from {providers[0].key_variable}.")
     elif url is None and _needs_a_tunnel(plan):
         note(f"Keep a tunnel open: {_tunnel(plan, provider)}")
 
@@ -75,39 +74,37 @@ def provider_of(plan: Plan) -> str:
     return "-".join(filter(None, ["sglrig", plain, suffix]))
 
 
-def remember(plan: Plan, capacity: Capacity) -> None:
-    """Keeps what one model's workers got for `client`, and writes each client's settings from it."""
-    capacity.save(plan)
-    provider = provider_of(plan)
-    for part in map(plan.serving, plan.models) if plan.models else [plan]:
+def save_settings(plan: Plan) -> None:
+    """Writes each client's settings for each model, from what its workers last got."""
+    for model in plan.models:
+        providers = _providers(plan, model, provider_of(plan), None, None)
         for write, _, name in _PROGRAMS.values():
-            records.write(part, f"clients/{name}", write(*_endpoints(part, provider, None, None)))
+            Records.of_model(plan, model).write(f"clients/{name}", write(*providers))
 
 
-def _endpoints(plan: Plan, provider: str, url: str | None, context: int | None) -> list[Provider]:
-    """Returns that of this plan's model, and then those of the host's other models."""
-    near = f"http://{LOOPBACK}:{_near_port(provider)}" if _needs_a_tunnel(plan) else plan.client_url
-    found = []
-    for part in (plan, *(plan.serving(one) for one in plan.models if one.model.name != plan.model.name)):
-        model, capacity = as_last_seen(part).model, last_capacity(part)
+def _providers(plan: Plan, first: Model, name: str, url: str | None, context: int | None) -> list[Provider]:
+    """Returns one for that model, and then one for each of the host's others."""
+    near = f"http://{LOOPBACK}:{_near_port(name)}" if _needs_a_tunnel(plan) else plan.client_url
+    found, where = [], near if url is None else base_url(url)
+    for model in sorted(as_last_seen(plan).models, key=lambda one: one.name != first.name):
+        capacity = last_capacity(plan, model)
         held = capacity.context if capacity else min(model.context or CAUTIOUS_CONTEXT, CAUTIOUS_CONTEXT)
-        limit = context if context and part is plan else held
-        where = near if url is None else base_url(url)
-        found.append(
-            Provider(where, model.name, model.thinks, model.calls_tools, limit, plan.exposed, provider)
-        )
+        limit = context if context and model.name == first.name else held
+        found.append(Provider(where, model.name, model.thinks, model.calls_tools, limit, plan.exposed, name))
     return found
 
 
 def directions(plan: Plan) -> str:
     """Returns the lines that end a deploy: the URL, the models and where the clients' settings are."""
-    far, lines = _needs_a_tunnel(plan), []
-    for part in plan.by_model():
-        lines.append(f"model  {part.model.name}")
-        if (folder := records.folder(part) / "clients").exists():
+    is_far = _needs_a_tunnel(plan)
+    lines = [f"URL    {plan.client_url}/v1{f' on {plan.ssh}' if is_far else ''}"]
+    for model in plan.models:
+        lines.append(f"model  {model.name}")
+        if (folder := Records.of_model(plan, model).folder / "clients").exists():
             lines.append(f"Settings for opencode, Codex and Claude Code are in {folder}")
-    tunnel = [f"From another machine: {_tunnel(plan, provider_of(plan))}"] * far
-    return "\n".join([f"URL    {plan.client_url}/v1{f' on {plan.ssh}' * far}", *lines, *tunnel])
+    if is_far:
+        lines.append(f"From another machine: {_tunnel(plan, provider_of(plan))}")
+    return "\n".join(lines)
 
 
 def _needs_a_tunnel(plan: Plan) -> bool:
@@ -123,7 +120,7 @@ def _tunnel(plan: Plan, provider: str) -> str:
     return f"ssh -N -L {_near_port(provider)}:{LOOPBACK}:{plan.router.port} {shlex.quote(plan.ssh)}"
 
 
-def _opencode(endpoint: Provider, *others: Provider) -> str:
+def _opencode(provider: Provider, *others: Provider) -> str:
     models = {
         one.model: {
             "reasoning": one.thinks,
@@ -131,46 +128,46 @@ def _opencode(endpoint: Provider, *others: Provider) -> str:
             "limit": {"context": one.context, "output": one.output},
             "interleaved": {"field": "reasoning_content"},  # sends each thought back with its call
         }
-        for one in (endpoint, *others)
+        for one in (provider, *others)
     }
-    key = {"apiKey": f"{{env:{endpoint.key_variable}}}"} if endpoint.needs_key else {}
-    provider = {
+    key = {"apiKey": f"{{env:{provider.key_variable}}}"} if provider.needs_key else {}
+    entry = {
         "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": f"{endpoint.url}/v1"} | key,
+        "options": {"baseURL": f"{provider.url}/v1"} | key,
         "models": models,
     }
-    name = endpoint.provider
-    return json.dumps({"model": f"{name}/{endpoint.model}", "provider": {name: provider}}, indent=2)
+    name = provider.name
+    return json.dumps({"model": f"{name}/{provider.model}", "provider": {name: entry}}, indent=2)
 
 
-def _codex(endpoint: Provider, *_: Provider) -> str:
+def _codex(provider: Provider, *_: Provider) -> str:
     lines = [
-        f"model = {_quoted(endpoint.model)}",
-        f'model_provider = "{endpoint.provider}"',
-        f"model_context_window = {endpoint.context}",
-        f"model_auto_compact_token_limit = {endpoint.context - endpoint.output}  # leaves room to answer",
-        *['model_reasoning_effort = "high"'] * endpoint.thinks,
+        f"model = {_quoted(provider.model)}",
+        f'model_provider = "{provider.name}"',
+        f"model_context_window = {provider.context}",
+        f"model_auto_compact_token_limit = {provider.context - provider.output}  # leaves room to answer",
+        *(['model_reasoning_effort = "high"'] if provider.thinks else []),
         'web_search = "disabled"  # a tool that only OpenAI\'s servers have',
         "",
-        f"[model_providers.{endpoint.provider}]",
-        f'name = "{endpoint.provider}"',
-        f"base_url = {_quoted(f'{endpoint.url}/v1')}",
+        f"[model_providers.{provider.name}]",
+        f'name = "{provider.name}"',
+        f"base_url = {_quoted(f'{provider.url}/v1')}",
         'wire_api = "responses"',
         "request_max_retries = 0  # a retry hides a hang, and multiplies it",
         "stream_max_retries = 0",
     ]
-    return "\n".join(lines + [f'env_key = "{endpoint.key_variable}"'] * endpoint.needs_key)
+    return "\n".join([*lines, f'env_key = "{provider.key_variable}"'] if provider.needs_key else lines)
 
 
-def _claude(endpoint: Provider, *_: Provider) -> str:
+def _claude(provider: Provider, *_: Provider) -> str:
     tiers = ("MODEL", "DEFAULT_OPUS_MODEL", "DEFAULT_SONNET_MODEL", "DEFAULT_HAIKU_MODEL")
     # Told the whole context, it would compact so late that its request for a summary is refused.
-    context = endpoint.context - max(0, endpoint.output - _CLAUDES_RESERVE)
+    context = provider.context - max(0, provider.output - _CLAUDES_RESERVE)
     variables = {
-        "ANTHROPIC_BASE_URL": endpoint.url,
-        **{f"ANTHROPIC_{tier}": endpoint.model for tier in tiers},
+        "ANTHROPIC_BASE_URL": provider.url,
+        **{f"ANTHROPIC_{tier}": provider.model for tier in tiers},
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(context),
-        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(endpoint.output),
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(provider.output),
         "CLAUDE_CODE_MAX_RETRIES": "0",
         "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # it varies, which defeats the prefix cache
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -179,19 +176,19 @@ def _claude(endpoint: Provider, *_: Provider) -> str:
     # With ANTHROPIC_API_KEY, Claude Code would first ask whether to use it.
     lines += ["unset ANTHROPIC_API_KEY CLAUDE_CODE_OAUTH_TOKEN", "export ANTHROPIC_AUTH_TOKEN=none"]
     # With an empty token, it would send the user's own claude.ai login.
-    key = f'"${{{endpoint.key_variable}-}}"'
-    unset = f"echo '{endpoint.key_variable} is not set, so the server will refuse Claude Code' >&2"
+    key = f'"${{{provider.key_variable}-}}"'
+    unset = f"echo '{provider.key_variable} is not set, so the server will refuse Claude Code' >&2"
     choice = f"case {key} in *[![:space:]]*) ANTHROPIC_AUTH_TOKEN={key} ;; *) {unset} ;; esac"
-    return "\n".join([*lines, *[choice] * endpoint.needs_key])
+    return "\n".join([*lines, choice] if provider.needs_key else lines)
 
 
-def _openai(endpoint: Provider, *_: Provider) -> str:
-    key = f'os.environ["{endpoint.key_variable}"]' if endpoint.needs_key else '"none"'
+def _openai(provider: Provider, *_: Provider) -> str:
+    key = f'os.environ["{provider.key_variable}"]' if provider.needs_key else '"none"'
     return (
-        "import os\n\n" * endpoint.needs_key + "from openai import OpenAI\n\n"
-        f"client = OpenAI(base_url={_quoted(f'{endpoint.url}/v1')}, api_key={key}, max_retries=0)\n"
+        ("import os\n\n" if provider.needs_key else "") + "from openai import OpenAI\n\n"
+        f"client = OpenAI(base_url={_quoted(f'{provider.url}/v1')}, api_key={key}, max_retries=0)\n"
         'messages = [{"role": "user", "content": "What is the capital of France?"}]\n'
-        f"reply = client.chat.completions.create(model={_quoted(endpoint.model)}, messages=messages)\n"
+        f"reply = client.chat.completions.create(model={_quoted(provider.model)}, messages=messages)\n"
         'print("thought:", reply.choices[0].message.reasoning_content)\n'
         'print("answer:", reply.choices[0].message.content)'
     )

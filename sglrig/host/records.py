@@ -4,70 +4,68 @@ import hashlib
 import json
 import re
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sglrig.agent.stored import write_file
-from sglrig.base.console import note
+from sglrig.agent import stored
+from sglrig.base.console import warn
 from sglrig.base.paths import data_dir
-from sglrig.plan import HostRef, Plan
-
-FORMAT = 1
+from sglrig.plan.model import HostRef, Model, Plan
 
 
-def folder(plan: HostRef) -> Path:
-    digest = hashlib.sha256(bytes(Path(plan.file).resolve())).hexdigest()[:8]
-    return data_dir() / "hosts" / f"{plan.host[:80]}-{digest}" / _models_folder(plan)
+@dataclass(frozen=True)
+class Records:
+    """A record that cannot be written is only a warning: it must not fail the deploy that it describes."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, host: HostRef) -> "Records":
+        return cls(data_dir() / "hosts" / f"{host.host[:80]}-{_digest(bytes(Path(host.file).resolve()))}")
+
+    @classmethod
+    def of_model(cls, plan: Plan, model: Model) -> "Records":
+        """The first model's records are the host's own."""
+        if model.name == plan.models[0].name:
+            return cls.of(plan)
+        plain = re.sub(r"[^A-Za-z0-9]+", "-", model.name)[:80]
+        return cls(cls.of(plan).folder / "models" / f"{plain}-{_digest(model.name.encode())}")
+
+    def save(self, name: str, document: dict[str, Any]) -> None:
+        """Saves a record. One that this sglrig cannot read, such as a later one's, is first set aside."""
+        path = self.folder / f"{name}.json"
+        try:
+            if path.exists() and not self.load(name):
+                aside = path.rename(path.with_name(f"{path.name}.unreadable-{time.time_ns()}"))
+                warn(f"{path} cannot be read, and is kept as {aside.name}")
+        except OSError as error:
+            return warn(f"cannot write {path}: {error.strerror}")
+        return self.write(path.name, json.dumps({"format": 1} | document, indent=1))
+
+    def write(self, name: str, text: str) -> None:
+        path = self.folder / name
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stored.write_file(path, f"{text}\n", 0o600)
+        except OSError as error:
+            warn(f"cannot write {path}: {error.strerror}")
+
+    def load(self, name: str) -> dict[str, Any]:
+        """Returns a record, which is empty unless there is one that this sglrig can read."""
+        try:
+            return stored.load(name, (self.folder / f"{name}.json").read_bytes(), dict)
+        except OSError:
+            return {}
+
+    def commits(self) -> dict[str, str]:
+        """Returns the commits that the host's models were last served at, as far as this machine knows."""
+        return dict(self.load("commits").get("commits", {}))
+
+    def save_commits(self, pinned: dict[str, str]) -> None:
+        if pinned != self.commits():
+            self.save("commits", {"commits": pinned})
 
 
-def _models_folder(plan: HostRef) -> str:
-    """Returns where, in the host's folder, the records of this model go. The first model's are at its top."""
-    if not isinstance(plan, Plan) or not plan.models or plan.model.name == plan.models[0].model.name:
-        return ""
-    digest = hashlib.sha256(plan.model.name.encode()).hexdigest()[:8]
-    return f"models/{re.sub(r'[^A-Za-z0-9]+', '-', plan.model.name)[:80]}-{digest}"
-
-
-def save(plan: HostRef, name: str, document: dict[str, Any]) -> None:
-    """Saves a record. One that this sglrig cannot read, such as a later one's, is first set aside."""
-    path = folder(plan) / f"{name}.json"
-    try:
-        if path.exists() and not load(plan, name):
-            aside = path.rename(path.with_name(f"{path.name}.unreadable-{time.time_ns()}"))
-            note(f"warning: {path} cannot be read, and is kept as {aside.name}")
-    except OSError as error:
-        return note(f"warning: cannot write {path}: {error.strerror}")
-    return write(plan, f"{name}.json", json.dumps({"format": FORMAT} | document, indent=1))
-
-
-def write(plan: HostRef, name: str, text: str) -> None:
-    """Writes a record. It only warns if it cannot: a record must not fail the deploy that it describes."""
-    path = folder(plan) / name
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_file(path, f"{text}\n", 0o600)
-    except OSError as error:
-        note(f"warning: cannot write {path}: {error.strerror}")
-
-
-def load(plan: HostRef, name: str) -> dict[str, Any]:
-    """Returns a record, which is empty unless there is one that this sglrig can read."""
-    try:
-        document: dict[str, Any] = json.loads((folder(plan) / f"{name}.json").read_bytes())
-        return document if document["format"] == FORMAT else {}
-    except (OSError, ValueError, TypeError, KeyError):
-        return {}
-
-
-def commits(host: HostRef) -> dict[str, str]:
-    """Returns the commits that the host's models were last served at, as far as this machine knows."""
-    return dict(load(_whole(host), "commits").get("commits", {}))
-
-
-def save_commits(host: HostRef, pinned: dict[str, str]) -> None:
-    if pinned != commits(host):
-        save(_whole(host), "commits", {"commits": pinned})
-
-
-def _whole(host: HostRef) -> HostRef:
-    return HostRef(host=host.host, file=host.file, ssh=host.ssh)
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]

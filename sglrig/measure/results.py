@@ -1,17 +1,18 @@
 """What the files of `bench`, `eval` and `optimize` have in common."""
 
-import json
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import AwareDatetime, BaseModel
 
-from sglrig.agent.stored import write_file
-from sglrig.base.console import note
+from sglrig.agent import stored
+from sglrig.base.console import warn
 from sglrig.base.errors import Refused
+from sglrig.verify.endpoint import Endpoint
 
-FORMAT = 1
 _LARGEST_FILE = 50_000_000
 
 
@@ -21,7 +22,7 @@ class Measurement(BaseModel):
     command: ClassVar[str] = "bench"
     noun: ClassVar[str] = "a benchmark run"
 
-    format: int = FORMAT
+    format: int = 1
     target: str  # a host's name, or a URL
     model: str
     release: str | None  # None for a URL
@@ -31,13 +32,19 @@ class Measurement(BaseModel):
     def label(self) -> str:
         return f"{self.target} {self.release or self.model}, {self.started:%Y-%m-%d %H:%M}"
 
+    @classmethod
+    def new(cls, endpoint: Endpoint, **fields: Any) -> Self:
+        """Returns an empty one for that endpoint."""
+        fields |= {"target": endpoint.title, "model": endpoint.model_name, "release": endpoint.release}
+        return cls(started=datetime.now(UTC), **fields)
+
     def path_in(self, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         name = f"{self.started:%Y%m%dT%H%M%S} {self.target:.80} {self.release or 'url'} {self._kind() or ''}"
         return folder / (re.sub(r"\W+", "-", name.strip()) + ".json")
 
     def save(self, path: Path) -> None:
-        write_file(path, self.model_dump_json(indent=1) + "\n")
+        stored.write_file(path, self.model_dump_json(indent=1) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -56,7 +63,7 @@ class Measurement(BaseModel):
                 if (document := _read(path)).get("kind") == cls._kind():
                     found[path] = cls._parsed(document, path)
             except Refused as error:
-                note(f"warning: {error.problems[0].message}")
+                warn(f"{error.problems[0].message}")
         return dict(sorted(found.items(), key=lambda item: item[1].started, reverse=True))
 
     @classmethod
@@ -66,11 +73,9 @@ class Measurement(BaseModel):
 
     @classmethod
     def _parsed(cls, document: dict[str, Any], path: Path) -> Self:
-        try:
+        with suppress(ValueError):
             if document.get("kind") == cls._kind():
                 return cls.model_validate(document)
-        except ValueError:
-            pass
         raise Refused(f"{path} is not {cls.noun}", f"name a .json file that `{cls.command}` saved")
 
     @classmethod
@@ -82,11 +87,10 @@ def _read(path: Path) -> dict[str, Any]:
     hint = "name a .json file that `bench` or `eval` saved"
     try:
         with path.open("rb") as file:
-            document: dict[str, Any] = json.loads(file.read(_LARGEST_FILE))
-        if document["format"] > FORMAT:
-            raise Refused(f"a newer sglrig wrote {path}", "upgrade sglrig")
+            return stored.load(path, file.read(_LARGEST_FILE), dict)
+    except stored.NewerFormat as error:
+        raise Refused(str(error), "upgrade sglrig") from None
+    except stored.Unreadable:
+        raise Refused(f"{path} is not a benchmark run or an evaluation", hint) from None
     except OSError as error:
         raise Refused(f"cannot read {path}: {error.strerror}", hint) from None
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise Refused(f"{path} is not a benchmark run or an evaluation", hint) from None
-    return document

@@ -2,29 +2,27 @@
 
 from pathlib import Path
 
+from sglrig.agent.flags import flag_value
 from sglrig.base.errors import Refused, refuse_any
 from sglrig.plan import hub
-from sglrig.plan.files import Sources, read_ref, read_sources, shipped_profiles
+from sglrig.plan.files import Sources, read_sources, shipped_profiles
 from sglrig.plan.grouping import by_model
 from sglrig.plan.guards import setting_problems
-from sglrig.plan.model import MAIN, SOURCES, HostRef, Model, Plan, Served, Service, Watch
+from sglrig.plan.model import MAIN, HostRef, Model, Monitoring, Plan, Worker
 from sglrig.plan.ports import router_block
 from sglrig.plan.rules import host_problems
 from sglrig.plan.schema import MAX_PROBLEMS
 from sglrig.plan.services import (
-    flag_value,
     kernels,
     model_source,
-    plan_services,
+    plan_router,
+    plan_workers,
     served_name,
     shared_flag,
     worker_flags,
 )
 from sglrig.plan.values import HUB_ID
-from sglrig.runtime.archives import bundle_name
-from sglrig.runtime.recipe import runtime_id
-
-__all__ = ["HostRef", "Plan", "Service", "make_plan", "plan_if_it_can", "read_ref", "shipped_efforts"]
+from sglrig.runtime.archives import agent_archive
 
 ROOTS_HUB_CACHE = "/root/.cache/huggingface/hub"
 _WEIGHT_FLAGS = ("tokenizer-path", "speculative-draft-model-path", "speculative-draft-model")
@@ -47,63 +45,43 @@ def plan_of(sources: Sources) -> Plan:
     groups = by_model(sources)
     problems = [*host_problems(*groups), *(one for group in groups for one in setting_problems(group))]
     refuse_any(list(dict.fromkeys(problems))[:MAX_PROBLEMS])
-    services = plan_services(*groups)
-    models = [_served(group, services) for group in groups]
-    own = {name: value for name, value in models[0] if name != "workers"}
-    own |= {key: sorted({name for one in models for name in getattr(one, key)}) for key in SOURCES}
+    workers = plan_workers(*groups)
     return Plan(
-        **own,
-        models=models if len(models) > 1 else [],
         host=sources.host_path.stem,
         file=str(sources.host_path),
         ssh=sources.host.ssh,
         card=sources.card,
         sglang=sources.sglang,
-        runtime=runtime_id(sources.sglang, sources.card.device, sources.custom),
-        services=services,
-        replaces=sources.host.replaces,
-        onhost=bundle_name(),
-        address=sources.address(MAIN),
-        watch=_watch(sources),
-        hub_caches=list(dict.fromkeys([sources.host.hub_cache or ROOTS_HUB_CACHE, ROOTS_HUB_CACHE])),
         custom=sources.custom,
+        models=[_model(group, [workers[index] for index in group.workers]) for group in groups],
+        router=plan_router(sources, workers, list(map(served_name, groups))),
+        monitoring=_monitoring(sources),
+        agent=agent_archive().name,
+        address=sources.address(MAIN),
+        replaces=sources.host.replaces,
+        hub_caches=list(dict.fromkeys([sources.host.hub_cache or ROOTS_HUB_CACHE, ROOTS_HUB_CACHE])),
     )
 
 
-def _served(sources: Sources, services: list[Service]) -> Served:
+def _model(sources: Sources, workers: list[Worker]) -> Model:
     for flag in ("disaggregation-transfer-backend", "revision"):
         shared_flag(sources, flag)
-    drafts = [hub.references(services[index]).get(hub.DRAFT) for index in sources.workers]
+    drafts = [hub.references(worker).get(hub.DRAFT) for worker in workers]
     if len(set(filter(None, drafts))) > len({hub.parts(one)[0] for one in drafts if one}):
         shared_flag(sources, hub.REVISIONS[hub.DRAFT])
-    return Served(
-        workers=[services[index].name for index in sources.workers],
-        profile=sources.profile_name,
-        evidence=sources.profile.evidence.strip(),
-        model=_model(sources),
-        weights=[source for source in _weights(sources) if source.startswith("/")],
-        kernels=kernels(sources),
-        weights_gb=sources.profile.weights_gb,
-        downloads=[source for source in _weights(sources) if HUB_ID.fullmatch(source)],
-        checkpoint=sources.profile.checkpoint if model_source(sources) == sources.profile.model else "",
-        assumptions=list(sources.assumptions),
-    )
-
-
-def _model(sources: Sources) -> Model:
     profile = sources.profile
     return Model(
+        **profile.model_dump(include=Model.model_fields.keys() - {"evidence", "checkpoint", "context"}),
         name=served_name(sources),
         source=model_source(sources),
-        thinks=profile.thinks,
-        calls_tools=profile.calls_tools,
-        thinking_switch=profile.thinking_switch,
-        keeps_reasoning=profile.keeps_reasoning,
-        keeps_calls=profile.keeps_calls,
-        trained=profile.trained,
-        sparse_mla=profile.sparse_mla,
-        scripted=profile.scripted,
-        efforts=profile.efforts,
+        workers=workers,
+        profile=sources.profile_name,
+        evidence=profile.evidence.strip(),
+        assumptions=list(sources.assumptions),
+        checkpoint=profile.checkpoint if model_source(sources) == profile.model else "",
+        weights=[source for source in _weights(sources) if source.startswith("/")],
+        downloads=[source for source in _weights(sources) if HUB_ID.fullmatch(source)],
+        kernels=kernels(sources),
         context=_context(sources),
     )
 
@@ -135,9 +113,9 @@ def _weights(sources: Sources) -> list[str]:
     return sorted({source for source in (model_source(sources), *named) if isinstance(source, str)})
 
 
-def _watch(sources: Sources) -> Watch:
+def _monitoring(sources: Sources) -> Monitoring:
     block, monitoring = router_block(sources), sources.host.monitoring
-    return Watch(
+    return Monitoring(
         restart=sources.host.canary.restart,
         exporter_port=block.exporter,
         prometheus_port=block.prometheus if monitoring.prometheus else None,

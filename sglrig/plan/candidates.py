@@ -12,10 +12,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
 
+from sglrig.agent.flags import FlagValue
 from sglrig.base.errors import Refused
-from sglrig.plan import Plan, plan_of, values
+from sglrig.plan import plan_of, values
 from sglrig.plan.document import parse_document
 from sglrig.plan.files import Sources, read_sources, sources_of
+from sglrig.plan.model import Plan
 from sglrig.plan.ports import BLOCK
 from sglrig.plan.schema import Candidate, RouterSection
 from sglrig.plan.services import kernels, model_source, worker_flags
@@ -114,7 +116,7 @@ def _change(document: CommentedMap, candidate: Candidate, sources: Sources) -> N
             document[key] = getattr(candidate, key)
 
 
-def _set(document: CommentedMap, section: str, name: str, value: values.FlagValue) -> None:
+def _set(document: CommentedMap, section: str, name: str, value: FlagValue) -> None:
     """Sets a flag or a variable for all the workers, under the spelling that the file already has."""
 
     def spellings(entries: dict[str, Any] | None) -> list[str]:

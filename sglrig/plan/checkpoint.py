@@ -36,8 +36,9 @@ def assumed_profile(model: str, host_path: Path) -> tuple[Profile, tuple[str, ..
     assumptions = [
         f"the weights take {found['weights_gb']:g} GB, as their files do",
         f"a worker can have these numbers of cards, by the heads in config.json: {counts}",
-        *[f"the context is {found['context'] or 0:,} tokens, by config.json"] * bool(found["context"]),
     ]
+    if found["context"]:
+        assumptions.append(f"the context is {found['context']:,} tokens, by config.json")
     return Profile.model_validate(keys | found), (*assumptions, _DETECTED)
 
 

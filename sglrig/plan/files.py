@@ -43,14 +43,13 @@ class Sources:
         return self.profile_path.parent == PROFILES
 
     @cached_property
-    def custom(self) -> Custom | None:
-        found = read_custom(self.host.sglang, self.host.patches, self.host.packages, self.host_path)
-        return found if found.source or found.patches or found.packages else None
+    def custom(self) -> Custom:
+        return read_custom(self.host.sglang, self.host.patches, self.host.packages, self.host_path)
 
     @property
     def sglang(self) -> str:
         """Returns the release's number, or the name of the commit or the wheel."""
-        return self.custom.source.name if self.custom and self.custom.source else str(self.host.sglang)
+        return self.custom.source.name if self.custom.source else str(self.host.sglang)
 
     @cached_property
     def has_middleware(self) -> bool:

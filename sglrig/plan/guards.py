@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
+from sglrig.agent.flags import FlagValue, spells
 from sglrig.base.errors import Problem
 from sglrig.plan.files import Sources
 from sglrig.plan.model import PARSERS
 from sglrig.plan.schema import Section
 from sglrig.plan.secrets import holds_a_secret, is_secret
-from sglrig.plan.values import FlagValue
 
 Reason = tuple[str, str]  # what the setting would do, and the fix
 SECRETS = ("SGLRIG_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
@@ -63,14 +63,6 @@ ROUTER_FLAGS = {
 }
 
 
-def names(typed: str, flag: str) -> bool:
-    """Whether what was typed names that flag.
-
-    Both programs use argparse, which takes any unambiguous beginning of a flag.
-    """
-    return flag.startswith(typed)
-
-
 def setting_problems(sources: Sources) -> list[Problem]:
     host, file = sources.host, f"{sources.host_path}: "
     sections: dict[str, Section] = {f"{sources.profile_path}: ": sources.profile, file: host}
@@ -107,7 +99,7 @@ def refused_for_a_worker(section: Section, sources: Sources) -> Iterator[tuple[s
             wanted = profile.args.get(parser)
             if (
                 wanted not in (None, False, "auto")
-                and names(name, parser)
+                and spells(name, parser)
                 and value != wanted
                 and (profile.own_encoder or not value)
             ):
@@ -121,7 +113,7 @@ def refused_for_a_worker(section: Section, sources: Sources) -> Iterator[tuple[s
 
 def _guarded(args: Mapping[str, FlagValue], guarded: Mapping[str, Reason]) -> Iterator[tuple[str, Reason]]:
     for name, value in args.items():
-        reason = next((reason for flag, reason in guarded.items() if names(name, flag)), None)
+        reason = next((reason for flag, reason in guarded.items() if spells(name, flag)), None)
         if reason and value is not False:
             yield f"args.{name}", reason
 
@@ -130,6 +122,6 @@ def _secrets(args: Mapping[str, FlagValue], guarded: Mapping[str, Reason]) -> It
     """Yields the flags that hold a secret, but for those that are refused anyway."""
     for name, value in args.items():
         words = [] if isinstance(value, bool) else [value] if isinstance(value, str) else value
-        is_refused = any(names(name, flag) for flag in guarded)
+        is_refused = any(spells(name, flag) for flag in guarded)
         if words and not is_refused and (is_secret(name) or any(map(holds_a_secret, words))):
             yield f"args.{name}", _IN_A_FLAG

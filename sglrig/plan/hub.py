@@ -4,11 +4,11 @@ A reference is a hub id, followed by @ and its revision unless that is `main`.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 from sglrig.agent import layout
-from sglrig.plan.model import Plan, Service
+from sglrig.plan.model import Plan, Worker
 from sglrig.plan.values import HUB_ID
 
 MODEL, TOKENIZER, DRAFT = "model-path", "tokenizer-path", "speculative-draft-model-path"
@@ -16,7 +16,7 @@ REVISIONS = {MODEL: "revision", DRAFT: "speculative-draft-model-revision"}
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
-def references(worker: Service) -> dict[str, str]:
+def references(worker: Worker) -> dict[str, str]:
     """Returns the reference for each of a worker's flags that names a hub id."""
     sources = {flag: worker.flag(flag) or "" for flag in (MODEL, TOKENIZER, DRAFT)}
     revisions = {flag: _revision(worker, flag) for flag in REVISIONS}
@@ -28,7 +28,7 @@ def references(worker: Service) -> dict[str, str]:
     return found
 
 
-def _revision(worker: Service, flag: str) -> str | None:
+def _revision(worker: Worker, flag: str) -> str | None:
     # --speculative-draft-model begins both of the draft's flags, and stands for its path.
     revision = worker.flag(REVISIONS[flag])
     return None if revision == worker.flag(flag) else revision
@@ -40,42 +40,36 @@ def parts(reference: str) -> tuple[str, str]:
     return model, revision or "main"
 
 
-def wanted(plan: Plan) -> dict[str, str]:
-    """Returns each reference's commit, or its revision while it is not pinned."""
-    named = sorted({one for worker in plan.workers for one in references(worker).values()})
+def wanted(plan: Plan, workers: Sequence[Worker]) -> dict[str, str]:
+    """Returns the commit of each of these workers' references, or its revision while it is not pinned."""
+    named = sorted({one for worker in workers for one in references(worker).values()})
     return {one: plan.commits.get(one, parts(one)[1]) for one in named}
 
 
 def unpinned(plan: Plan) -> list[str]:
-    return [reference for reference in wanted(plan) if reference not in plan.commits]
+    return [reference for reference in wanted(plan, plan.workers) if reference not in plan.commits]
 
 
 def pinned(plan: Plan, known: Mapping[str, str], cache: str = "") -> Plan:
     """Returns the plan with the commits that it has, that its file names, or that are known."""
-    asked = wanted(plan)
+    asked = wanted(plan, plan.workers)
     commits = {one: known[one] for one in asked if one in known}
     commits |= {one: revision for one, revision in asked.items() if _COMMIT.fullmatch(revision)}
 
-    def with_snapshots(service: Service) -> Service:
-        own_cache = cache or hub_cache(plan.on(service.machine))
-        own = {flag: one for flag, one in references(service).items() if one in commits}
+    def with_snapshots(worker: Worker) -> Worker:
+        own_cache = cache or hub_cache(plan.on(worker.machine).workers)
+        own = {flag: one for flag, one in references(worker).items() if one in commits}
         folders = {flag: f"{folder_of(own_cache, one)}/snapshots/{commits[one]}" for flag, one in own.items()}
-        return service.model_copy(update={"snapshots": folders})
+        return worker.but(snapshots=folders)
 
-    services = [one if one.role == "router" else with_snapshots(one) for one in plan.services]
-    return plan.model_copy(update={"commits": commits, "services": services})
+    return plan.but(commits=commits).with_workers(with_snapshots)
 
 
-def pinned_argv(service: Service) -> list[str]:
-    """Returns its command with folders for hub ids. Not all of SGLang's loaders would follow a revision."""
-    argv = list(service.argv)
-    for flag, folder in service.snapshots.items():
-        for at, word in enumerate(service.argv[:-1]):
-            if len(word) > 2 and f"--{flag}".startswith(word):
-                argv[at + 1] = folder
-    if service.snapshots and not service.flag("served-model-name"):
-        argv += ["--served-model-name", str(service.flag(MODEL))]
-    return argv
+def from_snapshots(worker: Worker) -> Worker:
+    """Returns the worker with folders for hub ids. Not all of SGLang's loaders would follow a revision."""
+    if worker.snapshots and not worker.flag("served-model-name"):
+        worker = worker.but(flags=worker.flags | {"served-model-name": worker.model_name})
+    return worker.with_values(worker.snapshots)
 
 
 def moves(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
@@ -94,9 +88,9 @@ def folder_of(cache: str, reference: str) -> str:
     return f"{cache}/models--{parts(reference)[0].replace('/', '--')}"
 
 
-def hub_cache(plan: Plan) -> str:
-    """Returns the cache into which one machine's part downloads."""
-    env = plan.workers[0].env if plan.workers else {}
+def hub_cache(workers: Sequence[Worker]) -> str:
+    """Returns the cache into which one machine's workers download."""
+    env = workers[0].env if workers else {}
     home = env.get("HF_HOME") or PurePosixPath(
         env.get("XDG_CACHE_HOME") or layout.HOME / ".cache", "huggingface"
     )

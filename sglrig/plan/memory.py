@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 
+from sglrig.agent.flags import flag_value
 from sglrig.base.paths import PROFILES
 from sglrig.plan.files import Sources
 from sglrig.plan.model import GIB
 from sglrig.plan.schema import WorkerSection
-from sglrig.plan.services import flag_value, model_source, worker_flags
+from sglrig.plan.services import model_source, worker_flags
 
 DEFAULT_FRACTION = 0.9  # SGLang's own is rarely higher
 RESERVED_GIB = 2  # of each card: an estimate of CUDA's own share, and of the smallest useful KV cache
@@ -52,7 +53,7 @@ def _weights(sources: Sources, worker: WorkerSection, key: str, fraction: float)
         )
         if memory > weights:
             message += f", of which mem-fraction-static {fraction:g} allows {memory * fraction:.1f}"
-            message += ", which leaves no room for the KV cache" * (memory * fraction > weights)
+            message += ", which leaves no room for the KV cache" if memory * fraction > weights else ""
         usable = memory - count * RESERVED_GIB
         if usable * DEFAULT_FRACTION > weights:
             hint = f"raise mem-fraction-static well above {weights / usable:.2f}, or {hint}"

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from sglrig.base import simulated
 from sglrig.base.errors import Problem
 from sglrig.base.hints import upgrade_command
+from sglrig.plan import simulations
 from sglrig.plan.files import Sources
 from sglrig.plan.memory import memory_problems
 from sglrig.plan.model import LOOPBACK, MAIN
@@ -21,7 +21,7 @@ def host_problems(sources: Sources, *others: Sources) -> list[Problem]:
     found = [
         *(problem for one in models for problem in _release(one)),
         *([] if any(map(kernels_can_serve, models)) else _kernels(sources)),
-        *(problem for one in models for problem in (*simulated.host_problems(one), *_roles(one))),
+        *(problem for one in models for problem in (*simulations.host_problems(one), *_roles(one))),
         *_machines(sources),
         *_exposure(sources),
         *_monitoring(sources),
@@ -56,7 +56,7 @@ def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:
 
 def _roles(sources: Sources) -> Iterator[tuple[str, str]]:
     roles = {worker.role for worker in sources.workers.values()}
-    whose = f" for {served_name(sources)}" * (len(sources.workers) < len(sources.host.workers))
+    whose = f" for {served_name(sources)}" if len(sources.workers) < len(sources.host.workers) else ""
     if "both" in roles and len(roles) > 1:
         yield (
             f"workers mixes the role both with prefill or decode{whose}",

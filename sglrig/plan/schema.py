@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+from sglrig.agent.flags import FlagValue
 from sglrig.base.errors import Problem, refuse_any
 from sglrig.plan import custom, values
 from sglrig.plan.model import Card, Kernels, WorkerRole
@@ -40,7 +41,7 @@ class StrictKeys(BaseModel):
 
 
 class Section(StrictKeys):
-    args: Annotated[dict[str, values.FlagValue], BeforeValidator(values.flags)] = {}
+    args: Annotated[dict[str, FlagValue], BeforeValidator(values.flags)] = {}
     env: Annotated[dict[str, str], BeforeValidator(values.environment)] = {}
 
 

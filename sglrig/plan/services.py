@@ -3,18 +3,18 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Mapping
 
+from sglrig.agent import layout
+from sglrig.agent.flags import Flags, FlagValue, flag_value
+from sglrig.agent.router import ProxySettings
 from sglrig.base.errors import Refused
 from sglrig.plan import hub
 from sglrig.plan.files import Sources
-from sglrig.plan.model import HOOKED_SM, LOOPBACK, MAIN, Kernels, Proxy, Service, Tls
+from sglrig.plan.model import HOOKED_SM, LOOPBACK, MAIN, Kernels, Router, Worker
 from sglrig.plan.ports import Block, router_block, worker_block
 from sglrig.plan.schema import WorkerSection
-from sglrig.plan.values import FlagValue
-from sglrig.runtime.recipe import router_recipe
+from sglrig.runtime.recipe import base_id, router_recipe, runtime_id
 
-Flags = dict[str, FlagValue]
 DRAIN_SECONDS = 300  # for the answers in flight, when a service stops
 
 _WORKER_FLAGS: Flags = {
@@ -84,7 +84,9 @@ def worker_flags(sources: Sources, worker: WorkerSection) -> Flags:
     """Returns the flags that the user may change. Later layers win."""
     on_cpu = not sources.card.sm
     defaults = {"served-model-name": model_source(sources), **_WORKER_FLAGS, **(_CPU_FLAGS if on_cpu else {})}
-    defaults["uvicorn-access-log-exclude-prefixes"] = _PROBED + _LOGGED_BY_ID * sources.has_middleware
+    defaults["uvicorn-access-log-exclude-prefixes"] = _PROBED + (
+        _LOGGED_BY_ID if sources.has_middleware else []
+    )
     if worker.role != "both":
         # SGLang's default is mooncake over RDMA, which a workstation does not have.
         defaults["disaggregation-transfer-backend"] = "mooncake_tcp"
@@ -99,12 +101,6 @@ def worker_flags(sources: Sources, worker: WorkerSection) -> Flags:
     if flags.get(hub.REVISIONS[hub.DRAFT]) and not flag_value(flags, hub.DRAFT):
         flags[hub.DRAFT] = model_source(sources)  # as SGLang takes it, but with a commit of its own
     return flags
-
-
-def flag_value(flags: Flags, name: str) -> FlagValue:
-    """Returns the value that argparse would take: a flag's beginning counts, and the last one wins."""
-    given = [value for typed, value in flags.items() if name.startswith(typed) and value is not False]
-    return given[-1] if given else False
 
 
 def shared_flag(sources: Sources, name: str) -> FlagValue:
@@ -128,21 +124,21 @@ def served_name(sources: Sources) -> str:
     return name
 
 
-def plan_services(sources: Sources, *others: Sources) -> list[Service]:
-    """Returns the workers in the file's order, and the router, given the sources of each model."""
-    models = [sources, *others]
+def plan_workers(*models: Sources) -> list[Worker]:
+    """Returns the workers in the file's order, given the sources of each model."""
     numbers: Counter[str] = Counter()
     workers = []
-    for index, worker in enumerate(sources.host.workers):
+    for index, worker in enumerate(models[0].host.workers):
         own = next(one for one in models if index in one.workers)
         # Those of the roles prefill and both take turns at the same blocks of ports.
-        place = numbers["decode"] if worker.role == "decode" else numbers["prefill"] + numbers["both"]
-        workers.append(_worker(own, worker, numbers[worker.role], worker_block(own, worker.role, place)))
+        turn = numbers["decode"] if worker.role == "decode" else numbers["prefill"] + numbers["both"]
+        workers.append(_worker(own, index, numbers[worker.role], worker_block(own, worker.role, turn)))
         numbers[worker.role] += 1
-    return [*workers, _router(sources, workers, [served_name(one) for one in models])]
+    return workers
 
 
-def _worker(sources: Sources, worker: WorkerSection, number: int, block: Block) -> Service:
+def _worker(sources: Sources, place: int, number: int, block: Block) -> Worker:
+    worker, device = sources.workers[place], sources.card.device
     machine = sources.machine(worker)
     address = sources.address(machine)
     fixed: Flags = {
@@ -177,16 +173,20 @@ def _worker(sources: Sources, worker: WorkerSection, number: int, block: Block) 
     if worker.role == "prefill":
         fixed["disaggregation-bootstrap-port"] = str(block.bootstrap)
         other_ports.append(block.bootstrap)
-    return Service(
+    # On a CPU, the twins of DeepSeek-V4's CUDA modules need the kernels' package too.
+    has_kernels = kernels(sources) != "stock" or (sources.profile.sparse_mla and not sources.card.sm)
+    return Worker(
         name=f"{'worker' if worker.role == 'both' else worker.role}-{number}",
         role=worker.role,
-        argv=["sglang", "serve", *_words(fixed), *_words(flags)],
+        place=place,
+        runtime=runtime_id(sources.sglang, device, sources.custom, has_kernels),
+        base_runtime=base_id(sources.sglang, device, sources.custom),
+        flags=fixed | _given(flags),
         env=env | sources.profile.env | own,
         private_env=sorted(own if sources.profile_is_shipped else sources.profile.env | own),
         gpus=worker.gpus,
         port=block.http,
         other_ports=other_ports,
-        ready_path="/health",
         machine=machine,
         address=address,
         stand_in=sources.host.stand_in,
@@ -196,75 +196,65 @@ def _worker(sources: Sources, worker: WorkerSection, number: int, block: Block) 
 
 def _tuning(sources: Sources, worker: WorkerSection) -> str:
     """Names all that may decide a worker's kernel table. Only SGLang knows which of it does."""
-    settings = [
-        sources.profile.args,
-        sources.host.args,
-        worker.args,
-        sources.profile.env,
-        sources.host.env,
-        worker.env,
-    ]
-    forced = [sources.host.kernels] * (sources.host.kernels != "auto")
+    layers = (sources.profile, sources.host, worker)
+    settings = [*(one.args for one in layers), *(one.env for one in layers)]
+    forced = [] if sources.host.kernels == "auto" else [sources.host.kernels]
     return hashlib.sha256(
         json.dumps([model_source(sources), len(worker.gpus), settings, *forced], sort_keys=True).encode()
     ).hexdigest()[:12]
 
 
-def _router(sources: Sources, workers: list[Service], models: list[str]) -> Service:
+def plan_router(sources: Sources, workers: list[Worker], models: list[str]) -> Router:
     router, block = sources.host.router, router_block(sources)
     listed = [one for one in workers if one.role != "both"] or workers
-    proxy = Proxy(
-        addresses=[router.expose]
-        if router.expose == "0.0.0.0"
-        else sorted({LOOPBACK, router.expose or LOOPBACK}),
+    addresses = {router.expose} if router.expose == "0.0.0.0" else {LOOPBACK, router.expose or LOOPBACK}
+    proxy = ProxySettings(
+        addresses=sorted(addresses),
         port=router.port,
         upstream=f"http://{LOOPBACK}:{block.smg}",
-        needs_key=bool(router.expose),
-        usage_port=block.usage,
-        tls=Tls(cert=router.tls.cert, key=router.tls.key) if router.tls else None,
-        envelope=sources.has_middleware,
+        key_file=str(layout.API_KEY) if router.expose else "",
         model=models[0],
-        models=models if models[1:] else [],
-        workers=[one.url for one in workers if models[1:]],
-        registers=[one.url for one in workers if one not in listed],
+        named_keys=str(layout.NAMED_KEYS),
+        usage_port=block.usage,
+        tls=[router.tls.cert, router.tls.key] if router.tls else [],
+        envelope=sources.has_middleware,
+        drain_seconds=DRAIN_SECONDS,
         origins=router.origins,
         media_hosts=router.media_hosts,
         share_cache=router.share_cache,
         stores=sorted(one.url for one in workers if one.role == "both"),
+        models=models if models[1:] else [],
+        workers=[one.url for one in workers if models[1:]],
+        registers=[one.url for one in workers if one not in listed],
     )
-    argv = ["smg", "launch", "--host", LOOPBACK, "--port", str(block.smg)]
-    argv += ["--prometheus-host", LOOPBACK, "--prometheus-port", str(block.metrics)]
-    argv += ["--enable-igw"] * bool(proxy.registers)  # it then picks the kind of routing for each model
-    argv.append("--worker-urls" if listed[0].role == "both" else "--pd-disaggregation")
-    for worker in sorted(listed, key=lambda worker: worker.port):
-        url = worker.url
-        argv += {
-            "both": [url],
-            "prefill": ["--prefill", url, str(Block(worker.port).bootstrap)],
-            "decode": ["--decode", url],
-        }[worker.role]
-    return Service(
+    fixed: Flags = {"host": LOOPBACK, "port": str(block.smg)}
+    fixed |= {"prometheus-host": LOOPBACK, "prometheus-port": str(block.metrics)}
+    fixed["enable-igw"] = bool(proxy.registers)  # it then picks the kind of routing for each model
+    return Router(
         name="router",
         role="router",
-        argv=argv + _words(_ROUTER_FLAGS | router.args),
+        runtime=router_recipe().id,
+        routes=routes_to(listed),
+        flags=_given(fixed) | _given(_ROUTER_FLAGS | router.args),
         env=({} if "log-level" in router.args else _ROUTER_ENV) | router.env,
         private_env=sorted(router.env),
-        gpus=[],
         port=router.port,
         other_ports=[block.metrics, block.smg, block.usage],
-        door=proxy,
-        runtime=router_recipe().id,
-        ready_path="/readiness",  # /health is 200 with no worker at all
+        proxy=proxy,
     )
 
 
-def _words(flags: Mapping[str, FlagValue]) -> list[str]:
-    words = []
-    for name, value in flags.items():
-        if isinstance(value, bool):
-            words += [f"--{name}"] if value else []
-        elif isinstance(value, list):
-            words += [f"--{name}", *value]
-        else:
-            words += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
+def routes_to(workers: list[Worker]) -> list[str]:
+    """Returns smg's words for these workers, which either all have the role both or none has."""
+    words = ["--worker-urls" if workers[0].role == "both" else "--pd-disaggregation"]
+    for worker in sorted(workers, key=lambda worker: worker.port):
+        words += {
+            "both": [worker.url],
+            "prefill": ["--prefill", worker.url, str(Block(worker.port).bootstrap)],
+            "decode": ["--decode", worker.url],
+        }[worker.role]
     return words
+
+
+def _given(flags: Flags) -> Flags:
+    return {name: value for name, value in flags.items() if value is not False}

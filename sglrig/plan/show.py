@@ -1,57 +1,57 @@
-"""A Plan, for a person to read."""
+"""A Plan, for a person or a script to read."""
 
 import shlex
+from typing import Any
 
-from sglrig.base import simulated
-from sglrig.plan.model import Plan, Service
+from sglrig.base.console import table
+from sglrig.plan.model import Model, Plan, Service
+from sglrig.plan.simulations import STAND_IN
 from sglrig.runtime.recipe import lock_file
 
 
+def as_document(plan: Plan) -> dict[str, Any]:
+    """Returns what `plan --json` prints. Each service stands once, with its command."""
+    services = [one.model_dump() | {"argv": one.argv} for one in plan.services]
+    document: dict[str, Any] = plan.model_dump(exclude={"router"}) | {"services": services}
+    for model in document["models"]:
+        model["workers"] = [worker["name"] for worker in model["workers"]]
+    return document
+
+
 def describe(plan: Plan) -> str:
-    lines = [
-        f"host      {plan.host} (ssh: {plan.ssh}, card: {plan.card.name})",
-        *(line for part in plan.by_model() for line in _model(part)),
-        f"runtime   SGLang {plan.sglang}, patched ({plan.runtime})",
-        *_runtime(plan),
-        f"url       {plan.client_url}/v1",
+    proxy, custom, device = plan.router.proxy, plan.custom, plan.card.device
+    runtimes = ", ".join(dict.fromkeys(one.runtime for one in plan.workers))
+    listens_on = ", ".join(f"{address}:{proxy.port}" for address in proxy.addresses)
+    no_lock = f"none is shipped for {device}, so a deploy makes one on this machine"
+    rows = [
+        ("host", f"{plan.host} (ssh: {plan.ssh}, card: {plan.card.name})"),
+        *(row for model in plan.models for row in _model(plan, model)),
+        ("runtime", f"SGLang {plan.sglang}, patched ({runtimes})"),
+        ("source", custom.source),
+        *(("patch", patch.path) for patch in custom.patches),
+        *(("package", package) for package in custom.packages),
+        ("lock", not lock_file(plan.sglang, device) and no_lock),
+        ("url", f"{plan.client_url}/v1"),
+        ("workers", plan.stand_in and STAND_IN),
+        ("proxy", f"{listens_on}, {'with' if plan.exposed else 'without'} an API key"),
+        *(("origin", origin) for origin in proxy.origins),
+        *(("media", f"from {host}") for host in proxy.media_hosts),
+        ("cache", proxy.share_cache and "shared by all keys"),
+        ("tls", ", with the key ".join(proxy.tls)),
+        ("replaces", " ".join(plan.replaces)),
     ]
-    if not simulated.runs_sglang(plan):
-        lines.append(f"workers   {simulated.STAND_IN}")
-    if proxy := plan.router.proxy:
-        where = ", ".join(proxy.listens_on)
-        lines.append(f"proxy     {where}, {'with' if proxy.needs_key else 'without'} an API key")
-        lines += [f"origin    {origin}" for origin in proxy.origins]
-        lines += [f"media     from {host}" for host in proxy.media_hosts]
-        lines += ["cache     shared by all keys"] * proxy.share_cache
-        if proxy.tls:
-            lines.append(f"tls       {proxy.tls.cert}, with the key {proxy.tls.key}")
-    if plan.replaces:
-        lines.append(f"replaces  {' '.join(plan.replaces)}")
-    return "\n\n".join(["\n".join(lines), *map(_service, plan.services)])
+    return "\n\n".join([table(row for row in rows if row[1]), *map(_service, plan.services)])
 
 
-def _model(plan: Plan) -> list[str]:
-    workers = f", on {', '.join(one.name for one in plan.workers)}" * bool(plan.models)
+def _model(plan: Plan, model: Model) -> list[tuple[str, object]]:
+    workers = f", on {', '.join(one.name for one in model.workers)}" if plan.models[1:] else ""
     return [
-        f"model     {plan.model.name}, from {plan.model.source}{workers}",
-        f"profile   {plan.profile}",
-        f"evidence  {plan.evidence}",
-        *(f"assumed   {assumption}" for assumption in plan.assumptions),
-        f"kernels   {plan.kernels}",
+        ("model", f"{model.name}, from {model.source}{workers}"),
+        ("profile", model.profile),
+        ("evidence", model.evidence),
+        *(("assumed", assumption) for assumption in model.assumptions),
+        ("kernels", model.kernels),
     ]
-
-
-def _runtime(plan: Plan) -> list[str]:
-    lines = []
-    if custom := plan.custom:
-        lines += [f"source    {custom.source}"] if custom.source else []
-        lines += [f"patch     {patch.path}" for patch in custom.patches]
-        lines += [f"package   {package}" for package in custom.packages]
-    if not lock_file(plan.sglang, plan.card.device):
-        lines.append(
-            f"lock      none is shipped for {plan.card.device}, so a deploy makes one on this machine"
-        )
-    return lines
 
 
 def _service(service: Service) -> str:

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from packaging.version import InvalidVersion, Version
 
+from sglrig.agent.flags import FlagValue
 from sglrig.plan.cards import CARDS
 from sglrig.plan.document import Unquoted
 from sglrig.plan.model import Card, Kernels, WorkerRole
@@ -16,8 +17,6 @@ from sglrig.plan.model import Card, Kernels, WorkerRole
 MAX_TEXT = 32_000  # in UTF-8 this stays under Linux's 128 KiB for one argument
 MAX_GPU = 255
 
-# True: the flag alone. False: leave the flag out. Otherwise the words that follow it.
-FlagValue = bool | str | list[str]
 
 _SWITCH_WORDS = {"true": True, "yes": True, "false": False, "no": False}
 _SWITCH_NAMES = ("enable-", "disable-", "trust-", "skip-", "no-")

@@ -15,7 +15,7 @@ def plan_warnings(plan: Plan) -> Iterator[str]:
             f"{plan.file}: router.port {port} is one that Linux hands to outgoing connections, so the router "
             f"may fail to bind it. Use one below {EPHEMERAL}, or list it in net.ipv4.ip_local_reserved_ports"
         )
-    for source in plan.downloads:
+    for source in sorted({one for model in plan.models for one in model.downloads}):
         if any((beside / source[:255]).is_dir() for beside in (Path(plan.file).parent, Path())):
             yield f"{plan.file}: {taken_for_a_hub_id(source)}"
 

@@ -44,15 +44,11 @@ def router_archive() -> Archive:
     return Archive(f"router-{_digest({name: _code(text) for name, text in sources.items()})}.pyz", sources)
 
 
-def bundle_name() -> str:
-    return agent_archive().name
-
-
 def pack(folder: Path) -> Path:
     """Writes both archives, and returns the agent's."""
     for archive in (agent_archive(), router_archive()):
         (folder / archive.name).write_bytes(archive.packed())
-    return folder / bundle_name()
+    return folder / agent_archive().name
 
 
 def _sources(folder: Path, *more: Path) -> dict[str, str]:

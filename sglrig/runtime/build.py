@@ -1,4 +1,8 @@
-"""Builds a runtime from the archive that this module runs in. Standard library only."""
+"""Builds a runtime from the archive that this module runs in. Standard library only.
+
+A base runtime is a venv with the packages of one lock. A patched runtime is a small venv on top of one, with
+a patched copy of SGLang.
+"""
 
 import configparser
 import fcntl
@@ -22,7 +26,7 @@ from sglrig.runtime.patching import own
 from sglrig.runtime.patching.series import load_series, versions
 from sglrig.runtime.patching.tree import find_tree
 
-LAYOUT_VERSION = 1  # part of each runtime's id: raise it when the same inputs would build another folder
+LAYOUT_VERSION = 2  # part of each runtime's id: raise it when the same inputs would build another folder
 PYTHONS = ">=3.11,<3.14"  # the locks hold for each of these
 SCRIPTED_WEIGHTS = "scripted-weights"
 TINY_V4_WEIGHTS = "tiny-v4-weights"
@@ -44,12 +48,22 @@ def wheels_python(lock: str) -> str | None:
 
 
 def build(inputs: Path, uv: str, folder: Path) -> None:
-    """Builds a runtime.
-
-    A venv cannot be moved, so it is built in place, and marked complete as the last step.
-    """
+    """Builds a runtime in place, since a venv cannot be moved, and marks it complete as the last step."""
     if folder.exists():
         shutil.rmtree(folder)
+    base = folder.with_name((inputs / "base").read_text()) if (inputs / "base").exists() else None
+    if base:
+        _patch(inputs, folder, _overlay(base, folder))
+    else:
+        _install(inputs, uv, folder)
+    os.sync()  # a power cut must not leave the mark without the files
+    if base:
+        (folder / COMPLETE).symlink_to(base / COMPLETE)  # it is whole only while its base is
+    else:
+        (folder / COMPLETE).touch()
+
+
+def _install(inputs: Path, uv: str, folder: Path) -> None:
     python, lock = folder / "bin" / "python", inputs / "lock.txt"
     _run(
         uv, "venv", "--quiet", "--no-project", "--python", wheels_python(lock.read_text()) or PYTHONS, folder
@@ -61,10 +75,27 @@ def build(inputs: Path, uv: str, folder: Path) -> None:
             uv, "pip", "sync", "--require-hashes", "--compile-bytecode", "--python", python, lock, home=inputs
         )
     shutil.copy(lock, folder)
-    if (inputs / "patches").exists():  # the router's runtime has no SGLang
-        _patch(inputs, folder)
-    os.sync()  # a power cut must not leave the mark without the files
-    (folder / COMPLETE).touch()
+    if (inputs / "simulation").exists():
+        shutil.copytree(inputs / "simulation", find_tree(folder).root, dirs_exist_ok=True)
+        _run(python, "-m", "sglrig_scripted.checkpoint", folder / SCRIPTED_WEIGHTS)
+        _run(python, "-m", "sglrig_tiny_v4.checkpoint", folder / TINY_V4_WEIGHTS)
+
+
+def _overlay(base: Path, folder: Path) -> Path:
+    """Makes a venv with hard links to the base's SGLang, and the base's other packages on its path."""
+    below = find_tree(base).root
+    site = folder / below.relative_to(base)
+    shutil.copytree(below / "sglang", site / "sglang", copy_function=os.link)
+    (site / "sglrig-base.pth").write_text(f"import site; site.addsitedir({str(below)!a})\n")
+    (folder / "bin").mkdir()
+    # cuDNN and CUDA's pathfinder look for NVIDIA's libraries in the venv's own folder.
+    for shared in (*base.glob("bin/*"), *base.glob("*-weights"), *below.glob("nvidia")):
+        (folder / shared.relative_to(base)).symlink_to(shared)
+    shutil.copy(base / "pyvenv.cfg", folder)
+    (command := folder / "bin/sglang").unlink()
+    command.write_text((base / "bin/sglang").read_text().replace(str(base), str(folder)))
+    command.chmod(0o755)
+    return site
 
 
 @contextmanager
@@ -89,29 +120,24 @@ def progress_in(folder: Path) -> str:
     kinds = Counter(name.rpartition(".")[2] for _, _, names in os.walk(folder) for name in names)
     if kinds["pyc"]:
         return f"Compiled {kinds['pyc']:,} of {kinds['py']:,} modules"
-    return f"Installed {kinds.total():,} files" * bool(kinds["RECORD"])
+    return f"Installed {kinds.total():,} files" if kinds["RECORD"] else ""
 
 
-def _patch(inputs: Path, folder: Path) -> None:
-    print("Applying the patch series", flush=True)
-    python, tree = folder / "bin" / "python", find_tree(folder)
+def _patch(inputs: Path, folder: Path, site: Path) -> None:
     (version,) = versions(inputs / "patches")
-    tree.apply(load_series(version, inputs / "patches"))
+    find_tree(site).apply(load_series(version, inputs / "patches"))
     for patch in sorted(inputs.glob("own/*")):
-        changes = own.changes_of(patch.name, patch.read_bytes(), lambda name: own.read_file(tree.root, name))
-        own.write_changes(tree.root, changes)
-    _install_kernels(inputs / "kernels", tree.root)
-    _protect_workers(inputs / "worker/sglrig_worker", tree.root, folder / "bin/sglang")
-    if (inputs / "runtime").exists():
-        shutil.copytree(inputs / "runtime", tree.root, dirs_exist_ok=True)
-        # The stand-in needs these too, and importing SGLang's copy would load torch.
-        shutil.copytree(inputs / "patches/modules", tree.root, dirs_exist_ok=True)
-        _run(python, "-m", "sglrig_scripted.checkpoint", folder / SCRIPTED_WEIGHTS)
-        _run(python, "-m", "sglrig_tiny_v4.checkpoint", folder / TINY_V4_WEIGHTS)
-    _run(python, "-m", "compileall", "-q", tree.root / "sglang" / "srt", tree.root / "sglrig_kernels")
+        changes = own.changes_of(patch.name, patch.read_bytes(), lambda name: own.read_file(site, name))
+        own.write_changes(site, changes)
+    if (inputs / "kernels").exists():
+        install_kernels(inputs / "kernels", site)
+    _protect_workers(inputs / "worker/sglrig_worker", site, folder / "bin/sglang")
+    if (folder / SCRIPTED_WEIGHTS).exists():  # for the stand-in: importing SGLang's copy would load torch
+        shutil.copytree(inputs / "patches/modules", site, dirs_exist_ok=True)
+    _run(folder / "bin/python", "-m", "compileall", "-q", site / "sglang/srt", *site.glob("sglrig_*"))
 
 
-def _install_kernels(source: Path, site: Path) -> None:
+def install_kernels(source: Path, site: Path) -> None:
     """Installs the kernels by hand, because building their wheel would fetch a backend that no lock pins."""
     project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
     shutil.copytree(source / "sglrig_kernels", site / "sglrig_kernels")

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from sglrig.agent.stored import write_file
-from sglrig.base.console import note
+from sglrig.base.console import warn
 from sglrig.base.errors import Failed
 from sglrig.base.paths import LOCKS, OVERRIDES
 from sglrig.runtime.build import wheels_python
@@ -41,7 +41,7 @@ def files_for(version: str) -> dict[str, str]:
     try:
         files |= lock(version, "cuda")
     except Failed as error:
-        note(f"warning: there is no CUDA lock, so a deploy will try again: {error.problems[0].message}")
+        warn(f"there is no CUDA lock, so a deploy will try again: {error.problems[0].message}")
     return files
 
 

@@ -1,8 +1,7 @@
-"""Packages from PyPI, kept in the cache: SGLang's releases, and what their cases run on."""
+"""Packages from PyPI, kept in the cache: SGLang's releases, and small sets of others."""
 
 import hashlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,10 +12,9 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 from uv import find_uv_bin
 
-from sglrig.agent.layout import COMPLETE
 from sglrig.base.errors import Failed, Refused, tail
 from sglrig.base.paths import cache_dir, data_dir
-from sglrig.runtime.build import HERE, PYTHONS, wheels_python
+from sglrig.runtime.build import HERE
 from sglrig.runtime.patching.own import Changes
 from sglrig.runtime.patching.series import Series
 
@@ -96,19 +94,6 @@ def _unzip(wheel: Path, folder: Path) -> None:
     """uv would refuse a wheel that is for the host's Python, and not for this one."""
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder)
-
-
-def environment(version: str, lock: str) -> Path:
-    """Returns the Python of a venv that holds what the lock names."""
-    folder = cache_dir() / "environments" / _name(version, lock)
-    python = folder / "bin" / "python"
-    if not (folder / COMPLETE).exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        failure = f"cannot install the dependencies of SGLang {version}"
-        uv("venv", "--no-project", "--python", wheels_python(lock) or PYTHONS, folder, failure=failure)
-        uv("pip", "sync", "--require-hashes", "--python", python, "-", failure=failure, stdin=lock)
-        (folder / COMPLETE).touch()
-    return python
 
 
 def _name(title: str, content: str) -> str:

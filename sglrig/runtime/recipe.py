@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sglrig.base import simulated
-from sglrig.base.paths import ASSETS, LOCKS, OVERRIDES, own_series_dir
-from sglrig.runtime.build import LAYOUT_VERSION, PYTHONS
+from sglrig.base.paths import ASSETS, LOCKS, OVERRIDES, data_dir, own_series_dir
+from sglrig.runtime.build import LAYOUT_VERSION, PYTHONS, kept_wheels
 from sglrig.runtime.custom import Custom
 from sglrig.runtime.patching.own import read_patch
 from sglrig.runtime.patching.series import Series, find_series, load_series, versions
@@ -16,6 +16,7 @@ _PACKAGE = Path(__file__).parents[1]
 _BUILDER = (
     "agent/__init__.py",
     "agent/layout.py",
+    "agent/stored.py",
     "base/__init__.py",
     "base/errors.py",
     "base/paths.py",
@@ -23,7 +24,6 @@ _BUILDER = (
     "runtime/__init__.py",
     "runtime/build.py",
 )
-_TITLE = "the patched runtime (10 GB, once)"
 _MAIN = "from sglrig.runtime.build import main\nmain()\n"
 
 
@@ -33,6 +33,7 @@ class Recipe:
     title: str
     inputs: dict[str, bytes]
     wheels: dict[str, Path] = field(default_factory=dict)  # too large to hold in memory
+    base: "Recipe | None" = None  # which must be built first
 
     def pack(self, path: Path) -> Path:
         """Writes the archive: `python BUNDLE UV FOLDER` builds the runtime in FOLDER."""
@@ -55,67 +56,86 @@ def lock_file(sglang: str, device: str) -> Path | None:
     return next((path for path in paths if path.exists()), None)
 
 
-def is_plain(sglang: str, device: str, custom: Custom | None) -> bool:
-    """Whether `recipe_for` has all that the runtime needs, with nothing to fetch or resolve first."""
-    return custom is None and lock_file(sglang, device) is not None
+def base_id(sglang: str, device: str, custom: Custom = Custom()) -> str:
+    """Names a base runtime without the network. For a lock still to be made, it hashes what it comes from."""
+    inputs = _simulation(device) | {"lock.txt": (lock_file(sglang, device) or OVERRIDES).read_bytes()}
+    return f"base-{sglang}-{device}-{_digest(inputs | {'packages': ascii(custom.package_lines).encode()})}"
 
 
-def recipe_for(sglang: str, device: str) -> Recipe:
-    inputs = _with_series(find_series(sglang) or load_series(sglang), device)
-    inputs["lock.txt"] = (lock_file(sglang, device) or LOCKS / sglang / f"{device}.txt").read_bytes()
-    return Recipe(f"{sglang}-{device}-{_digest(inputs)}", _TITLE, inputs)
-
-
-def runtime_id(sglang: str, device: str, custom: Custom | None) -> str:
-    """Names a runtime without the network.
-
-    Where its series or its lock is still to be made, the hash covers all that they are made from.
-    """
-    if is_plain(sglang, device, custom):
-        return recipe_for(sglang, device).id
-    custom, own_series = custom or Custom(), find_series(sglang)
-    inputs: dict[str, bytes] = {}
-    for series in [own_series] if own_series else map(load_series, versions()):
-        inputs |= _with_series(series, device)
-    inputs["lock.txt"] = (lock_file(sglang, device) or OVERRIDES).read_bytes()
-    inputs["custom"] = ascii([sglang, [one.sha256 for one in custom.patches], custom.package_lines]).encode()
+def runtime_id(sglang: str, device: str, custom: Custom = Custom(), kernels: bool = True) -> str:
+    """Names a patched runtime. If its series is still to be carried, it hashes all that it may come from."""
+    own, inputs = find_series(sglang), _additions(kernels)
+    for series in [own] if own else map(load_series, versions()):
+        inputs |= _series_files(series)
+    inputs["base"] = ascii(
+        [base_id(sglang, device, custom), *(one.sha256 for one in custom.patches)]
+    ).encode()
     return f"{sglang}-{device}-{_digest(inputs)}"
 
 
-def custom_recipe(custom: Custom, device: str, series: Series, lock: str, wheels: dict[str, Path]) -> Recipe:
-    inputs = _with_series(series, device) | {"lock.txt": lock.encode()}
-    for number, patch in enumerate(map(Path, (one.path for one in custom.patches))):
+def base_recipe(sglang: str, device: str, custom: Custom = Custom(), lock: str = "") -> Recipe:
+    """Returns the recipe of SGLang's packages. Without `lock`, it takes the release's own."""
+    lock = lock or (lock_file(sglang, device) or LOCKS / sglang / f"{device}.txt").read_text()
+    inputs = _simulation(device) | {"lock.txt": lock.encode()}
+    return Recipe(base_id(sglang, device, custom), "SGLang's packages (10 GB, once)", inputs, _wheels(lock))
+
+
+def recipe_for(
+    sglang: str,
+    device: str,
+    custom: Custom = Custom(),
+    kernels: bool = True,
+    series: Series | None = None,
+    lock: str = "",
+) -> Recipe:
+    """Returns the recipe of a patched runtime. Without `series` and `lock`, it takes the release's own."""
+    base = base_recipe(sglang, device, custom, lock)
+    inputs = _series_files(series or find_series(sglang) or load_series(sglang)) | _additions(kernels)
+    for number, patch in enumerate(Path(one.path) for one in custom.patches):
         inputs[f"own/{number:05}-{patch.name}"] = read_patch(patch)
-    return Recipe(runtime_id(series.version, device, custom), _TITLE, inputs, wheels)
+    name = runtime_id(sglang, device, custom, kernels)
+    return Recipe(name, "the patched SGLang", inputs | {"base": base.id.encode()}, base=base)
 
 
-def _with_series(series: Series, device: str) -> dict[str, bytes]:
-    kernels = [ASSETS / "kernels/pyproject.toml"]
-    kernels += [
-        path for kind in ("py", "h", "cu") for path in (ASSETS / "kernels/sglrig_kernels").rglob(f"*.{kind}")
-    ]
-    worker = [path for kind in ("py", "c") for path in (ASSETS / "worker").rglob(f"*.{kind}")]
-    files = {f"patches/{name}": path for name, path in series.archived.items()}
-    files |= {path.relative_to(ASSETS).as_posix(): path for path in (*kernels, *worker)}
-    if device == "cpu":
-        files |= simulated.cpu_runtime_files()
-    return {name: path.read_bytes() for name, path in files.items()}
+def locked_recipe(name: str, title: str, lock: str) -> Recipe:
+    """Returns the recipe of a venv that holds what the lock names, and nothing else."""
+    inputs = {"lock.txt": lock.encode()}
+    return Recipe(f"{name}-{_digest(inputs)}", title, inputs, _wheels(lock))
 
 
 def router_recipe() -> Recipe:
     """Returns the router's own recipe, so that it serves on while the workers move to a new SGLang."""
-    inputs = {"lock.txt": (LOCKS / "router.txt").read_bytes()}
-    return Recipe(f"router-{_digest(inputs)}", "the router's runtime", inputs)
+    return locked_recipe("router", "the router's runtime", (LOCKS / "router.txt").read_text())
 
 
 def harness_recipe() -> Recipe:
     """Returns the recipe of sgl-eval, whose pins clash with sglrig's own."""
-    inputs = {"lock.txt": (LOCKS / "harness.txt").read_bytes()}
-    return Recipe(f"harness-{_digest(inputs)}", "the evaluation harness (once)", inputs)
+    return locked_recipe("harness", "the evaluation harness (once)", (LOCKS / "harness.txt").read_text())
 
 
-def recipes_for(sglang: str, device: str) -> dict[str, Recipe]:
-    return {recipe.id: recipe for recipe in (recipe_for(sglang, device), router_recipe())}
+def _wheels(lock: str) -> dict[str, Path]:
+    return {name: data_dir() / name for name in kept_wheels(lock)}
+
+
+def _simulation(device: str) -> dict[str, bytes]:
+    files = simulated.cpu_runtime_files() if device == "cpu" else {}
+    return {f"simulation/{name}": path.read_bytes() for name, path in files.items()}
+
+
+def _series_files(series: Series) -> dict[str, bytes]:
+    return {f"patches/{name}": path.read_bytes() for name, path in series.archived.items()}
+
+
+def _additions(kernels: bool) -> dict[str, bytes]:
+    """Returns sglrig's own packages. A worker that loads no kernels does not restart for a change to them."""
+    patterns = ["worker/**/*.py", "worker/**/*.c"]
+    if kernels:
+        patterns += [
+            "kernels/pyproject.toml",
+            *(f"kernels/sglrig_kernels/**/*.{one}" for one in ("py", "h", "cu")),
+        ]
+    paths = (path for pattern in patterns for path in ASSETS.glob(pattern))
+    return {path.relative_to(ASSETS).as_posix(): path.read_bytes() for path in paths}
 
 
 def _digest(inputs: dict[str, bytes]) -> str:
@@ -127,15 +147,5 @@ def _digest(inputs: dict[str, bytes]) -> str:
 
 def build_command(uv: Path, archive: Path, folder: Path) -> list[str]:
     """Returns the command that builds a runtime. uv picks the Python, since a host's may be too old."""
-    return [
-        str(uv),
-        "run",
-        "--no-project",
-        "--system-certs",
-        "--python",
-        PYTHONS,
-        "python",
-        str(archive),
-        str(uv),
-        str(folder),
-    ]
+    run = ["run", "--no-project", "--system-certs", "--python", PYTHONS, "python"]
+    return [str(uv), *run, str(archive), str(uv), str(folder)]

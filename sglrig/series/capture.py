@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
-from sglrig.base.console import note, say, step
+from sglrig.base.console import say, step, warn
 from sglrig.base.errors import Refused
 from sglrig.runtime.custom import Custom
 from sglrig.runtime.packages import patched_files, release_number, stock_tree
@@ -70,7 +70,7 @@ def capture(folder: Path, out: Path, release: str | None = None) -> None:
     if any(out.glob("*.patch")):
         say(f"To deploy those that are not covered, add this to the host file: patches: [{out.absolute()}]")
     if (out / CONFLICTS).exists():
-        note(f"warning: a deploy leaves out {out / CONFLICTS}. Make those edits again on a patched tree")
+        warn(f"a deploy leaves out {out / CONFLICTS}. Make those edits again on a patched tree")
 
 
 def _base(name: str, content: bytes | None, stock: Path, patched: own.Changes) -> bytes | None:
@@ -101,9 +101,7 @@ def _same_fix(
         return {}
     with case_runner(series.version, scope_of(series)) as runner, step("Run the patches' cases on the edits"):
         if not (harness := runner.harness):
-            note(
-                f"warning: the edits are compared only as text: {runner.obstacle and runner.obstacle.message}"
-            )
+            warn(f"the edits are compared only as text: {runner.obstacle and runner.obstacle.message}")
             return {}
         cases = load_cases(runner.scope.model_copy(update={"probes": []}))
         owners = {

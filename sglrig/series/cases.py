@@ -109,7 +109,7 @@ def first_fault(harness: Harness, overlay: Path, case: Case, scope: Scope) -> st
         return (
             tail(harness.job(do="probe", overlay=str(overlay), name=case.probe).get("crash", ""), 3) or None
         )
-    model = (case.model or scope.checkpoint) + "-vision" * case.vision
+    model = (case.model or scope.checkpoint) + ("-vision" if case.vision else "")
     if not case.model and model == "original":
         case = case.model_copy(update={"prefix": None})  # it is 0731's
     script = {"output": case.output and case.output.replace("D:", "｜DSML｜"), "answer": case.answer}

@@ -16,10 +16,11 @@ from sglrig.base.errors import Failed, Problem, Refused
 from sglrig.base.paths import LOCKS, PATCHES
 from sglrig.runtime import locks
 from sglrig.runtime.custom import is_release
-from sglrig.runtime.packages import environment
+from sglrig.runtime.local import local_runtime
 from sglrig.runtime.patching.own import read_file
 from sglrig.runtime.patching.series import Series, find_series, load_series, versions
 from sglrig.runtime.patching.store import Patch, write_series
+from sglrig.runtime.recipe import base_recipe, locked_recipe
 from sglrig.series.cases import Scope, all_cases, first_fault, load_cases
 from sglrig.series.harness import Harness, running
 from sglrig.series.workbench import Workbench
@@ -80,21 +81,21 @@ def case_runner(version: str, scope: Scope, lock: str | None = None) -> Iterator
     """`lock` is that of a commit or a wheel. A release gets its shipped locks, or new ones."""
     home = scope.environment or version
     try:
-        with step(f"Install the dependencies of SGLang {home}"):
-            if lock:
-                # The harness reads the unpacked wheel, so commits with the same pins share one venv.
-                files, python = (
-                    {},
-                    environment("commit", re.sub(r"(?m)^sglang @ .*(\n +--hash.*)*", "", lock)),
-                )
-            else:
-                files = locks.files_for(home)
-                python = environment(home, files["cpu.txt"])
+        files = {} if lock else locks.files_for(home)
+        python = _packages(home, lock or files["cpu.txt"]) / "bin/python"
     except Failed as error:
         yield CaseRunner(scope, None, {}, error.problems[0])
         return
     with running(version, python, scope.borrowed) as harness:
         yield CaseRunner(scope, harness, files if home == version else {})
+
+
+def _packages(version: str, lock: str) -> Path:
+    if version in locks.locked_versions():
+        return local_runtime(base_recipe(version, "cpu"))
+    # The harness reads the unpacked wheel, so commits with the same pins share one venv.
+    others = re.sub(r"(?m)^sglang @ .*(\n +--hash.*)*", "", lock)
+    return local_runtime(locked_recipe("cases", f"the dependencies of SGLang {version}", others))
 
 
 def test_and_write(bench: Workbench, runner: CaseRunner) -> None:
@@ -115,7 +116,7 @@ def test_and_write(bench: Workbench, runner: CaseRunner) -> None:
     if runner.obstacle:
         raise Failed(
             f"the series merged, and is untested: {runner.obstacle.message}",
-            "docs/upgrading.md says how to override a pin, and how to test a series on other pins",
+            "docs/upgrading-sglang.md says how to override a pin, and how to test a series on other pins",
             runner.obstacle.evidence,
         )
     if runner.lock_files:

@@ -4,12 +4,12 @@ import difflib
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from pydantic import BaseModel
 
+from sglrig.agent.flags import spells
 from sglrig.base.errors import Failed, tail
-from sglrig.plan import Service
+from sglrig.plan.model import Service
 from sglrig.runtime.packages import stock_tree
 from sglrig.series.harness import Harness
 
@@ -76,12 +76,10 @@ def other_defaults(workers: Sequence[Service], old: KnownSettings, new: KnownSet
 
 def _flags_of(worker: Service, old: KnownSettings) -> Iterator[tuple[str, list[str]]]:
     """Yields each flag with its values. One that is abbreviated gets its whole name, as argparse gives it."""
-    for at, word in enumerate(worker.argv):
-        if word.startswith("--"):
-            typed, joined, value = word.partition("=")
-            longer = [name for name in old.flags if name.startswith(typed)]
-            following = takewhile(lambda one: not one.startswith("--"), worker.argv[at + 1 :])
-            yield longer[0] if len(longer) == 1 else typed, [value] if joined else list(following)
+    for typed, value in worker.flags.items():
+        longer = [name for name in old.flags if spells(typed, name.removeprefix("--"))]
+        values = [] if isinstance(value, bool) else [value] if isinstance(value, str) else value
+        yield longer[0] if len(longer) == 1 else f"--{typed}", values
 
 
 def _has_new_default(before: Setting, after: Setting) -> bool:

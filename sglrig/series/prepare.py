@@ -1,4 +1,4 @@
-"""Makes, on the operator's machine, the recipe of a runtime that sglrig does not ship whole."""
+"""Makes the recipes of a plan's runtimes, with any lock or series that they lack."""
 
 import hashlib
 from pathlib import Path
@@ -8,26 +8,26 @@ from sglrig.base.console import note, step
 from sglrig.base.errors import Failed, Refused
 from sglrig.base.hints import upgrade_command
 from sglrig.base.paths import OVERRIDES, data_dir
-from sglrig.plan import Plan
+from sglrig.plan.model import Plan
 from sglrig.runtime import locks, sources
-from sglrig.runtime.build import kept_wheels
 from sglrig.runtime.custom import Custom
 from sglrig.runtime.packages import patched_files, requirement_of, stock_tree
 from sglrig.runtime.patching import own
 from sglrig.runtime.patching.series import Series, find_series
-from sglrig.runtime.recipe import Recipe, custom_recipe, is_plain, lock_file, recipe_for, router_recipe
+from sglrig.runtime.recipe import Recipe, lock_file, recipe_for, router_recipe, runtime_id
 from sglrig.series.rebase import carried_series
 
 
 def recipes_of(plan: Plan) -> dict[str, Recipe]:
     """Returns the plan's recipes by their ids, or refuses what cannot be built. It contacts no host."""
-    return {recipe.id: recipe for recipe in (recipe_of(plan, plan.card.device), router_recipe())}
+    device, wanted = plan.card.device, plan.runtimes
+    kinds = [one for one in (True, False) if runtime_id(plan.sglang, device, plan.custom, one) in wanted]
+    patched = [recipe_of(plan, device, kernels) for kernels in kinds]
+    return {one.id: one for one in (*(one.base for one in patched), *patched, router_recipe()) if one}
 
 
-def recipe_of(plan: Plan, device: str) -> Recipe:
-    if is_plain(plan.sglang, device, plan.custom):
-        return recipe_for(plan.sglang, device)
-    custom = plan.custom or Custom()
+def recipe_of(plan: Plan, device: str, kernels: bool = True) -> Recipe:
+    custom = plan.custom
     try:
         if custom.source:
             sources.keep(custom.source)
@@ -37,9 +37,7 @@ def recipe_of(plan: Plan, device: str) -> Recipe:
         first, *more = error.problems
         raise Refused(f"{plan.file}: {first.message}", first.help, first.evidence, more) from None
     check_own_patches(series, custom, plan.file)
-    return custom_recipe(
-        custom, device, series, lock, {name: data_dir() / name for name in kept_wheels(lock)}
-    )
+    return recipe_for(plan.sglang, device, custom, kernels, series, lock)
 
 
 def series_of(sglang: str, custom: Custom) -> Series:

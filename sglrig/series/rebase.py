@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from sglrig.base.console import note, say, step
+from sglrig.base.console import say, step, warn
 from sglrig.base.errors import Failed, Refused
 from sglrig.base.paths import IS_INSTALLED, cache_dir, own_series_dir
 from sglrig.runtime.custom import is_release
@@ -75,9 +75,9 @@ def _carried(
             raise
     shutil.rmtree(bench.folder)
     if set(runner.scope.apis) == {"chat"}:
-        note("warning: this series fixes only /v1/chat/completions")
+        warn("this series fixes only /v1/chat/completions")
     for lack in too_new(version, carried_scope(origin)).values():
-        note(f"warning: SGLang {version} {lack}, and no patch fixes that")
+        warn(f"SGLang {version} {lack}, and no patch fixes that")
 
 
 def patches_of(version: str) -> list[Patch]:

@@ -3,12 +3,12 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from sglrig.base import simulated
 from sglrig.plan import shipped_efforts
+from sglrig.plan.simulations import STAND_IN
 from sglrig.verify.checks.base import Attempt, Result, Symptom
 from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.exchange import Exchange
-from sglrig.verify.key import api_key, excerpt
+from sglrig.verify.key import excerpt, keyless
 from sglrig.verify.server import Server
 from sglrig.verify.settings import ServerSettings, listed_workers, past_the_router, read_settings
 
@@ -39,14 +39,17 @@ async def make_contact(server: Server, endpoint: Endpoint) -> Contact:
 
     efforts = shipped_efforts(str(model)) if expected.efforts is None else expected.efforts
     addresses = endpoint.workers or await listed_workers(server, model)
-    workers = [Server(address, server.http, server.clock) for address in addresses or ()]
+    workers = [
+        Server(replace(one, key=server.address.key), server.http, server.clock) for one in addresses or ()
+    ]
     own, *theirs = await asyncio.gather(*map(read_settings, [server, *workers]))
     reached = [(worker, its) for worker, its in zip(workers, theirs, strict=True) if its.engine]
     settings = _whole(own, [its for _, its in reached], is_router=addresses is not None)
     if not settings.context:
         settings.window = models.get(str(model))
+    source = f", from {STAND_IN}" if settings.version == "stand-in" else ""
     return Contact(
-        Result(CONNECTION, "pass", f"model {excerpt(model)}{simulated.source_note(settings.version)}"),
+        Result(CONNECTION, "pass", f"model {excerpt(model)}{source}"),
         Attempt(server, replace(expected, model=model, efforts=efforts), settings, shared={}),
         addresses is not None,
         past_the_router(reached),
@@ -56,10 +59,10 @@ async def make_contact(server: Server, endpoint: Endpoint) -> Contact:
 def _models(listing: Exchange) -> dict[str, int | None]:
     """Returns each name that is safe to print, and its context size if that is listed."""
     entries = None if listing.trouble else listing.document.get("data")
-    key, found = api_key(), {}
+    found = {}
     for entry in entries[:100] if isinstance(entries, list) else ():
         name = entry.get("id") if isinstance(entry, dict) else None
-        if isinstance(name, str) and len(name) < 500 and name.isprintable() and not (key[8:] and key in name):
+        if isinstance(name, str) and len(name) < 500 and name.isprintable() and keyless(name, 9) == name:
             found[name] = window if type(window := entry.get("max_model_len")) is int else None
     return found
 

@@ -4,9 +4,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from sglrig.base.errors import Refused
-from sglrig.host.remote.connection import Connection
-from sglrig.plan import Plan
-from sglrig.plan.model import Model
+from sglrig.plan.model import Model, Plan
 from sglrig.verify.key import VARIABLE
 
 _ROUTES = ("/chat/completions", "/models", "/v1")
@@ -16,6 +14,7 @@ _ROUTES = ("/chat/completions", "/models", "/v1")
 class Address:
     url: str  # as its owner knows it
     tunnel: str = ""  # where it is reached from here, if that differs
+    key: str = field(default="", repr=False)
 
     @property
     def from_here(self) -> str:
@@ -50,12 +49,26 @@ class Endpoint:
     expected: Expected = Expected()
     workers: list[Address] = field(default_factory=list)  # none: those that the router lists
     plan: Plan | None = None
-    connection: Connection | None = None
+    model: Model | None = None
+    release: str | None = None  # its id
+    context: int | None = None  # once the server has said
+
+    @property
+    def model_name(self) -> str:
+        return str(self.expected.model)
+
+    @property
+    def title(self) -> str:
+        return self.plan.host if self.plan else self.address.url
+
+    @property
+    def on_cpu(self) -> bool:
+        return bool(self.plan and not self.plan.card.sm)
 
     @property
     def which_model(self) -> str:
         """Returns the words that a message needs on a host with several models."""
-        return f" for {self.expected.model}" if self.plan and self.plan.models else ""
+        return f" for {self.expected.model}" if self.plan and self.plan.models[1:] else ""
 
 
 def base_url(typed: str) -> str:

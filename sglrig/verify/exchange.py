@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from sglrig.verify.key import VARIABLE, api_key, excerpt
+from sglrig.verify.key import VARIABLE, excerpt
 from sglrig.verify.replies import Json, Reply
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
@@ -33,6 +33,7 @@ class Exchange:
     trouble: Trouble | None = None
     status: int | None = None
     said: str = ""  # what the trouble was, safe to print
+    has_key: bool = False
     stalled: bool = False  # nothing came in the second half of its last wait
 
     @property
@@ -51,7 +52,7 @@ class Exchange:
 
     def curl(self, seconds: float) -> str:
         line = f"curl -sSN -m {seconds:.0f} {shlex.quote(self.url + self.path)}"
-        if api_key():
+        if self.has_key:
             line += f' -H "Authorization: Bearer ${VARIABLE}"'
         if self.body is None:
             return line

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from sglrig.agent.hooks.stages import CAPTURE, RANKS_WAIT, STALLED, Startup
 from sglrig.base import hints
 from sglrig.base.errors import Problem
-from sglrig.plan import Service
+from sglrig.plan.model import Service
 
 _OUT_OF_MEMORY = r"CUDA out of memory|CUDA error: out of memory|OutOfMemoryError|CUDA_ERROR_OUT_OF_MEMORY"
 _BEFORE_THE_POOL = ("import SGLang", "connect the cards", "load the weights")

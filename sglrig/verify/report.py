@@ -5,20 +5,17 @@ from collections import Counter
 from dataclasses import asdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from sglrig.base.console import table
 from sglrig.verify.diagnosis import Finding
-from sglrig.verify.key import api_key
+from sglrig.verify.key import keyless
 from sglrig.verify.suite import Report
 
 
 def as_table(report: Report) -> str:
-    width = max(len(result.name) for result in report.results)
-    rows = [
-        f"{result.status.upper()}  {result.name:<{width}}  {result.detail}".rstrip()
-        for result in report.results
-    ]
+    rows = table((result.status.upper(), result.name, result.detail) for result in report.results)
     count = Counter(result.status for result in report.results)
     total = f"{report.url}: {count['pass']} passed, {count['fail']} failed, {count['skip']} skipped"
-    return "\n\n".join(["\n".join(rows), *map(explained, report.findings), total])
+    return "\n\n".join([rows, *map(explained, report.findings), total])
 
 
 def explained(finding: Finding) -> str:
@@ -48,7 +45,7 @@ def _document(report: Report) -> dict[str, object]:
 def as_junit(report: Report, *others: Report) -> str:
     root = Element("testsuites")
     for one in (report, *others):
-        _add_suite(root, one, f" {one.model}" * bool(others))
+        _add_suite(root, one, f" {one.model}" if others else "")
     indent(root)
     return tostring(root, encoding="unicode") + "\n"
 
@@ -73,9 +70,4 @@ def _add_suite(root: Element, report: Report, model: str) -> None:
 
 
 def _keyless(text: str) -> str:
-    """Takes the API key out.
-
-    A request sends the server's earlier words back. A key as short as a word would match by chance.
-    """
-    key = api_key()
-    return text.replace(json.dumps(key)[1:-1], "[key]") if len(key) > 8 else text
+    return keyless(text, shortest=9)  # a request sends the server's earlier words back

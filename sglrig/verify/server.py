@@ -45,7 +45,7 @@ class Server:
 
     async def ask(self, path: str, body: Json | None = None) -> Exchange:
         """Sends a GET, or with a body a POST."""
-        exchange = Exchange(self.address.url, path, body)
+        exchange = Exchange(self.address.url, path, body, has_key=bool(self.address.key))
         library, client = self._anthropic if path == PATHS["messages"] else self._openai
         clock, seconds = self.clock, self.clock.silence(body, has_begun=False)
         events: list[bytes] = []  # packed, because parsed JSON can be 30 times larger

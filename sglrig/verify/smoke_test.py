@@ -2,9 +2,9 @@
 
 import textwrap
 
-from sglrig.base import simulated
 from sglrig.base.console import say, step
 from sglrig.base.errors import Failed, Problem
+from sglrig.plan import simulations
 from sglrig.verify.checks import SMOKE_TEST
 from sglrig.verify.checks.base import Result
 from sglrig.verify.endpoint import Endpoint
@@ -23,7 +23,7 @@ def smoke_test(endpoint: Endpoint, quiet: bool = False) -> Report:
         whole = [_shown(result) for result in report.results if result.name in _IN_FULL]
         rest = [result for result in report.results[1:] if result.name not in _IN_FULL]
         say("\n" + "\n\n".join([*whole, "\n".join(map(_heading, rest))]) + "\n")
-        if endpoint.plan and (disclaimer := simulated.disclaimer(endpoint.plan)):
+        if endpoint.model and (disclaimer := simulations.disclaimer(endpoint.model)):
             say(disclaimer)
     if not report.ok:
         failed = [f"{result.name}: {result.detail}" for result in report.results if result.status == "fail"]

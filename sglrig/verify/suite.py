@@ -12,7 +12,6 @@ from sglrig.verify.clock import Clock
 from sglrig.verify.contact import Contact, make_contact
 from sglrig.verify.diagnosis import Finding, diagnose
 from sglrig.verify.endpoint import Endpoint
-from sglrig.verify.key import api_key
 from sglrig.verify.sampling import run_check
 from sglrig.verify.server import Server
 from sglrig.verify.settings import ServerSettings
@@ -65,7 +64,7 @@ async def _verify(
 ) -> Report:
     start = time.monotonic()
     clock = Clock(min(limits.request_seconds, limits.seconds / 2), start + limits.seconds * CHECKS_SHARE)
-    async with http_client(api_key()) as http:
+    async with http_client(endpoint.address.key) as http:
         contact = await make_contact(Server(endpoint.address, http, clock), endpoint)
         results = await _run_all(contact, checks, limits.samples, progress)
         clock.end = start + limits.seconds

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator
 
 import httpx2
 
+from sglrig.verify.key import conceal
+
 MAX_BYTES = 4_000_000
 # The clients add others from the environment, and those belong to OpenAI's and Anthropic's servers.
 _HEADERS = {"host", "accept", "content-type", "content-length", "user-agent", "anthropic-version"}
@@ -50,4 +52,5 @@ def http_client(key: str) -> httpx2.AsyncClient:
 
     It uses no proxy and follows no redirect, so the key goes to one address only.
     """
+    conceal(key)
     return httpx2.AsyncClient(transport=_Bounded(key), trust_env=False, timeout=None)

@@ -10,8 +10,8 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from sglrig.agent import keys, layout
+from sglrig.agent.probe.deployment import digest_of_key
 from sglrig.agent.router.usage import Usage
-from sglrig.agent.systemd import key_digest
 from sglrig_worker.owners import CACHE_HEADER, OWNER_HEADER
 from tests.support.proxy import KEY, events, streaming, through_the_proxy
 
@@ -49,7 +49,7 @@ def file(monkeypatch, tmp_path):
 
 
 def add(name, limit=None):
-    return keys.add_key(name, keys.NamedKey(key_digest(f"{name}-secret"), limit, "2026-01-01"))
+    return keys.add_key(name, keys.NamedKey(digest_of_key(f"{name}-secret"), limit, "2026-01-01"))
 
 
 def ask(client, key, path=CHAT, **body):
@@ -59,7 +59,7 @@ def ask(client, key, path=CHAT, **body):
 def test_a_key_works_and_stops_working_without_a_restart(file):
     async def use(client):
         async def statuses():
-            return [(await ask(client, key)).status for key in (KEY, "ci-secret", key_digest("ci-secret"))]
+            return [(await ask(client, key)).status for key in (KEY, "ci-secret", digest_of_key("ci-secret"))]
 
         assert await statuses() == [200, 401, 401]
         assert (add("ci"), add("ci")) == (True, False)

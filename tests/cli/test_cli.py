@@ -46,7 +46,7 @@ def test_a_hint_has_the_form_that_was_called(monkeypatch):
 def test_plan_prints_the_units_and_the_clients_address_and_contacts_nothing(host_file):
     file = host_file("kpro5", router={"expose": "10.1.2.3", "tls": False})
     said = sglrig("plan", file, "--units", env=os.environ | {"PATH": ""})
-    for name, text in Release.of(make_plan(file)).units.items():
+    for name, text in Release.of(make_plan(file)).units[""].items():
         assert f"# /etc/systemd/system/{name}\n{text}" in said
     assert "url       http://10.1.2.3:30000/v1" in sglrig("plan", file)
 
@@ -67,7 +67,7 @@ def test_turning_speculation_off_drops_all_of_its_flags(host_file):
 def test_remove_asks_at_a_terminal_before_it_contacts_the_host(monkeypatch, capsys):
     monkeypatch.setattr("sys.stdin", typed := io.StringIO("\n"))
     monkeypatch.setattr(typed, "isatty", lambda: True)
-    monkeypatch.setattr("sglrig.deploy.commands.Fleet", None)
+    monkeypatch.setattr("sglrig.deploy.commands.Connections", None)
     with pytest.raises(Refused, match="sglrig stays on"):
         remove(make_plan("sandbox"))
     assert "its API keys? [y/N]" in capsys.readouterr().err

@@ -8,7 +8,7 @@ import pytest
 from sglrig.agent.layout import MARK
 from sglrig.cli.report.redaction import MASK, redact
 from sglrig.cli.report.settings import Withheld
-from sglrig.host import records
+from sglrig.host.records import Records
 from sglrig.host.state import Release
 from sglrig.plan import make_plan
 from tests.support.cli import sglrig
@@ -56,7 +56,7 @@ def host(host_file):
 
 
 def test_a_host_that_cannot_be_reached_still_gets_a_report(host, tmp_path):
-    records.save(make_plan(host), "verify", {"ok": False})
+    Records.of(make_plan(host)).save("verify", {"ok": False})
     for _ in range(2):
         assert "the report lacks the facts and journals" in sglrig("report", host, tmp_path / "r.tar.gz")
     with tarfile.open(tmp_path / "r.tar.gz") as archive:
@@ -79,8 +79,8 @@ def test_only_the_values_that_are_known_to_be_harmless_stay(host_file):
     stored["units"]["a.service"] = f'{MARK}\nEnvironment="ANY={SECRET}"\nExecStart="a" "--b" "x@{SECRET}"\n'
     masked = withheld.masked([release.model_dump(), stored])
     assert SECRET not in json.dumps(masked)
-    worker = masked[0]["plan"]["services"][0]
-    assert ({name: worker["env"][name] for name in env}, "77" in worker["argv"]) == (
+    worker = masked[0]["stack"]["models"][0]["workers"][0]
+    assert ({name: worker["env"][name] for name in env}, "77" in worker["flags"]) == (
         dict.fromkeys(env, MASK) | {"NCCL_P2P_DISABLE": "1"},
         True,
     )
@@ -89,9 +89,9 @@ def test_only_the_values_that_are_known_to_be_harmless_stay(host_file):
 
 def test_a_record_that_cannot_be_read_is_kept(host):
     plan, later = make_plan(host), '{"format": 2}'
-    records.write(plan, "capacity.json", later)
-    records.save(plan, "capacity", {"context": 1})
-    assert [path.read_text().strip() for path in records.folder(plan).glob("capacity.json.*")] == [later]
+    Records.of(plan).write("capacity.json", later)
+    Records.of(plan).save("capacity", {"context": 1})
+    assert [path.read_text().strip() for path in Records.of(plan).folder.glob("capacity.json.*")] == [later]
 
 
 def test_a_zip_is_written_when_one_is_named(host, tmp_path):

@@ -14,6 +14,10 @@ KEY = {"card": "RTX PRO 6000", "SGLANG_SM120_FLASHMLA_BACKEND": None}
 TABLE = TunedTable(path="/tables/a.json", key=KEY, has_winners=True)
 
 
+def proof(plan, reports):
+    return prove_live(plan, plan.models[0], reports)
+
+
 def report(hooks=("attention", "indexer"), problems=(), key=None, reasons=(), **served):
     return ProcessReport(hooks=hooks, problems=problems, served=served, key=key, reasons=dict(reasons))
 
@@ -103,9 +107,9 @@ def test_tuning_again_renews_a_shared_table_once():
 )
 def test_kernels_that_were_asked_for_and_are_not_live_fail(host_file, reports, complaint):
     plan, sound = make_plan(host_file("blackwell", kernels="cuda")), on_each_rank(report(attention=["cuda"]))
-    assert "attention: cuda" in prove_live(plan, sound)
+    assert "attention: cuda" in proof(plan, sound)
     with pytest.raises(Failed, match=complaint):
-        prove_live(plan, sound | {"decode-0": Reports(reports)})
+        proof(plan, sound | {"decode-0": Reports(reports)})
 
 
 @pytest.mark.parametrize(
@@ -124,16 +128,14 @@ def test_kernels_that_were_asked_for_and_are_not_live_fail(host_file, reports, c
 def test_a_table_with_winners_that_a_rank_does_not_use_fails(rank, complaint):
     plan = make_plan("blackwell")
     with pytest.raises(Failed, match=complaint):
-        prove_live(plan, on_each_rank(rank, TABLE))
-    assert "hooks live" in prove_live(
-        plan, on_each_rank(rank, TABLE.model_copy(update={"has_winners": False}))
-    )
+        proof(plan, on_each_rank(rank, TABLE))
+    assert "hooks live" in proof(plan, on_each_rank(rank, TABLE.model_copy(update={"has_winners": False})))
 
 
 def test_each_call_names_its_backend_and_why_that_is_stock():
     reasons = {"attention": ["it was as fast at some shapes"]}
     rank = report(key=KEY, reasons=reasons, table=[TABLE.path], attention=["stock", "cuda"])
-    assert prove_live(make_plan("blackwell"), on_each_rank(rank, TABLE)) == (
+    assert proof(make_plan("blackwell"), on_each_rank(rank, TABLE)) == (
         "auto, hooks live (attention: cuda, stock; indexer: stock; table: /tables/a.json). "
         "For attention, stock serves because it was as fast at some shapes. "
         "For indexer, stock serves because SGLang has not called the function that is hooked"
@@ -150,5 +152,7 @@ def test_each_call_names_its_backend_and_why_that_is_stock():
 )
 def test_a_v4_that_loads_no_kernels_says_why(host_file, keys, why):
     detected = Detected(reasoning_parser="deepseek-v4", tool_call_parser="deepseekv4", thinks=True)
-    assert why in prove_live(make_plan(host_file("blackwell", **keys)).with_detected(detected), {})
-    assert prove_live(make_plan("kpro5"), {}) == "stock"
+    assert why in proof(
+        make_plan(host_file("blackwell", **keys)).with_models(lambda one: one.with_detected(detected)), {}
+    )
+    assert proof(make_plan("kpro5"), {}) == "stock"

@@ -97,9 +97,9 @@ def test_a_worker_of_another_model_is_no_stand_by(release):
 
 
 def test_a_name_selects_a_service_a_role_or_a_model(release):
-    plan = release([*TWO_MODELS, QWEN | {"gpus": [6]}]).plan
+    plan = release([*TWO_MODELS, QWEN | {"gpus": [6]}]).stack
     wanted = {"decode-0": ["decode-0"], "worker": ["worker-0", "worker-1"], "proxy": ["router"]}
-    for name, services in (wanted | {plan.model.name: ["prefill-0", "decode-0"]}).items():
+    for name, services in (wanted | {plan.models[0].name: ["prefill-0", "decode-0"]}).items():
         assert units_named(plan, name) == {"": [f"sglrig-{one}.service" for one in services]}
 
 

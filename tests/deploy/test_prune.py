@@ -49,14 +49,14 @@ def test_only_what_sglrig_put_there_and_no_release_needs_is_prunable(disk, relea
     for place in (hub, shared):
         (model(place, f"earlier/in-{place.name}", marked=False) / f"{COMPLETE}-1").touch()
     model(shared, "a/downloaded")
-    for name in (live.plan.runtime, "0.5.22-cuda-0123456789ab"):
+    for name in (live.stack.workers[0].runtime, "0.5.22-cuda-0123456789ab"):
         (layout.RUNTIMES / name).mkdir(parents=True)
         (caches / name).mkdir(parents=True)
     for path in (caches / "owners", caches.parent / "triton", disk / "home/services"):
         path.mkdir()
 
     found = storage([str(hub), str(shared)], [str(caches)], [str(disk / "folder")], [])
-    entries = [Entry("", one, users(one, observe(host), "", live.plan)) for one in found]
+    entries = [Entry("", one, users(one, observe(host), "", live.stack)) for one in found]
     assert sorted((one.stored.kind, one.stored.name) for one in entries if one.is_prunable) == [
         ("cache", "0.5.22-cuda-0123456789ab"),
         ("runtime", "0.5.22-cuda-0123456789ab"),
@@ -75,15 +75,16 @@ def test_the_runtime_of_a_first_deploy_that_never_finished_is_kept(disk, release
     host = FakeHost()
     host.deploy(live := release(PAIR))
     host.machines[""].state = None
-    (layout.RUNTIMES / live.plan.runtime).mkdir(parents=True)
-    assert [users(one, observe(host), "", live.plan) for one in storage([], [], [], [])] == [
+    (layout.RUNTIMES / live.stack.workers[0].runtime).mkdir(parents=True)
+    assert [users(one, observe(host), "", live.stack) for one in storage([], [], [], [])] == [
         ["installed units"]
     ]
 
 
 def to_delete(host, planned, *released):
-    plans = [*(one.plan for one in released), *filter(None, [planned])]
-    found = storage(*places(plans))
+    plans = [one.plan_for(one.deployed_from) for one in filter(None, [*released, planned])]
+    planned = planned and plans[-1]
+    found = storage(*places([one.on("") for one in plans]))
     entries = [Entry("", one, users(one, observe(host), "", planned)) for one in found]
     return [Path(path).name for path in deletions(entries)], entries
 
@@ -100,7 +101,7 @@ def test_weights_stay_if_they_hold_the_releases_template_or_the_host_file_names_
     (template := hub / "models--a--with-template/snapshots/1/chat.jinja").symlink_to("../../blobs/weights")
     host, keys = FakeHost(), {"profile": "qwen3.6-27b"}
     host.deploy(live := release(PAIR, args={"chat-template": str(template)}, **keys))
-    assert to_delete(host, release(PAIR, model="a/next", **keys).plan, live)[0] == ["models--a--unused"]
+    assert to_delete(host, release(PAIR, model="a/next", **keys), live)[0] == ["models--a--unused"]
     assert to_delete(host, None, live)[0] == []  # a file that does not plan may name any
 
 
@@ -116,6 +117,6 @@ def test_a_model_that_came_through_xet_frees_its_files_unless_another_has_them(h
     own, _, left_behind = shared("a", old), shared("b", old, kept), shared("c")
     host = FakeHost()
     host.deploy(live := release(PAIR, model="a/kept"))
-    paths, entries = to_delete(host, live.plan, live)
+    paths, entries = to_delete(host, live, live)
     assert sorted(paths) == [own, left_behind, old.name]
     assert next(one.stored.bytes for one in entries if one.stored.name == "a/old") > 2_000_000

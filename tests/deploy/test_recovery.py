@@ -77,7 +77,7 @@ def test_after_a_kill_the_machines_restore_a_whole_release_by_themselves(release
         recorded = host.state.release
         assert recorded in (old, new)
         assert host.serves(recorded) or (between_commits and host.has(old, MAIN) and host.has(new, "second"))
-        assert owners_unit(host) == (not (recorded and recorded.plan.replaces),) * 2
+        assert owners_unit(host) == (not (recorded and recorded.stack.replaces),) * 2
         assert recorded == old or any(isinstance(step, SmokeTest) for step in host.log)
 
 
@@ -151,7 +151,7 @@ def test_a_rollback_returns_to_the_release_before_and_a_second_one_undoes_it(rel
 @pytest.mark.parametrize("keys", [{"workers": TWO_WHOLE}, TWO_HOSTS], ids=["one host", "two hosts"])
 def test_a_tuning_that_is_cut_short_ends_its_job_and_starts_the_workers_again(release, keys, error):
     live = release(**keys)
-    jobs, was_stopped = tuning_jobs(live.plan, again=True), False
+    jobs, was_stopped = tuning_jobs(live.stack, again=True), False
     for host in cut_short(host_with(live), lambda host: host.run_jobs(jobs), error):
         was_stopped |= not host.workers()
         host.controller_is_gone()

@@ -12,7 +12,8 @@ from sglrig.base.errors import Failed, Refused
 from sglrig.deploy.commands import confirm_the_key
 from sglrig.deploy.prepare.flags import check_flag_names
 from sglrig.deploy.prepare.rehearsal import to_judge
-from sglrig.plan import make_plan, plan_if_it_can, read_ref
+from sglrig.plan import make_plan, plan_if_it_can
+from sglrig.plan.files import read_ref
 from tests.support.cli import sglrig
 from tests.support.plans import PAIR, pair
 
@@ -30,7 +31,7 @@ def test_without_a_runtime_a_misspelt_flag_is_still_refused(host_file, host):
     [({}, []), ({"log-level": "debug"}, ["decode-0"]), ({"page-size": 64}, ["decode-0", "prefill-0"])],
 )
 def test_a_worker_with_a_new_kv_format_is_rehearsed_with_its_peers(release, args, judged):
-    facts = Facts(units={name: Unit(text=text) for name, text in release(PAIR).units.items()})
+    facts = Facts(units={name: Unit(text=text) for name, text in release(PAIR).units[""].items()})
     assert to_judge(release(pair("0-1", "2-3", args=args)), {MAIN: facts}) == judged
 
 

@@ -11,13 +11,13 @@ from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Delete, Deregister, Desired, Goal, Install, SetKey, SmokeTest, Start, Stop
 from sglrig.agent.protocol import decode
 from sglrig.agent.steps import steps
-from sglrig.agent.unit_facts import UnitText
+from sglrig.agent.unit_facts import facts_of
 from sglrig.base.errors import Failed
 from sglrig.deploy import preview
-from sglrig.host.state import Release, State
-from sglrig.plan import Plan, make_plan
+from sglrig.host.state import Release, State, parse_state
+from sglrig.plan import make_plan
 from tests.support.fake_host import BROKEN, FakeHost
-from tests.support.plans import PAIR, TWO_DECODES, TWO_HOSTS, TWO_WHOLE, pair
+from tests.support.plans import PAIR, TWO_DECODES, TWO_HOSTS, TWO_WHOLE, in_runtime, pair
 
 DEBUG = {"log-level": "debug"}
 
@@ -85,7 +85,7 @@ def test_a_change_to_the_router_keeps_its_port_open_and_no_stopped_worker_in_it(
     def watch(host):
         running = host.machines[MAIN].running
         assert running.keys() >= {layout.ROUTER_SOCKET, layout.ROUTER_UNIT}
-        is_new = running[layout.ROUTER_UNIT] == new.units[layout.ROUTER_UNIT]
+        is_new = running[layout.ROUTER_UNIT] == new.units[MAIN][layout.ROUTER_UNIT]
         assert is_new or "sglrig-decode-1.service" in running or "decode-1" in host.deregistered
 
     host.watchers = [watch]
@@ -97,14 +97,14 @@ def test_no_worker_that_would_take_an_envelope_for_a_prompt_joins_a_router_that_
     host, sent = serving(release(TWO_WHOLE)), set()
     host.watchers = [
         lambda host: sent.update(
-            UnitText(host.machines[MAIN].running.get(layout.ROUTER_UNIT, "")).sends_envelopes
+            facts_of(host.machines[MAIN].running.get(layout.ROUTER_UNIT, "")).sends_envelopes
             for _, text in host.workers()
-            if text.flag("log-level")
+            if "--log-level" in text
         )
     ]
-    stored = release(TWO_WHOLE, args=DEBUG).plan.model_dump()
-    stored["services"][-1]["door"]["envelope"] = False
-    host.deploy(Release.of(Plan.model_validate(stored)))
+    new = release(TWO_WHOLE, args=DEBUG)
+    router = new.stack.router.but(proxy=dataclasses.replace(new.stack.router.proxy, envelope=False))
+    host.deploy(Release.of(new.plan_for(new.deployed_from).but(router=router)))
     assert sent == {False}
 
 
@@ -113,7 +113,7 @@ def test_a_worker_that_is_loading_is_left_alone_and_one_that_is_down_is_started(
     have = serving(release(PAIR)).observe([])
     have[MAIN].units["sglrig-decode-0.service"].active = state
     assert (
-        steps(have, Goal({MAIN: Desired(release(PAIR).units)}))
+        steps(have, Goal({MAIN: Desired(release(PAIR).units[""])}))
         == [Start(MAIN, ["sglrig-decode-0.service"])] * starts
     )
 
@@ -148,10 +148,10 @@ def test_workers_roll_only_where_old_and_new_can_serve_together(release, workers
 def test_workers_with_different_weights_never_run_together(release, keys):
     host, seen = serving(release(**keys)), set()
     host.watchers = [
-        lambda host: seen.add(frozenset(str(text.flag("revision")) for _, text in host.workers()))
+        lambda host: seen.add(frozenset('"--revision" "v2"' in text for _, text in host.workers()))
     ]
     host.deploy(release(**keys, args={"revision": "v2"}))
-    assert seen == {frozenset({"[]"}), frozenset(), frozenset({"['v2']"})}
+    assert seen == {frozenset({False}), frozenset(), frozenset({True})}
 
 
 @pytest.mark.parametrize("down", ["", "sglrig-worker-1.service"])
@@ -162,9 +162,7 @@ def test_a_rolling_update_and_its_rollback_always_leave_the_router_a_worker(rele
 
     def watch(host):
         routed = [
-            one
-            for one, text in host.workers()
-            if one.name not in host.deregistered and BROKEN not in text.text
+            one for one, text in host.workers() if one.name not in host.deregistered and BROKEN not in text
         ]
         assert routed
 
@@ -206,7 +204,7 @@ def test_a_deleted_runtime_is_an_outage(release):
 
 def test_a_new_agent_rewrites_the_units_and_restarts_neither_a_worker_nor_the_router(release):
     old = release(PAIR)
-    host, new = serving(old), Release.of(old.plan.model_copy(update={"onhost": "0123456789ab.pyz"}))
+    host, new = serving(old), Release.of(old.plan_for(old.deployed_from).but(agent="0123456789ab.pyz"))
     assert stopped(host.deploy(new)) == ["canary", "exporter"]
     assert host.serves(new)
 
@@ -228,12 +226,12 @@ def format_1(host_file):
 
     def load(name):
         stored = json.loads(Path(__file__).with_name("hosts-format-1.json").read_text())[name]
-        old, host = Release.model_validate(stored["release"]), FakeHost()
+        old, host = parse_state(json.dumps({"format": 1} | stored)).release, FakeHost()
         host.deploy(old)
         host.machines[MAIN].state = State(release=old).text
         flags = {"enable-cache-report": False, "uvicorn-access-log-exclude-prefixes": False}  # as it was
         plan = make_plan(host_file("sandbox", workers=stored["workers"], args=flags))
-        return host, old, Release.of(plan.in_runtime(old.plan.runtime))
+        return host, old, Release.of(in_runtime(plan, old.stack.workers[0].runtime))
 
     return load
 
@@ -249,7 +247,7 @@ def test_an_upgrade_from_format_1_restarts_each_service_once_and_can_be_rolled_b
 
 def test_a_pending_file_of_format_1_is_rolled_back(release):
     host, given = serving(release(TWO_WHOLE)), {"active": True, "links": {"/etc/a.wants/old.service": "/x"}}
-    stored = {"format": 1, "mark": layout.MARK, "units": release(PAIR).units, "start": True}
+    stored = {"format": 1, "mark": layout.MARK, "units": release(PAIR).units[""], "start": True}
     host.machines[MAIN].files["old.service"] = "[Service]"
     host.machines[MAIN].pending = decode(Desired, stored | {"give": {"old.service": given}})
     host.controller_is_gone()
@@ -274,7 +272,11 @@ def test_only_what_neither_release_uses_is_deleted(release):
     old, new = release(PAIR, sglang="0.5.22"), release(PAIR)
     host = serving(old)
     unused = [str(layout.RUNTIMES / "0.5.14-cuda-0"), str(layout.FILES / "0.pyz")]
-    used = [layout.RUNTIMES, layout.RUNTIMES / old.plan.runtime, *(layout.FILES / name for name in new.files)]
+    used = [
+        layout.RUNTIMES,
+        layout.RUNTIMES / old.stack.workers[0].runtime,
+        *(layout.FILES / name for name in new.files),
+    ]
     host.machines[MAIN].stored = [*unused, *map(str, used)]
     assert host.deploy(new)[-1] == Delete(MAIN, unused)
 

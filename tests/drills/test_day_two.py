@@ -52,7 +52,7 @@ def ask(host, model, **headers):
 
 
 def prometheus(host, path):
-    url = f"http://127.0.0.1:{host.plan.watch.prometheus_port}/api/v1/{path}"
+    url = f"http://127.0.0.1:{host.plan.monitoring.prometheus_port}/api/v1/{path}"
     fetch = f"import urllib.request; print(urllib.request.urlopen('{url}').read().decode())"
     return json.loads(host.sh("python3 - 2>/dev/null || echo '{}'", fetch)).get("data", {})
 
@@ -172,7 +172,9 @@ def test_prune_deletes_what_sglrig_left_and_the_previous_release_still_starts(ho
     host.sh(f"touch {left[2]}/.sglrig-created")
     exists = partial(host.sh, f"ls -d {' '.join(left)} {owners} 2>/dev/null; true")
     said = sglrig("prune")
-    assert re.search(rf"current release, previous release +{layout.RUNTIMES}/{host.plan.runtime}", said)
+    assert re.search(
+        rf"current release, previous release +{layout.RUNTIMES}/{host.plan.workers[0].runtime}", said
+    )
     assert (
         f"To delete 3 of these, 6.0 MB in all: sglrig prune {host.file.name} --yes" in said,
         len(exists().split()),

@@ -40,7 +40,7 @@ def test_all_three_reach_the_worker_and_roll_back_with_the_runtime(host, tmp_pat
     source = {"git": (tmp_path / "fork").as_uri(), "ref": commit}
     host.edit(sglang=source, patches=[str(tmp_path / "mine.patch")], packages=[str(wheel)])
     assert "The series for 0.5.23, on SGLang git-" in sglrig("deploy", host.file)
-    assert status(host)["runtime"] == host.plan.runtime != plain
+    assert status(host)["runtime"] == host.plan.workers[0].runtime != plain
     assert logged(host) == ["OWN commit", "OWN patch and wheel"]
     assert "Nothing changed" in sglrig("deploy", host.file)
 

@@ -32,7 +32,9 @@ def test_the_kernels_hooks_are_live_in_the_workers(host_file):
 def test_a_frozen_scheduler_is_named():
     plan = make_plan("demo")
     with started(plan) as stack:
-        (scheduler,) = (pid for pid, name in group(stack["decode-0"].process.pid) if "schedul" in name)
+        (scheduler,) = (
+            pid for pid, name in group(stack.children["decode-0"].process.pid) if "schedul" in name
+        )
         os.kill(scheduler, signal.SIGSTOP)
         assert first_finding(plan, stack) == [("decode-0", "frozen")]
 
@@ -49,7 +51,7 @@ def test_a_worker_that_dies_ends_each_apis_stream_with_its_error():
         assert any(chunk.choices[0].delta.content for chunk in chat)
         assert any(event.type == "content_block_delta" for event in message)
         assert any(event.type == "response.output_text.delta" for event in response)
-        stack["decode-0"].signal_group(signal.SIGKILL)
+        stack.children["decode-0"].signal_group(signal.SIGKILL)
         with pytest.raises(openai.APIError):
             list(chat)
         with pytest.raises(anthropic.APIStatusError, match="api_error"):
@@ -67,7 +69,7 @@ def test_a_blocked_transfer_is_blamed_on_decode(network):
         chain = f"type filter hook input priority 0; tcp dport {ports} drop;"
         subprocess.run(["nft", f"table inet hang {{ chain c {{ {chain} }}; }}"], check=True)
         assert first_finding(plan, stack) == [("decode-0", "transfer")]
-        assert [name for name, child in stack.items() if child.process.poll() is not None] == []
+        assert [name for name, child in stack.children.items() if child.process.poll() is not None] == []
 
 
 def test_a_long_prefill_is_no_finding(host_file):

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import pytest
 
 from sglrig.agent.canary.health import IDLE_SILENCE
-from sglrig.base.simulated import STAND_IN
+from sglrig.plan.simulations import STAND_IN
 from sglrig.plan.units import monitoring
 from tests.support.cli import sglrig
 from tests.support.drills import (
@@ -76,7 +76,7 @@ def from_outside(network, route, **headers):
 
 
 def prometheus(host, route, **parameters):
-    url = f"http://127.0.0.1:{host.plan.watch.prometheus_port}/api/v1/{route}?{urlencode(parameters)}"
+    url = f"http://127.0.0.1:{host.plan.monitoring.prometheus_port}/api/v1/{route}?{urlencode(parameters)}"
     return json.loads(
         host.sh("python3", f"import urllib.request as w; print(w.urlopen({url!r}).read().decode())")
     )["data"]

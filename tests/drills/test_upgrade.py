@@ -20,7 +20,9 @@ def host():
 def test_from_0_5_22_to_0_5_23_with_no_request_lost_and_back_with_no_network(host, network):
     host.sh("install -D /dev/null /var/lib/sglrig/weights/model.safetensors")
     assert "cannot run nftables" in sglrig("deploy", host.file)
-    assert host.sh("ls /opt/sglrig/runtimes").split() == host.plan.runtimes  # the unused one is pruned
+    assert host.sh("ls /opt/sglrig/runtimes").split() == sorted(
+        host.plan.runtimes
+    )  # the unused one is pruned
     eventually(lambda: canary(host).get("samples", {}).get("worker-0", {}).get("answers"))
     old, before = status(host), runs(host)
 

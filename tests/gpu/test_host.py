@@ -2,7 +2,7 @@ import pytest
 
 from sglrig.deploy.operate.kernel_tests import run_kernel_tests
 from sglrig.host.remote.connections import Connections
-from sglrig.host.state import deployed
+from sglrig.host.state import deployed_plan
 from sglrig.verify.checks import CHECKS
 from sglrig.verify.contact import CONNECTION
 from sglrig.verify.report import explained
@@ -15,7 +15,7 @@ def test_the_kernels_pass_their_tests_on_the_card(target, request):
     if not target.plan.card.sm and not request.config.getoption("rehearse"):
         pytest.skip("the host has no card")
     with Connections(target.plan, lock=True) as connections:
-        outcomes = run_kernel_tests(connections, deployed(connections.main, target.plan).plan)
+        outcomes = run_kernel_tests(connections, deployed_plan(connections))
     assert {name: one.journal for name, one in outcomes.items() if not one.succeeded} == {}
 
 

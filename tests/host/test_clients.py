@@ -7,10 +7,11 @@ import tomllib
 import pytest
 
 from sglrig.base.errors import Refused
-from sglrig.host import records
-from sglrig.host.capacity import Capacity
-from sglrig.host.clients import configure, remember
+from sglrig.host.capacity import save_capacity
+from sglrig.host.clients import configure, save_settings
+from sglrig.host.records import Records
 from sglrig.plan import make_plan
+from sglrig.verify.settings import ServerSettings
 from tests.support.plans import TWO_MODELS
 
 NAME = 'it\'s "$(id)" \\ 思考 🧠'
@@ -74,10 +75,11 @@ def test_two_hosts_share_no_provider_no_tunnel_port_and_no_key_variable(tmp_path
 
 def test_each_model_of_a_host_has_its_own_context(host_file, capsys):
     plan = make_plan(host_file("blackwell", workers=TWO_MODELS))
-    contexts = {part.model.name: 9000 + number for number, part in enumerate(plan.by_model())}
-    for part in plan.by_model():
-        remember(part, Capacity(source=part.model.source, context=contexts[part.model.name], requests=1))
-    listed = json.loads((records.folder(plan) / "clients/opencode.json").read_text())["provider"][
+    contexts = {model.name: 9000 + number for number, model in enumerate(plan.models)}
+    for model in plan.models:
+        save_capacity(plan, model, ServerSettings(max_req_input_len=contexts[model.name], total_slots=1))
+    save_settings(plan)
+    listed = json.loads((Records.of(plan).folder / "clients/opencode.json").read_text())["provider"][
         "sglrig-host"
     ]
     assert {name: one["limit"]["context"] for name, one in listed["models"].items()} == contexts

@@ -50,11 +50,12 @@ def seen(runtime, tmp_path):
     def run(plan, with_the_compiler=False):
         worker, script = plan.workers[-1], Path(__file__).with_name("with_a_fake_card.py")
         folders = (
-            {plan.model.source: str(write_described(plan.checkpoint, tmp_path / "v4"))}
-            if plan.checkpoint
+            {plan.models[0].source: str(write_described(plan.models[0].checkpoint, tmp_path / "v4"))}
+            if plan.models[0].checkpoint
             else {}
         )
-        argv = launch.with_paths(worker.argv, folders)
+        worker = worker.reading(folders)
+        argv = worker.argv
         env = launch.local_environment(worker, runtime) | {
             "PYTHONPATH": str(archives.pack(tmp_path)),
             "SGLRIG_KERNELS_HOME": str(tmp_path),
@@ -73,7 +74,7 @@ def seen(runtime, tmp_path):
             assert "{" in said.stdout, said.stderr[-4000:]
             return json.loads(said.stdout.splitlines()[-1])
 
-        tuner, rank = ask(["tuner", *tuner_words(worker, argv, tmp_path)]), ask(["rank", *argv[2:]])
+        tuner, rank = ask(["tuner", *tuner_words(worker, tmp_path)]), ask(["rank", *argv[2:]])
         assert tuner == rank
         if with_the_compiler:
             assert ask(["compiler", rehearse.request(plan, argv)]) == {"build": rank["build"]}
@@ -83,7 +84,9 @@ def seen(runtime, tmp_path):
 
 
 def test_every_shipped_v4_host_is_tried():
-    assert SHIPPED.keys() == {path.stem for path in HOSTS.iterdir() if make_plan(path.stem).model.sparse_mla}
+    assert SHIPPED.keys() == {
+        path.stem for path in HOSTS.iterdir() if make_plan(path.stem).models[0].sparse_mla
+    }
 
 
 @pytest.mark.parametrize(

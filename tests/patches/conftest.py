@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from sglrig.base.paths import LOCKS, PATCHES
+from sglrig.base.paths import PATCHES
 from sglrig.plan.schema import DEFAULT_SGLANG
-from sglrig.runtime.packages import environment
 from sglrig.runtime.patching.series import Series, load_series, versions
 from sglrig.series.cases import Scope
-from sglrig.series.harness import Harness, running
+from sglrig.series.editing import case_runner
+from sglrig.series.harness import Harness
 
 RELEASES = [pytest.param(one, marks=[] if one == DEFAULT_SGLANG else pytest.mark.drill) for one in versions()]
 
@@ -28,8 +28,6 @@ class Release:
 def release(request, runtime):
     """One release's real chat code, stock and patched, in a process of its own."""
     series, scope = load_series(request.param), Scope.of(PATCHES / request.param)
-    home = scope.environment or series.version
-    is_built = runtime.name.startswith(f"{home}-")
-    python = runtime / "bin/python" if is_built else environment(home, (LOCKS / home / "cpu.txt").read_text())
-    with running(series.version, python, scope.borrowed) as harness:
-        yield Release(harness, series, scope, harness.overlay(series))
+    with case_runner(series.version, scope) as runner:
+        assert runner.harness, runner.obstacle
+        yield Release(runner.harness, series, scope, runner.harness.overlay(series))

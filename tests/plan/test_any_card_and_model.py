@@ -65,8 +65,8 @@ def without_a_profile(host_file, checkpoint):
 
 def test_without_a_profile_the_checkpoint_gives_the_size_and_the_heads(without_a_profile):
     plan = make_plan(without_a_profile())
-    assert (plan.weights_gb, plan.model.context) == (60, 32768)
-    assert (plan.model.thinks, plan.model.calls_tools) == (False, True)
+    assert (plan.models[0].weights_gb, plan.models[0].context) == (60, 32768)
+    assert (plan.models[0].thinks, plan.models[0].calls_tools) == (False, True)
     assert [flag(plan.workers[0], f"{kind}-parser") for kind in ("reasoning", "tool-call")] == ["auto"] * 2
     assert "assumed   the weights take 60 GB" in describe(plan)
     assert "needs 56 GiB for weights" in refusal(without_a_profile("0"))
@@ -90,10 +90,14 @@ def test_a_host_file_needs_a_profile_or_a_model(host_file):
 
 def test_what_a_deploy_detected_completes_the_same_host_file_later(without_a_profile):
     plan = make_plan(without_a_profile())
-    deployed = plan.with_detected(Detected(reasoning_parser="qwen3", tool_call_parser=None, thinks=True))
+    deployed = plan.with_models(
+        lambda model: model.with_detected(
+            Detected(reasoning_parser="qwen3", tool_call_parser=None, thinks=True)
+        )
+    )
     assert flag(deployed.workers[0], "reasoning-parser") == "qwen3"
     assert "--tool-call-parser" not in deployed.workers[0].argv
-    assert (deployed.model.thinks, deployed.model.calls_tools) == (True, False)
+    assert (deployed.models[0].thinks, deployed.models[0].calls_tools) == (True, False)
     state = State.model_validate_json(State(release=Release.of(deployed)).model_dump_json())
     assert Release.of(state.completing(plan)).id == state.release.id
-    assert state.completing(make_plan(without_a_profile(model="another/model"))).model.detected is None
+    assert state.completing(make_plan(without_a_profile(model="another/model"))).models[0].detected is None

@@ -52,7 +52,7 @@ def test_the_printed_change_makes_the_file_that_was_measured(tmp_path, monkeypat
     assert {(flag(one, "chunked-prefill-size"), flag(one, "random-seed")) for one in plan.workers} == {
         ("4096", "010")
     }
-    assert plan.model.name == "1.10"
+    assert plan.models[0].name == "1.10"
     assert ("# My box." in text, "--Chunked_Prefill_Size: 4096  # small, for now" in text) == (True, True)
 
 
@@ -111,7 +111,7 @@ def test_a_trial_listens_where_no_client_does_and_runs_the_same_workers(host_fil
     router = {"port": 30001, "expose": True, "tls": {"cert": "/c", "key": "/k"}}
     for keys in ({}, {"router": router}):
         configuration = changed(host_file("blackwell", workers=pair("0-1", "2-3"), **keys))
-        assert configuration.trial_plan.router.proxy.listens_on == ["127.0.0.1:20099"]
+        assert configuration.trial_plan.client_url == "http://127.0.0.1:20099"
         assert configuration.trial_plan.workers == configuration.plan.workers
 
 

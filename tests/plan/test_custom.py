@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from sglrig.base.paths import PATCHES, own_series_dir
-from sglrig.plan import Plan, make_plan
+from sglrig.plan import make_plan
+from sglrig.plan.model import Plan
 from sglrig.plan.show import describe
+from sglrig.runtime.custom import Custom
 from sglrig.runtime.recipe import recipe_for
 from tests.support.plans import refusal
 from tests.support.trees import write_files
@@ -23,21 +25,31 @@ def plan(host_file):
 
 
 def test_a_host_file_without_them_has_the_plan_and_the_runtime_that_it_always_had(plan):
-    assert "custom" not in plan().model_dump()
+    assert plan().custom == Custom()
     assert plan() == plan(patches=[], packages=[])
-    assert plan().runtime == recipe_for("0.5.23", "cuda").id
+    assert plan().workers[0].runtime == recipe_for("0.5.23", "cuda", kernels=False).id
 
 
 def test_each_input_is_part_of_the_runtimes_name(plan, tmp_path):
     write_files(tmp_path, {"a.patch": "a", "b.patch": "b"})
-    names = [plan().runtime, plan(sglang=GIT).runtime, plan(sglang=GIT | {"ref": "abcdef0"}).runtime]
-    names += [plan(patches=order).runtime for order in (["a.patch", "b.patch"], ["b.patch", "a.patch"])]
-    names += [plan(packages=[f"flashinfer-python=={version}"]).runtime for version in ("0.7.3", "0.7.4")]
+    names = [
+        plan().workers[0].runtime,
+        plan(sglang=GIT).workers[0].runtime,
+        plan(sglang=GIT | {"ref": "abcdef0"}).workers[0].runtime,
+    ]
+    names += [
+        plan(patches=order).workers[0].runtime for order in (["a.patch", "b.patch"], ["b.patch", "a.patch"])
+    ]
+    names += [
+        plan(packages=[f"flashinfer-python=={version}"]).workers[0].runtime for version in ("0.7.3", "0.7.4")
+    ]
     for content in "12":
         write_files(tmp_path, {"a.patch": content})
-        names.append(plan(patches=["a.patch"]).runtime)
-        names.append(plan(packages=[write_wheel(tmp_path, "extra", code=content).name]).runtime)
-        names.append(plan(sglang={"wheel": write_wheel(tmp_path, "sglang", code=content).name}).runtime)
+        names.append(plan(patches=["a.patch"]).workers[0].runtime)
+        names.append(plan(packages=[write_wheel(tmp_path, "extra", code=content).name]).workers[0].runtime)
+        names.append(
+            plan(sglang={"wheel": write_wheel(tmp_path, "sglang", code=content).name}).workers[0].runtime
+        )
     assert len(set(names)) == len(names)
 
 
@@ -45,8 +57,14 @@ def test_spellings_and_places_are_not(plan, tmp_path):
     write_files(
         tmp_path, {"a.patch": "a\n", "in/2-a.diff": "\ufeffa\r\n", "in/10-b.patch": "b", "in/README": ""}
     )
-    assert plan(patches="in/").runtime == plan(patches=["a.patch", str(tmp_path / "in/10-b.patch")]).runtime
-    assert plan(packages=["B", "A_b == 1"]).runtime == plan(packages=["a-b==1", "b"]).runtime
+    assert (
+        plan(patches="in/").workers[0].runtime
+        == plan(patches=["a.patch", str(tmp_path / "in/10-b.patch")]).workers[0].runtime
+    )
+    assert (
+        plan(packages=["B", "A_b == 1"]).workers[0].runtime
+        == plan(packages=["a-b==1", "b"]).workers[0].runtime
+    )
     assert plan(sglang={"git": f"git+{GIT['git']}", "ref": COMMIT.upper()}) == plan(sglang=GIT)
 
 
@@ -69,10 +87,10 @@ def test_the_plan_shows_them_and_can_be_stored(plan, tmp_path):
 def test_a_series_that_this_machine_has_carried_can_be_planned(plan, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     shutil.copytree(PATCHES / "0.5.23", own_series_dir() / "2.0")
-    assert plan(sglang="2.0").runtime.startswith("2.0-cuda-")
+    assert plan(sglang="2.0").workers[0].runtime.startswith("2.0-cuda-")
     (own_series_dir() / "2.0/cuda.txt").write_text("sglang==2.0")
-    recipe = recipe_for("2.0", "cuda")
-    assert plan(sglang="2.0").runtime == recipe.id
+    recipe = recipe_for("2.0", "cuda", kernels=False)
+    assert plan(sglang="2.0").workers[0].runtime == recipe.id
     assert {"patches/2.0/series", "patches/modules/sglrig_chat/thinking.py"} <= recipe.inputs.keys()
 
 

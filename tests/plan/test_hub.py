@@ -1,8 +1,10 @@
 """A release pins the commit of each model."""
 
+import re
+
 import pytest
 
-from sglrig.agent.unit_facts import UnitText
+from sglrig.agent.flags import flag_value, flags_in
 from sglrig.host.state import Release, State
 from sglrig.plan import hub, make_plan
 from tests.support.plans import TWO_HOSTS
@@ -14,13 +16,17 @@ CACHE = "/var/lib/sglrig/.cache/huggingface/hub"
 
 def loaded(plan, flag):
     release = Release.of(plan)
-    return {UnitText(release.text_of(worker)).flag(flag)[0] for worker in plan.workers}
+
+    def command(worker):
+        return release.text_of(worker).partition("\nExecStart=")[2].partition("\nExec")[0]
+
+    return {flag_value(flags_in(re.findall(r'"(.*?)"', command(worker))), flag) for worker in plan.workers}
 
 
 def test_every_machine_loads_one_commit_under_the_same_name(host_file):
     plan = hub.pinned(make_plan(host_file("blackwell", **TWO_HOSTS)), {MODEL: OLD})
     assert loaded(plan, "model-path") == {f"{CACHE}/models--nvidia--DeepSeek-V4-Flash-NVFP4/snapshots/{OLD}"}
-    assert loaded(plan, "served-model-name") == {plan.model.name}
+    assert loaded(plan, "served-model-name") == {plan.models[0].name}
 
 
 def test_the_name_stays_the_hub_id_without_a_served_name(host_file):
@@ -44,7 +50,7 @@ def test_the_name_stays_the_hub_id_without_a_served_name(host_file):
 )
 def test_the_draft_has_a_revision_of_its_own(host_file, args, wanted):
     plan = make_plan(host_file("blackwell", args=args))
-    assert hub.wanted(plan) == wanted
+    assert hub.wanted(plan, plan.workers) == wanted
     plan = hub.pinned(plan, dict(zip(wanted, (NEW, OLD), strict=True)))
     (draft,), (model,) = loaded(plan, hub.DRAFT), loaded(plan, hub.MODEL)
     assert (draft[-40:], model[-40:]) == (NEW, OLD)

@@ -66,7 +66,7 @@ def test_a_mistake_is_named(host_file, keys, why):
 )
 def test_only_the_proxy_is_ever_exposed_and_then_with_a_key(host_file, expose, addresses):
     router = make_plan(host_file("kpro5", router={"expose": expose, "tls": False})).router
-    assert (router.proxy.addresses, router.proxy.needs_key) == (addresses, bool(expose))
+    assert (router.proxy.addresses, bool(router.proxy.key_file)) == (addresses, bool(expose))
     assert router.proxy.port == router.port
     assert router.proxy.upstream == f"http://{flag(router, 'host')}:{flag(router, 'port')}"
     assert flag(router, "host") == "127.0.0.1"

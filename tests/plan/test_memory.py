@@ -32,7 +32,10 @@ def test_flags_that_make_room_are_counted(host_file, keys):
 def test_weights_are_in_decimal_gigabytes_and_cards_in_binary(host_file):
     # 160 GB are 149.0 GiB, and two cards allow 153.6 GiB.
     keys = {"profile": "deepseek-v4-flash", "workers": [{"role": "both", "gpus": "0-1"}]}
-    assert make_plan(host_file("blackwell", **keys, args={"mem-fraction-static": 0.8})).weights_gb == 160
+    assert (
+        make_plan(host_file("blackwell", **keys, args={"mem-fraction-static": 0.8})).models[0].weights_gb
+        == 160
+    )
     assert "149 GiB" in refusal(host_file("blackwell", **keys, args={"mem-fraction-static": 0.77}))
 
 
@@ -61,7 +64,7 @@ def test_a_context_whose_indexer_logits_cannot_fit_is_refused_for_prefill_alone(
     ],
 )
 def test_the_whole_context_is_allowed_where_the_logits_have_room(host_file, keys):
-    assert make_plan(host_file("blackwell", **keys)).model.context == 1048576
+    assert make_plan(host_file("blackwell", **keys)).models[0].context == 1048576
 
 
 def test_blackwell_leaves_several_times_the_logits_of_its_longest_prompt():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from sglrig.agent.flags import spells
 from sglrig.base.paths import HOSTS, PROFILES
 from sglrig.plan import guards, make_plan
 from sglrig.runtime.local import local_runtime
@@ -63,11 +64,11 @@ def test_every_shipped_plan_parses(verdict):
 def test_each_guard_covers_every_spelling_of_a_real_flag(verdict, program, guarded):
     spellings = {name for names in verdict["flags"][program] if guarded.keys() & names for name in names}
     assert guarded.keys() <= spellings
-    assert [name for name in spellings if not any(guards.names(name, flag) for flag in guarded)] == []
+    assert [name for name in spellings if not any(spells(name, flag) for flag in guarded)] == []
 
 
 @pytest.mark.parametrize(("program", "guarded"), GUARDS, ids=["sglang", "smg"])
 def test_no_other_real_flag_is_taken_for_a_guarded_one(verdict, program, guarded):
     others = [name for names in verdict["flags"][program] if not guarded.keys() & names for name in names]
     assert len(others) > 50
-    assert [name for name in others if any(guards.names(name, flag) for flag in guarded)] == []
+    assert [name for name in others if any(spells(name, flag) for flag in guarded)] == []

@@ -68,7 +68,7 @@ def test_another_worker_leaves_the_others_as_they_are(host_file):
     before = make_plan(host_file("blackwell", workers=pair([0, 1], [2, 3]))).services
     more = [{"role": "prefill", "gpus": [0, 1]}, *pair([4, 5], [2, 3])]
     after = make_plan(host_file("blackwell", workers=more)).services
-    assert [after[0], after[2]] == before[:2]
+    assert [after[0], after[2].but(place=1)] == before[:2]
 
 
 _ROLES = st.one_of(

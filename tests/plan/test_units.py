@@ -1,8 +1,8 @@
 import pytest
 
 from sglrig.agent.hooks import compile_jobs
-from sglrig.agent.unit_facts import UnitText
-from sglrig.agent.unit_files import split
+from sglrig.agent.unit_facts import facts_of
+from sglrig.agent.unit_files import private_variables, split
 from sglrig.deploy.tuning import tuning_jobs
 from sglrig.host.state import Release
 from sglrig.plan import make_plan
@@ -15,7 +15,9 @@ GIB = 2**30
 
 @pytest.fixture
 def unit(host_file):
-    return lambda **keys: Release.of(make_plan(host_file("kpro5", **keys))).units["sglrig-worker-0.service"]
+    return lambda **keys: Release.of(make_plan(host_file("kpro5", **keys))).units[""][
+        "sglrig-worker-0.service"
+    ]
 
 
 def test_root_makes_every_device_node_before_a_worker_starts(unit):
@@ -28,13 +30,13 @@ def test_a_host_with_cards_gets_numactl():
     assert "numactl" in system_needs("cuda")
 
 
-def test_each_runtime_has_a_flashinfer_cache_of_its_own(unit):
+def test_each_base_runtime_has_a_flashinfer_cache_of_its_own(unit):
     def cache(**keys):
-        (line,) = [line for line in unit(**keys).splitlines() if "FLASHINFER_WORKSPACE_BASE" in line]
+        (line,) = [line for line in unit(**keys).splitlines() if "FLASHINFER_WORKSPACE_BASE=" in line]
         return line
 
     assert cache(sglang="0.5.22") != cache(sglang="0.5.23") == cache(args={"max-running-requests": 4})
-    assert "=/fast/runtimes/0.5.23-cuda-" in cache(env={"SGLANG_CACHE_DIR": "/fast"})
+    assert "=/fast/runtimes/base-0.5.23-cuda-" in cache(env={"SGLANG_CACHE_DIR": "/fast"})
     assert cache(env={"FLASHINFER_WORKSPACE_BASE": "/own"}) == 'FLASHINFER_WORKSPACE_BASE="/own"'
 
 
@@ -77,9 +79,12 @@ def test_the_owners_variables_are_in_no_file_or_command_that_others_read(host_fi
     plan = make_plan(host_file("blackwell", env={"DB_PASS": secret}, router={"env": {"DB_PASS": secret}}))
     release, (job,) = Release.of(plan), tuning_jobs(plan)[plan.workers[0].unit]
     for service in plan.services:
-        unit = UnitText(release.text_of(service))
-        assert (unit.environment["DB_PASS"], unit.user == "root") == (secret, False)
-    public = [units_as_text(plan), *job.argv, *(split(text)[0] for text in release.units.values())]
+        text = release.text_of(service)
+        assert private_variables(text)["DB_PASS"] == secret
+        assert [line for line in split(text)[0].splitlines() if line.startswith("User=")] == [
+            f"User={facts_of(text).user}"
+        ]
+    public = [units_as_text(plan), *job.argv, *(split(text)[0] for text in release.units[""].values())]
     assert [text for text in public if "$value" in text] == []
     assert "$value" in job.variables
 
@@ -87,7 +92,7 @@ def test_the_owners_variables_are_in_no_file_or_command_that_others_read(host_fi
 def test_with_two_models_on_two_machines_each_table_lets_the_other_machine_in(host_file):
     workers = [{"role": "both", "gpus": "0-1"}, QWEN | {"ssh": "second", "address": "10.0.0.2"}]
     release = Release.of(make_plan(host_file("blackwell", address="10.0.0.1", workers=workers)))
-    for worker in release.plan.workers:
+    for worker in release.stack.workers:
         (line,) = (one for one in release.text_of(worker).splitlines() if '"close"' in one)
         assert line.startswith("ExecStartPre=+")  # without a -, so that it must succeed
         assert r"[\"10.0.0.1\", \"10.0.0.2\"]" in line
@@ -95,4 +100,4 @@ def test_with_two_models_on_two_machines_each_table_lets_the_other_machine_in(ho
 
 def test_grafana_does_not_update_its_plugins(host_file):
     release = Release.of(make_plan(host_file("kpro5", monitoring={"prometheus": True, "grafana": True})))
-    assert "GF_PLUGINS_PREINSTALL_DISABLED=true" in release.units["sglrig-grafana.service"]
+    assert "GF_PLUGINS_PREINSTALL_DISABLED=true" in release.units[""]["sglrig-grafana.service"]

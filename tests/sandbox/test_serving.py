@@ -14,7 +14,6 @@ from sglrig.agent.probe.facts import Facts, Gpu, Gpus
 from sglrig.agent.probe.machine import answering
 from sglrig.base.errors import Failed
 from sglrig.base.paths import HOSTS
-from sglrig.base.simulated import STAND_IN
 from sglrig.deploy.host import apply_on
 from sglrig.deploy.prepare.rehearsal import precompile, rehearse_on
 from sglrig.deploy.tuning import tuning_jobs
@@ -22,10 +21,12 @@ from sglrig.host.rehearsal.checkpoints import write_described
 from sglrig.host.rehearsal.model import Rehearsal, RehearsedWorker
 from sglrig.host.remote.connections import reach
 from sglrig.plan import make_plan
+from sglrig.plan.simulations import STAND_IN
 from sglrig.verify.checks import SMOKE_TEST
 from sglrig.verify.endpoint import Address, Endpoint
 from sglrig.verify.suite import verify
 from tests.support.cli import sglrig
+from tests.support.plans import in_runtime
 from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
 from tests.support.waiting import eventually
 
@@ -106,7 +107,11 @@ def with_cards(host_file, tmp_path):
     config = write_described("qwen3.6-27b", tmp_path / "model") / "config.json"
     sh("install -D -m644 /dev/stdin /root/qwen/config.json", config.read_text())
     env = {"CUDA_HOME": "/srv/cuda", "CXX": "/srv/cuda/bin/nvcc"}
-    return make_plan(host_file("kpro5", ssh="sandbox", model="/root/qwen", env=env)).in_runtime(PLAN.runtime)
+    return in_runtime(
+        make_plan(host_file("kpro5", ssh="sandbox", model="/root/qwen", env=env)),
+        PLAN.workers[0].runtime,
+        PLAN.base_runtime,
+    )
 
 
 def test_a_card_is_rehearsed_inside_a_workers_sandbox_with_the_memory_that_it_reports(with_cards):
@@ -137,7 +142,9 @@ def test_kernels_compile_into_the_runtimes_cache_while_the_old_release_serves(wi
             precompile(connection, with_cards, resolution, Facts())
         sh("rm /srv/cuda/broken")
         precompile(connection, with_cards, resolution, Facts())
-    built = sh(f"find /var/lib/sglrig/.cache/sglang/runtimes/{PLAN.runtime} -name '*.so' -exec cat {{}} +")
+    built = sh(
+        f"find /var/lib/sglrig/.cache/sglang/runtimes/{PLAN.base_runtime} -name '*.so' -exec cat {{}} +"
+    )
     assert re.fullmatch(r"([1-9]\d* sglrig\n){2}", built)
     assert restarted_since(before) == []
 

@@ -19,13 +19,13 @@ pytestmark = pytest.mark.drill
 
 PLAN = make_plan("sandbox-smollm2")
 ROOTS_CACHE, OWN_CACHE = "/root/.cache/huggingface/hub", f"{layout.HOME}/.cache/huggingface/hub"
-RUNTIME = layout.RUNTIMES / PLAN.runtime
+RUNTIME = layout.RUNTIMES / PLAN.workers[0].runtime
 HAND_MADE = "sglang.service"
 SCRIPT = f"""\
 #!/bin/sh
 export SGLANG_USE_CPU_ENGINE=1 SGLANG_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo
 export OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1
-exec {RUNTIME}/bin/python -m sglang.launch_server --model {PLAN.model.source} --device cpu \\
+exec {RUNTIME}/bin/python -m sglang.launch_server --model {PLAN.models[0].source} --device cpu \\
     --attention-backend torch_native --max-total-tok 4096 --sleep-on-idle --served-model-name mine \\
     --host 127.0.0.1 --port {PLAN.router.port} --api-key s3cret
 """
@@ -47,7 +47,7 @@ def deployed(sandbox):
 
 
 def test_prefill_and_decode_serve_the_downloaded_weights(deployed):
-    assert f"ok  Download {PLAN.model.source}" in deployed
+    assert f"ok  Download {PLAN.models[0].source}" in deployed
     assert "Paris" in capital_of_france("smollm2")
 
 

@@ -2,22 +2,24 @@
 
 import pytest
 
-from sglrig.agent import layout, systemd
+from sglrig.agent import layout
 from sglrig.agent.executor import converge, execute
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Commit, Desired, Goal
+from sglrig.agent.probe import deployment
 from sglrig.agent.probe.facts import Facts
 from sglrig.agent.steps import steps
 from sglrig.agent.unit_files import variables_file
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.prepare.preflight import checked
-from sglrig.deploy.prepare.provision import copy_files, prepare_host
+from sglrig.deploy.prepare.provision import copy_files, prepare_host, release_files
 from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release
 from sglrig.plan import make_plan
 from sglrig.plan.units.rendering import render_units
 from tests.support.cli import sglrig
+from tests.support.plans import in_runtime
 from tests.support.sandbox import sh, shown
 from tests.support.waiting import eventually
 
@@ -45,7 +47,7 @@ def plan(sandbox):
     plan = make_plan("sandbox")
     with Connections(plan) as connections:
         prepare_host(connections.main, Facts())
-        copy_files(connections.main, plan, MAIN, Facts())
+        copy_files(connections.main, release_files(plan.on(MAIN)))
     build()
     yield plan
     sglrig("remove", "--yes", "sandbox")
@@ -55,7 +57,7 @@ def plan(sandbox):
 def wanted(host_file):
     def wanted(**env):
         units = render_units(
-            make_plan(host_file("sandbox", workers=[{"role": "both"}], env=env)).in_runtime("small")
+            in_runtime(make_plan(host_file("sandbox", workers=[{"role": "both"}], env=env)), "small").on(MAIN)
         )
         return {MAIN: Desired({name: units[name] for name in (WORKER, layout.TARGET)})}
 
@@ -101,7 +103,7 @@ def test_a_deleted_runtime_is_seen_even_after_it_was_built_again(plan, wanted):
         seen = []
         for change in (str, lambda: sh(f"rm -r {RUNTIME}"), build):
             change()
-            seen.append(Agent(connections.main).call(systemd.observe, []).units[WORKER].orphaned)
+            seen.append(Agent(connections.main).call(deployment.observe, []).units[WORKER].orphaned)
     assert seen == [False, True, True]
 
 

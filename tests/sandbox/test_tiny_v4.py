@@ -39,7 +39,7 @@ def test_the_deploy_tunes_and_the_ranks_serve_on_our_kernels(deployed):
 def test_the_log_probabilities_through_the_router_are_the_references(runtime, tmp_path):
     def reply(tokens):
         sampling = {"temperature": 0, "max_new_tokens": 7, "ignore_eos": True}
-        body = {"model": PLAN.model.name, "input_ids": tokens, "sampling_params": sampling}
+        body = {"model": PLAN.models[0].name, "input_ids": tokens, "sampling_params": sampling}
         body |= {"return_logprob": True, "top_logprobs_num": TOP_TOKENS}
         answer = httpx2.post(f"{PLAN.url}/generate", json=body, trust_env=False, timeout=900).json()
         return (answer[0] if isinstance(answer, list) else answer)["meta_info"] | {"prompt": tokens}

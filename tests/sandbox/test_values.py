@@ -12,6 +12,8 @@ from sglrig.deploy.prepare.provision import prepare_host
 from sglrig.host.remote.connections import reach
 from sglrig.host.state import Release
 from sglrig.plan import make_plan
+from sglrig.plan.units import launch
+from tests.support.plans import in_runtime
 from tests.support.sandbox import sh, shown
 from tests.support.waiting import eventually
 
@@ -33,15 +35,16 @@ VALUES = [
 ]
 
 
-def test_each_value_reaches_the_process_unchanged(sandbox, host_file):
+def test_each_value_reaches_the_process_unchanged(sandbox, host_file, monkeypatch):
     env = {f"ODD_{index}": value for index, value in enumerate(VALUES)}
     name = " ".join(VALUES)  # it is in the unit's description too
     args = {"served-model-name": name, "lora-paths": VALUES}
     plan = make_plan(host_file("sandbox", workers=[{"role": "both"}], env=env, args=args))
     # The same unit and arguments, for a program that leaves its own /proc entries as they are.
     idle = ["/usr/bin/python3", "-c", "import signal; signal.pause()"]
-    worker = plan.services[0].model_copy(update={"argv": idle + plan.services[0].argv, "stand_in": False})
-    plan = plan.model_copy(update={"services": [worker, plan.router], "runtime": "/"})
+    plan = in_runtime(plan, "/")
+    (worker,) = plan.workers
+    monkeypatch.setattr(launch, "command", lambda service, *_: idle + service.argv)
 
     unit = Release.of(plan).text_of(worker)
     unit = re.sub(r"^ExecStartPost=.*\n", "", unit, flags=re.MULTILINE)  # it has no port to be ready on

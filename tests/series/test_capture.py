@@ -56,7 +56,7 @@ def test_the_edits_become_patches_that_a_host_file_takes(tree, tmp_path, host_fi
     files = deployed(tmp_path / "out")
     assert (files[SAMPLER], files["sglang/srt/tuned.json"]) == ((tree / SAMPLER).read_bytes(), b"{}")
     plan = make_plan(host_file("demo", patches=["out"]))
-    assert plan.runtime in recipes_of(plan)
+    assert plan.workers[0].runtime in recipes_of(plan)
     assert "not an empty folder" in sglrig("patch", "capture", tree, tmp_path / "out", expect=2)
 
 

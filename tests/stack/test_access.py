@@ -11,10 +11,10 @@ from aiohttp.test_utils import TestClient as Client
 from aiohttp.test_utils import TestServer as Server
 
 from sglrig.agent import listeners
+from sglrig.agent.probe.deployment import digest_of_key
 from sglrig.agent.registration import smg_key
 from sglrig.agent.router.proxy import Proxy
 from sglrig.agent.router.usage import tokens_in
-from sglrig.agent.systemd import key_digest
 from sglrig.deploy.run import router_folder
 from sglrig.plan.ports import Block
 from sglrig.verify.exchange import PATHS
@@ -68,7 +68,7 @@ def test_a_command_finds_the_run_although_its_file_has_changed(serving, tmp_path
 @pytest.mark.parametrize("api", PATHS)
 def test_one_key_cannot_see_anothers_prompt_in_the_cache(serving, tmp_path, api, share_cache):
     """The proxy runs here, with named keys, in front of the stack's smg."""
-    keys = {name: {"sha256": key_digest(name), "limit": None} for name in ("ann", "ben")}
+    keys = {name: {"sha256": digest_of_key(name), "limit": None} for name in ("ann", "ben")}
     (file := tmp_path / "keys.json").write_text(json.dumps({"format": 1, "keys": keys}))
     options = {"upstream_key": smg_key(router_folder(serving)), "envelope": True, "share_cache": share_cache}
     text = f"{api} {share_cache} " + "a private word " * 100

@@ -8,10 +8,10 @@ from pathlib import Path
 from sglrig.agent import layout
 from sglrig.agent.executor import execute, roll_back
 from sglrig.agent.layout import MAIN
-from sglrig.agent.messages import Desired, Machine
-from sglrig.agent.probe.facts import Unit
+from sglrig.agent.messages import Desired
+from sglrig.agent.probe.facts import Facts, Unit
 from sglrig.agent.steps import steps
-from sglrig.agent.unit_facts import UnitText, restart_reason
+from sglrig.agent.unit_facts import facts_of, restart_reason
 from sglrig.base.errors import Failed
 from sglrig.deploy.goals import (
     job_goal,
@@ -58,7 +58,8 @@ class FakeMachine:
             for name in (*own, *others)
         }
         stored = self.stored + [str(layout.STATE)] * (self.state is not None)
-        return Machine(units, self.state, self.pending, list(self.jobs), stored, self.key_digest)
+        known = {"state": self.state, "pending": self.pending, "key_digest": self.key_digest}
+        return Facts(units=units, jobs=list(self.jobs), stored=stored, **known)
 
     def start(self, name):
         self.running.setdefault(name, self.files[name])
@@ -83,9 +84,9 @@ class FakeHost:
         return copy.deepcopy(self)
 
     def deploy(self, release):
-        for name in release.plan.machines:
+        for name in release.stack.addresses:
             self.machines.setdefault(name, FakeMachine())
-        now = observe(self, release.plan.replaces)
+        now = observe(self, release.stack.replaces)
         return change(self, now, release_goal(now, release, self.key_digest), lambda _: self)
 
     def run_jobs(self, jobs):
@@ -134,15 +135,15 @@ class FakeHost:
     def workers(self):
         """The running workers, and the text that each was started from."""
         return [
-            (worker, UnitText(text))
+            (worker, text)
             for machine in self.machines.values()
-            for name, text in machine.running.items()
-            if text.startswith(layout.MARK) and (worker := UnitText(text).worker(name))
+            for text in machine.running.values()
+            if text.startswith(layout.MARK) and (worker := facts_of(text).worker)
         ]
 
     def has(self, release, name):
         """Whether that machine holds and runs all of its part of a release, and nothing else of sglrig's."""
-        machine, wanted = self.machines[name], release.units_on(name) if release else {}
+        machine, wanted = self.machines[name], release.units.get(name, {}) if release else {}
         own, running = (
             {unit: text for unit, text in one.items() if unit.startswith("sglrig")}
             for one in (machine.files, machine.running)
@@ -150,7 +151,9 @@ class FakeHost:
         return (
             own == wanted
             and set(running) == set(wanted) - {layout.CANARY_UNIT}
-            and not any(restart_reason(text, wanted[unit]) for unit, text in running.items())
+            and not any(
+                restart_reason(text, wanted[unit]) for unit, text in running.items() if unit != layout.TARGET
+            )
             and (str(layout.BOOT_LINK) in machine.links) == bool(wanted)
             and not (machine.pending or machine.jobs)
         )

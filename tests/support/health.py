@@ -50,11 +50,11 @@ def samples(plan, stack, seconds=300):
     for _ in range(seconds // 10):
         with patch.object(health, "_read_unit", _read_group):
             now = {
-                one.name: health.take(one.url, stack[one.name].process.pid, before.get(one.name))
+                one.name: health.take(one.url, stack.children[one.name].process.pid, before.get(one.name))
                 for one in plan.workers
             }
         yield now, [(one.service, one.kind) for one in canary.stuck(workers, now, before)]
         with suppress(TimeoutError):
-            RouterClient(plan.url, plan.model.name, "").answer_fault()
+            RouterClient(plan.url, plan.models[0].name, "").answer_fault()
         before = now
         time.sleep(10)

@@ -17,8 +17,8 @@ from sglrig.deploy.prepare.preflight import checked
 from sglrig.deploy.prepare.provision import build_runtimes, completion_mark, prepare_host
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release
-from sglrig.plan import Plan, make_plan
-from sglrig.plan.model import MAIN, SANDBOX
+from sglrig.plan import make_plan
+from sglrig.plan.model import MAIN, SANDBOX, Plan
 from sglrig_sandbox.machine import Sandbox
 
 TEMPLATE = "lab-template"  # it stays, halted, for the next run
@@ -64,15 +64,15 @@ def _template() -> Path:
         plan, disk = host.plan, host.sandbox.folder
         if not all((disk / completion_mark(one).lstrip("/")).exists() for one in plan.runtimes):
             try:
-                with Connections(plan, boot=plan.machines) as connections:
-                    facts = checked(connections, Release.of(plan), warn=False)[MAIN]
+                with Connections(plan, boot=plan.addresses) as connections:
+                    facts = checked(connections, Release.of(plan), warns=False)[MAIN]
                     prepare_host(connections.main, facts)
                     outdated = [
                         one for one in disk.glob("opt/sglrig/runtimes/[!.]*") if one.name not in plan.runtimes
                     ]
                     for runtime in outdated:
                         shutil.rmtree(runtime)
-                    build_runtimes(connections.main, plan, facts)
+                    build_runtimes(connections.main, plan.on(MAIN), facts)
             finally:
                 host.sandbox.halt()
     return disk

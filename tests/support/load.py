@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from sglrig.host.endpoints import open_endpoint
-from sglrig.plan import Plan
+from sglrig.plan.model import Plan
 from sglrig.verify.clock import Clock
 from sglrig.verify.endpoint import Address
 from sglrig.verify.exchange import PATHS
-from sglrig.verify.key import api_key
 from sglrig.verify.server import Server
 from sglrig.verify.transport import http_client
 
@@ -54,7 +53,7 @@ def load(
             await asyncio.sleep(pause)
 
     async def run() -> None:
-        async with http_client(api_key()) as http:
+        async with http_client(address.key) as http:
             server = Server(address, http, Clock(300))
             await asyncio.gather(*(client(server) for _ in range(clients)))
 

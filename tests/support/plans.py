@@ -26,3 +26,8 @@ TWO_WHOLE = [{"role": "both", "gpus": "0-1"}, {"role": "both", "gpus": "2-3"}]
 TWO_HOSTS = {"workers": pair("0-1", "0-1", ssh="second", address="10.0.0.2"), "address": "10.0.0.1"}
 QWEN = {"role": "both", "gpus": [7], "profile": "qwen3.6-27b-fp8"}
 TWO_MODELS = [*PAIR, QWEN]
+
+
+def in_runtime(plan, runtime, base=None):
+    """The same plan, with its workers in another runtime."""
+    return plan.with_workers(lambda worker: worker.but(runtime=runtime, base_runtime=base or runtime))

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx2
 
 from sglrig.base.paths import cache_dir
-from sglrig.plan import Plan
+from sglrig.plan.model import Plan
 
 
 @contextmanager

@@ -15,6 +15,6 @@ def client(url, key="none"):
 
 def post(plan, api, body, **options):
     """Sends a request to the plan's router, and returns its whole answer."""
-    content, headers = json.dumps(body | {"model": plan.model.name}), {"Content-Type": "application/json"}
+    content, headers = json.dumps(body | {"model": plan.models[0].name}), {"Content-Type": "application/json"}
     url = plan.url + PATHS[api]
     return httpx2.post(url, content=content, headers=headers, trust_env=False, **{"timeout": 120} | options)

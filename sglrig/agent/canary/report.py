@@ -1,13 +1,12 @@
 """What a run of the canary leaves for the next run, for the exporter and for `status`."""
 
-import json
 from dataclasses import dataclass, field
+from typing import cast
 
 from sglrig.agent import layout
 from sglrig.agent.canary.health import HealthSample
 from sglrig.agent.protocol import decode
-
-FORMAT = 1
+from sglrig.agent.stored import load
 
 
 @dataclass
@@ -20,7 +19,7 @@ class CanaryFinding:
 @dataclass
 class CanaryReport:
     time: float = 0
-    format: int = FORMAT
+    format: int = 1
     problems: list[CanaryFinding] = field(default_factory=list)
     samples: dict[str, HealthSample] = field(default_factory=dict)
     open: list[str] = field(default_factory=list)  # workers whose ports nftables cannot close
@@ -38,5 +37,11 @@ class CanaryReport:
 
 
 def last_report() -> CanaryReport | None:
-    document = json.loads(layout.CANARY.read_bytes()) if layout.CANARY.exists() else {}
-    return decode(CanaryReport, document) if document.get("format") == FORMAT else None
+    try:
+        return load(
+            layout.CANARY,
+            layout.CANARY.read_bytes(),
+            lambda one: cast(CanaryReport, decode(CanaryReport, one)),
+        )
+    except OSError:  # the next run writes a new one
+        return None

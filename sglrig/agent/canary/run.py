@@ -143,7 +143,9 @@ def ask(route: Route, report: CanaryReport, last: CanaryReport) -> None:
     pause = 60 if report.unanswered or any(report.checks.values()) else BEHAVIOUR_EVERY
     if not (fault or report.busy or 0 <= report.time - report.asked < pause):
         found = router.behaviour_faults(route.thinks, route.calls_tools)
-        wanted = ["thinking"] * route.thinks + ["tool_call"] * route.calls_tools
+        wanted = [
+            name for name, asked in (("thinking", route.thinks), ("tool_call", route.calls_tools)) if asked
+        ]
         report.asked, report.unanswered = report.time, report.unanswered + 1 if wanted and not found else 0
         if report.unanswered >= MOST_UNANSWERED:
             why = f"{report.unanswered} requests in a row got no answer within {BEHAVIOUR_SECONDS} s"

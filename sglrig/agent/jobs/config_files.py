@@ -15,7 +15,7 @@ def main(model: str, revision: str, weights: str = "") -> int:
     try:
         if not weights:  # offline, the library would else take an empty folder for the model
             hf_hub_download(model, "config.json", revision=revision)
-        wanted = _SMALL_FILES + ["*.safetensors"] * bool(weights)
+        wanted = [*_SMALL_FILES, "*.safetensors"] if weights else _SMALL_FILES
         folder = Path(download(revision=revision, allow_patterns=wanted))
         if weights and not any(folder.glob("*.safetensors")):
             download(revision=folder.name)

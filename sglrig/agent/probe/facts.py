@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from sglrig.agent.canary.report import CanaryReport
+from sglrig.agent.messages import Desired
 
 
 @dataclass
@@ -132,7 +133,7 @@ class Unit:
 
 @dataclass
 class Facts:
-    """Each field holds the result of the probe's function of that name, if that was asked for."""
+    """What is known of one machine. The probe's function of a field's name fills it, or `observe` does."""
 
     system: System = field(default_factory=System)
     missing_packages: list[str] = field(default_factory=list)
@@ -144,7 +145,7 @@ class Facts:
     files: dict[str, str] = field(default_factory=dict)
     existing: list[str] = field(default_factory=list)
     kernel_reports: dict[str, list[str]] = field(default_factory=dict)
-    unpatched: list[str] = field(default_factory=list)
+    unpatched: dict[str, list[str]] = field(default_factory=dict)
     canary: CanaryReport | None = None
     capacity: Resources = field(default_factory=Resources)
     cuda: Cuda = field(default_factory=Cuda)
@@ -158,6 +159,11 @@ class Facts:
     compiling: list[str] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)
     matching: dict[str, str] = field(default_factory=dict)
+    state: str | None = None
+    pending: Desired | None = None
+    jobs: list[str] = field(default_factory=list)  # running units that hold a worker's cards
+    stored: list[str] = field(default_factory=list)  # paths that sglrig may delete
+    key_digest: str = ""
 
     @property
     def installed(self) -> dict[str, Unit]:

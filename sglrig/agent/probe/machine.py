@@ -247,8 +247,12 @@ def kernel_reports(folders: list[str]) -> dict[str, list[str]]:
 
 
 @remote
-def unpatched(runtime: str) -> list[str]:
-    """Returns the files that are not as the patches left them."""
+def unpatched(runtimes: list[str]) -> dict[str, list[str]]:
+    """Returns, by runtime, the files that are not as the patches left them."""
+    return {runtime: names for runtime in runtimes if (names := _unpatched(runtime))}
+
+
+def _unpatched(runtime: str) -> list[str]:
     records = list(Path(runtime).glob("lib/*/site-packages/sglang/.sglrig/record.json"))
     if not records:
         return ["sglang/.sglrig/record.json"]

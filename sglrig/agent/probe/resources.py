@@ -139,7 +139,9 @@ def _shard_fault(shard: Path) -> str | None:
         tensors.pop("__metadata__", None)
         whole = 8 + length + max((tensor["data_offsets"][1] for tensor in tensors.values()), default=0)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, struct.error):
-        return f"has no safetensors header in its {size:,} bytes" + " (a Git LFS pointer?)" * (size < 200)
+        return f"has no safetensors header in its {size:,} bytes" + (
+            " (a Git LFS pointer?)" if size < 200 else ""
+        )
     return f"has {size:,} of {whole:,} bytes" if size < whole else None
 
 
@@ -158,7 +160,9 @@ def downloaded(cache: str, revisions: dict[str, str], others: list[str], mounts:
         complete = (folder / f".sglrig-complete-{snapshot.name}").exists()
         if linked and not (str(files.parents[2]) in others and _is_whole(files)):
             complete = False
-        candidates = [files] * linked if complete else [_snapshot(one, model, revision) for one in others]
+        candidates = [_snapshot(one, model, revision) for one in others]
+        if complete:
+            candidates = [files] if linked else []
         whole = [one for one in candidates if _is_whole(one)]
         elsewhere = next((str(one) for one in whole if complete or _is_public(one)), "")
         found[reference] = Cached(

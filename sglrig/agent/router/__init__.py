@@ -1,7 +1,7 @@
 """The router's service: smg, and the proxy in front of it.
 
-This folder is an archive of its own and imports nothing else of the agent, so only a change to its code
-restarts the router.
+With stored.py, this folder is an archive of its own. It imports nothing else of the agent, so only a change
+to its code restarts the router.
 """
 
 import re

@@ -2,14 +2,13 @@
 
 import hashlib
 import hmac
-import json
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-FORMAT = 1
+from sglrig.agent.stored import load
 
 
 @dataclass(frozen=True)
@@ -54,15 +53,13 @@ class Keys:
         if self._file and (version := version_of(self._file)) != self._version:
             self._version, self._by_digest = version, {}
             try:
-                self._by_digest = _callers(json.loads(Path(self._file).read_bytes())) if version else {}
-            except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-                logging.error("No named key works, since %s cannot be read: %r", self._file, error)
+                self._by_digest = load(self._file, Path(self._file).read_bytes(), _callers) if version else {}
+            except OSError as error:
+                logging.error("No named key works, since its file cannot be read: %s", error)
         return self._by_digest
 
 
 def _callers(document: dict[str, Any]) -> dict[str, Caller]:
-    if document["format"] != FORMAT:  # a later format may restrict a key in a way that is unknown here
-        raise ValueError(f"its format is {document['format']!r}, and this release reads {FORMAT}")
     return {
         one["sha256"]: Caller(name, one["limit"] and int(one["limit"]), _digest(one["sha256"])[:32])
         for name, one in document["keys"].items()

@@ -192,7 +192,7 @@ class Proxy:
             return web.Response(body=body, status=answer.status, headers=passed(answer.headers))
         # With prefill and decode, smg answers an unknown model as if the workers were down.
         if self._models and asked.model not in self._models and answer.status == 503:
-            has = f"the model{'s' * (len(self._models) > 1)} {', '.join(self._models)}"
+            has = f"the model{'s' if len(self._models) > 1 else ''} {', '.join(self._models)}"
             return errors.own(request.path, 404, f"This server has {has}, and no other.")
         # And it answers a model whose workers are still loading as if it were unknown.
         if asked.model in self._models and answer.status == 404 and b"No worker available" in body:

@@ -15,9 +15,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from sglrig.agent.router import browsers
-from sglrig.agent.stored import write_file
+from sglrig.agent.stored import load, write_file
 
-FORMAT = 1
 _TOKENS = ("prompt", "cached", "output", "reasoning")  # cached are among the prompt's, reasoning the output's
 
 
@@ -61,15 +60,16 @@ class Usage:
             return
         try:
             if not self._is_loaded:
-                for name, counts in _stored(self._file).items():
+                stored = load(self._file, self._file.read_bytes(), _counts) if self._file.exists() else {}
+                for name, counts in stored.items():
                     self.totals[name].update(counts)
                 self._is_loaded = True
-            if (text := json.dumps({"format": FORMAT, "keys": self.totals})) != self._saved:
+            if (text := json.dumps({"format": 1, "keys": self.totals})) != self._saved:
                 write_file(self._file, text, 0o600)
             self._saved, self.fault = text, ""
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        except OSError as error:
             verb = "written" if self._is_loaded else "read"
-            fault = f"the keys' usage is not being saved, since {self._file} cannot be {verb}: {error!r}"
+            fault = f"the keys' usage is not being saved, since {self._file} cannot be {verb}: {error}"
             if fault != self.fault:  # neither that nor a full disk may stop the requests
                 logging.error("%s", fault)
             self.fault = fault
@@ -103,12 +103,7 @@ class Usage:
         return web.Response(text=self.fault)
 
 
-def _stored(file: Path) -> dict[str, dict[str, int]]:
-    if not file.exists():
-        return {}
-    document = json.loads(file.read_bytes())
-    if document["format"] != FORMAT:
-        raise ValueError(f"its format is {document['format']!r}, and this release reads {FORMAT}")
+def _counts(document: dict[str, Any]) -> dict[str, dict[str, int]]:
     return {
         name: {kind: index(count) for kind, count in counts.items()}
         for name, counts in document["keys"].items()

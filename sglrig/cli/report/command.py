@@ -15,23 +15,24 @@ from pathlib import Path
 from sglrig.agent import layout
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.stored import write_file
-from sglrig.base.console import note, say, step
+from sglrig.base.console import say, step, warn
 from sglrig.base.errors import Refused, SglrigError
 from sglrig.base.paths import data_dir
 from sglrig.base.version import version
 from sglrig.cli.report.redaction import redact
 from sglrig.cli.report.settings import Withheld
 from sglrig.deploy.run import log_folder
-from sglrig.host import records
 from sglrig.host.preflight import resources, weights
 from sglrig.host.preflight.survey import survey
+from sglrig.host.records import Records
 from sglrig.host.remote.agent import Agent, question
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import read_state
-from sglrig.measure.bench.results import last_run
-from sglrig.plan import HostRef, Plan, make_plan, plan_if_it_can
-from sglrig.plan.model import LOCAL
+from sglrig.measure.bench.results import SyntheticRun
+from sglrig.plan import make_plan, plan_if_it_can
+from sglrig.plan.model import LOCAL, HostRef, Machine, Model, Plan
 from sglrig.plan.secrets import is_secret
+from sglrig.plan.show import as_document
 
 FOLDER = "sglrig-report"
 LOG_LINES = 3000
@@ -64,27 +65,25 @@ def write_report(host: HostRef, file: Path) -> None:
     with Connections(host) as connections:
         planned, live = plan_if_it_can(host), _served(connections)
         plan = live or planned or make_plan(str(Path(host.file).absolute()), host.ssh)  # which refuses
-        report.missing += [f"the plan of {host.file}, which is refused"] * (not planned)
+        report.missing += [] if planned else [f"the plan of {host.file}, which is refused"]
         _from_this_machine(planned or plan, report)
         for number, machine in enumerate(plan.machines):
             try:
-                with step(f"Read {plan.on(machine).ssh}"):
-                    _from_a_host(connections, plan.on(machine), machine, f"host-{number}", report)
+                with step(f"Read {machine.ssh}"):
+                    _from_a_host(connections, machine, f"host-{number}", report)
             except SglrigError as error:
-                report.missing.append(
-                    f"the facts and journals of {plan.on(machine).ssh}: {error.problems[0].message}"
-                )
+                report.missing.append(f"the facts and journals of {machine.ssh}: {error.problems[0].message}")
     report.texts["missing.txt"] = "".join(f"{line}\n" for line in report.missing)
     _write(file, redact(report.texts, [*report.secrets, *report.withheld.values]))
     for line in report.missing:
-        note(f"warning: the report lacks {line}")
+        warn(f"the report lacks {line}")
     say(f"Wrote {file}. All that may be a secret is taken out. It still holds addresses, paths and logs.")
 
 
 def _served(connections: Connections) -> Plan | None:
     with suppress(SglrigError):
-        if release := read_state(connections.main).release:
-            return release.plan.known_as(connections.host)
+        if release := read_state(connections).release:
+            return release.plan_for(connections.host)
     return None
 
 
@@ -106,21 +105,21 @@ def _is_a_report(file: Path) -> bool:
 
 
 def _from_this_machine(plan: Plan, report: _Report) -> None:
-    report.add("plan.json", plan.model_dump())
+    report.add("plan.json", as_document(plan))
     tools = {"sglrig": version()} | {name: metadata.version(name) for name in ("ansible-core", "uv")}
-    own = {"sglang": plan.sglang, "runtime": plan.runtime, "python": platform.python_version()}
+    own = {"sglang": plan.sglang, "runtime": plan.workers[0].runtime, "python": platform.python_version()}
     report.add("versions.json", tools | own)
-    for number, part in enumerate(plan.by_model()):
-        _saved_results(part, f"model-{number}/" if number else "", report)
+    for number, model in enumerate(plan.models):
+        _saved_results(plan, model, f"model-{number}/" if number else "", report)
     for log in sorted(log_folder(plan).glob("*.log")) if plan.ssh == LOCAL else ():
         lines = log.read_text(errors="replace").splitlines(keepends=True)
         report.texts[f"run/{log.name}"] = "".join(lines[-LOG_LINES:])
 
 
-def _saved_results(plan: Plan, folder: str, report: _Report) -> None:
-    bench = last_run(data_dir() / "bench", plan.host, plan.model.name)
-    results = {name: records.load(plan, name) for name in ("resolve", "capacity", "verify")}
-    whose = f"{plan.model.name} in " * bool(plan.models) + plan.file
+def _saved_results(plan: Plan, model: Model, folder: str, report: _Report) -> None:
+    bench = SyntheticRun.last(data_dir() / "bench", plan.host, model.name)
+    results = {name: Records.of_model(plan, model).load(name) for name in ("resolve", "capacity", "verify")}
+    whose = f"{model.name} in {plan.file}" if plan.models[1:] else plan.file
     for name, document in (results | {"bench": bench.model_dump() if bench else {}}).items():
         if document:
             report.add(f"{folder}{name}.json", document)
@@ -128,8 +127,8 @@ def _saved_results(plan: Plan, folder: str, report: _Report) -> None:
             report.missing.append(f"a result of `sglrig {name}`: this machine has none for {whose}")
 
 
-def _from_a_host(connections: Connections, plan: Plan, machine: str, folder: str, report: _Report) -> None:
-    connection = connections[machine]
+def _from_a_host(connections: Connections, machine: Machine, folder: str, report: _Report) -> None:
+    connection = connections[machine.name]
     files = Agent(connection).call(
         probe.files, list(map(str, (layout.API_KEY, layout.HUB_TOKEN, layout.STATE)))
     )
@@ -137,16 +136,21 @@ def _from_a_host(connections: Connections, plan: Plan, machine: str, folder: str
         try:
             report.add(f"{folder}/state.json", json.loads(state))
         except ValueError as error:  # its secrets could not be told from the rest
-            report.missing.append(f"{layout.STATE} of {plan.ssh}, which is damaged: {error}")
+            report.missing.append(f"{layout.STATE} of {machine.ssh}, which is damaged: {error}")
     report.secrets += map(str.strip, files.values())
-    env = plan.workers[0].env if plan.workers else {}
+    env = machine.workers[0].env if machine.workers else {}
     tables = env.get("SGLRIG_KERNELS_HOME") or Path(
         env.get("XDG_CACHE_HOME") or layout.HOME / ".cache", "sglrig-kernels"
     )
-    asked = question(probe.units, plan.replaces) | question(probe.canary)
+    asked = question(probe.units, machine.replaces) | question(probe.canary)
     asked |= question(probe.matching, str(tables), "table-*.json")
     facts = survey(
-        connection, plan, layout.USER, **asked, **resources.questions(plan), **weights.questions(plan)
+        connection,
+        machine,
+        layout.USER,
+        **asked,
+        **resources.questions(machine),
+        **weights.questions(machine),
     )
     answered = {name: value for name, value in asdict(facts).items() if value and name != "matching"}
     report.add(f"{folder}/facts.json", answered)
@@ -154,7 +158,7 @@ def _from_a_host(connections: Connections, plan: Plan, machine: str, folder: str
     script = "; ".join(f"echo '$ {command}'; {command} 2>&1" for command in _COMMANDS)
     report.texts[f"{folder}/versions.txt"] = connection.run(["sh", "-c", script]).stdout
     jobs = [f"{name}-*" for name in ("build", "download", "compile", "tune", "test")]
-    for name in [*(service.name for service in plan.services), "canary", "rollback", *jobs]:
+    for name in [*(service.name for service in machine.services), "canary", "rollback", *jobs]:
         argv = [
             "journalctl",
             "--quiet",

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from sglrig.agent import layout
-from sglrig.agent.unit_facts import UnitText
-from sglrig.agent.unit_files import without_values
+from sglrig.agent.flags import words_of
+from sglrig.agent.unit_files import private_variables, without_values
 from sglrig.cli.report.redaction import MASK
 from sglrig.plan.secrets import holds_a_secret, is_secret
 from sglrig.plan.units.hardening import CACHE_VARIABLES
@@ -38,6 +38,8 @@ class Withheld:
             return {name: self._variable(name, str(value)) for name, value in document.items()}
         if key == "argv" and isinstance(document, list):
             return self._command(list(map(str, document)))
+        if key == "flags" and isinstance(document, dict):
+            return self._command(words_of(document))
         if isinstance(document, dict):
             return {name: self.masked(value, name) for name, value in document.items()}
         if isinstance(document, list | tuple):
@@ -61,11 +63,10 @@ class Withheld:
         return words
 
     def _unit(self, text: str) -> str:
-        unit, shown = UnitText(text), without_values(text)
-        for name, value in unit.environment.items():
+        """Leaves its command out, since the plan has the same."""
+        for name, value in private_variables(text).items():
             self._variable(name, value)
-        for before, after in zip(unit.command, self._command(unit.command), strict=True):
-            shown = shown.replace(_spelt(before), _spelt(after))
+        shown = re.sub(r"(?m)^ExecStart=.*(\n    .*)*", "ExecStart=...", without_values(text))
         return re.sub(r'(?m)^Environment="(\w+)=(.*)"$', self._line, shown)
 
     def _line(self, line: re.Match[str]) -> str:
@@ -74,8 +75,3 @@ class Withheld:
     def _withhold(self, value: str) -> str:
         self.values += [value, *re.findall(r"://[^/\s:]*:([^/\s]+)@", value)]
         return MASK
-
-
-def _spelt(word: str) -> str:
-    """UnitText has undone only these two of a unit's escapes."""
-    return '"{}"'.format(word.replace("\\", "\\\\").replace('"', '\\"'))

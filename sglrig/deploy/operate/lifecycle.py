@@ -18,22 +18,22 @@ from sglrig.host.preflight.machine import holder_name
 from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connection import Connection
 from sglrig.host.remote.connections import Connections
-from sglrig.host.state import Release, deployed
-from sglrig.plan import HostRef
+from sglrig.host.state import Release, deployed, deployed_plan
+from sglrig.plan.model import HostRef, Plan
 
 FREE_SECONDS = 60  # the driver can take a while to release the memory of a process that has ended
 
 
 def stop(ref: HostRef) -> None:
     with Connections(ref, lock=True) as connections:
-        live = deployed(connections.main, ref).plan
+        live = deployed_plan(connections)
         host = RemoteHost(connections, live, needs_all=False)
         now = observe(host)
         change(host, now, stop_goal(now), host.verifying)
         for machine in now.machines:
-            if cards := [gpu for worker in live.on(machine).workers for gpu in worker.gpus]:
+            if cards := live.on(machine).cards:
                 wait_until_free(connections[machine], cards)
-        if dead := [machine for machine in live.machines if machine not in now.machines]:
+        if dead := [machine for machine in live.addresses if machine not in now.machines]:
             raise Failed(
                 f"{', '.join(dead)} does not answer, and may still run its workers. The rest is stopped",
                 f"when it is back, run: {hints.command('stop', ref.file)}",
@@ -61,20 +61,20 @@ def wait_until_free(connection: Connection, cards: list[int], seconds: float = F
 
 def start(ref: HostRef) -> None:
     with Connections(ref, lock=True) as connections:
-        release = deployed(connections.main, ref)
+        release = deployed(connections)
         refuse_unless_it_can_start(connections, release)
         put_in_service(connections, release)
     say(f"Release {release.id} is serving.")
-    say(directions(release.plan.known_as(ref)))
+    say(directions(release.plan_for(ref)))
 
 
 def restart(ref: HostRef, service: str | None) -> None:
     with Connections(ref, lock=True) as connections:
-        release = deployed(connections.main, ref)
-        host = RemoteHost(connections, release.plan, quiet=True)
+        release = deployed(connections)
+        host = RemoteHost(connections, release.plan_for(ref), quiet=True)
         now = observe(host)
         refuse_if_stopped(now, ref)
-        if not (units := _units_to_restart(release, service, now)):
+        if not (units := _units_to_restart(release, host.plan, service, now)):
             raise Refused(
                 f"{service} does not run on {ref.ssh}",
                 f"{hints.command('status', ref.file)} lists what does",
@@ -86,9 +86,9 @@ def restart(ref: HostRef, service: str | None) -> None:
     say(f"Restarted {service or 'the services'}, and release {release.id} passed the smoke test.")
 
 
-def _units_to_restart(release: Release, service: str | None, now: Situation) -> list[str]:
-    named = [one.unit for one in release.plan.services]
+def _units_to_restart(release: Release, plan: Plan, service: str | None, now: Situation) -> list[str]:
+    named = [one.unit for one in plan.services]
     if service:
-        named = [unit for own in units_named(release.plan, service).values() for unit in own]
-    deployed_units = {unit for machine in now.machines for unit in release.units_on(machine)}
+        named = [unit for own in units_named(plan, service).values() for unit in own]
+    deployed_units = {unit for machine in now.machines for unit in release.units.get(machine, ())}
     return [unit for unit in named if unit in deployed_units]

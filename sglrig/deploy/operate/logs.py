@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 from sglrig.agent.router import VALID_ID
-from sglrig.base.console import note, say
+from sglrig.base.console import say, warn
 from sglrig.base.errors import Failed, Refused
 from sglrig.deploy.operate.selection import units_named
 from sglrig.host.remote.connection import Connection
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import read_state
-from sglrig.plan import HostRef, plan_if_it_can
-from sglrig.plan.model import MAIN
+from sglrig.plan import plan_if_it_can
+from sglrig.plan.model import MAIN, HostRef
 
 LINES = 100
 # journalctl's own --grep is not in every build, and its order differs between versions.
@@ -46,7 +46,7 @@ def logs(
         readers = []
         for machine, units in wanted.items():
             if len(wanted) > 1 and machine and not connections.reaches(machine):
-                note(f"warning: {connections.unreachable[machine].problems[0].message}")
+                warn(f"{connections.unreachable[machine].problems[0].message}")
                 continue
             argv = connections[machine].argv(command(units, period, lines, follow, pattern))
             readers.append(
@@ -59,13 +59,13 @@ def logs(
 
 def _units(connections: Connections, service: str | None) -> dict[str, list[str]]:
     """Returns the release's units by machine, and those that a failed deploy of the file has left logs of."""
-    connection, release = connections.main, None
+    release = None
     try:
-        release = read_state(connection).release
+        release = read_state(connections).release
     except Refused as error:
-        note(f"warning: {error.problems[0].message}")
+        warn(f"{error.problems[0].message}")
     live, planned = (
-        release.plan.known_as(connections.host) if release else None,
+        release.plan_for(connections.host) if release else None,
         plan_if_it_can(connections.host),
     )
     if not (first := live or planned):
@@ -74,7 +74,7 @@ def _units(connections: Connections, service: str | None) -> dict[str, list[str]
     for plan in filter(None, [live, planned]):
         with suppress(Refused):
             for machine, units in units_named(plan, service).items():
-                if machine in first.machines:
+                if machine in first.addresses:
                     found[machine] = list(dict.fromkeys([*found.get(machine, ()), *units]))
     return found or units_named(first, service)
 
@@ -82,7 +82,7 @@ def _units(connections: Connections, service: str | None) -> dict[str, list[str]
 def command(
     units: list[str], period: list[str], lines: int | None, follow: bool, pattern: str | None
 ) -> list[str]:
-    argv = ["journalctl", "--all", "--no-pager", "--no-hostname", *period, *["--follow"] * follow]
+    argv = ["journalctl", "--all", "--no-pager", "--no-hostname", *period, *(["--follow"] if follow else [])]
     argv += [f"--unit={unit}" for unit in units]
     count = "all" if lines is None else str(lines)
     if pattern is None:

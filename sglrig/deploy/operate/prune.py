@@ -2,24 +2,24 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from sglrig.agent import layout
 from sglrig.agent.executor import execute
-from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Delete
 from sglrig.agent.probe import storage
 from sglrig.agent.probe.storage import Stored
 from sglrig.base import hints
-from sglrig.base.console import note, say, step
+from sglrig.base.console import say, step, table, warn
 from sglrig.deploy.goals import Situation
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.transaction import observe
 from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connections import Connections
-from sglrig.plan import HostRef, Plan, plan_if_it_can
+from sglrig.plan import plan_if_it_can
 from sglrig.plan.hub import hub_cache
+from sglrig.plan.model import HostRef, Machine, Plan, Stack, Worker
 from sglrig.plan.units import launch
 
 _SECONDS = 900
@@ -37,6 +37,17 @@ class Entry:
         return self.stored.own and not self.used_by
 
 
+@dataclass(frozen=True)
+class DiskUse:
+    machine: str
+    kind: str
+    path: str
+    bytes: int
+    used_by: list[str]
+    prunable: bool
+    deleted: bool
+
+
 def prune(ref: HostRef, yes: bool, as_json: bool = False) -> None:
     planned = plan_if_it_can(ref)
     with Connections(ref, lock=yes) as connections:
@@ -44,9 +55,9 @@ def prune(ref: HostRef, yes: bool, as_json: bool = False) -> None:
         now = observe(host)
         entries = [one for machine in now.machines for one in _entries(connections, now, machine, planned)]
         for error in connections.unreachable.values():
-            note(f"warning: {error.problems[0].message}, so its disk is left out")
+            warn(f"{error.problems[0].message}, so its disk is left out")
         if not planned:
-            note(f"warning: {ref.file} does not plan, so any weights may be its own, and all are kept")
+            warn(f"{ref.file} does not plan, so any weights may be its own, and all are kept")
         if not as_json:
             say(_table(entries))
         for machine in now.machines if yes else ():
@@ -64,7 +75,7 @@ def deletions(entries: list[Entry]) -> list[str]:
 
 
 def _entries(connections: Connections, now: Situation, machine: str, planned: Plan | None) -> list[Entry]:
-    plans = [*(one.plan for one in (now.state.release, now.state.previous) if one), *filter(None, [planned])]
+    plans = [*(one.plan_for(connections.host) for one in now.state.releases), *filter(None, [planned])]
     with step(f"Measure the disk of {connections[machine].target}"):
         found = Agent(connections[machine], _SECONDS).call(
             storage.storage, *places([one.on(machine) for one in plans])
@@ -72,20 +83,20 @@ def _entries(connections: Connections, now: Situation, machine: str, planned: Pl
     return [Entry(machine, one, users(one, now, machine, planned)) for one in found]
 
 
-def places(plans: list[Plan]) -> tuple[list[str], list[str], list[str], list[str]]:
-    """Returns the arguments of the probe `storage`."""
-    hubs = {str(layout.HUB_CACHE), *(hub_cache(part) for plan in plans for part in plan.by_model())}
-    hubs |= {other for plan in plans for other in plan.hub_caches}
-    settings = [{}, *(worker.env for plan in plans for worker in plan.workers)]
-    caches = {launch.runtimes_caches(env, layout.HOME) for env in settings}
-    folders = {folder for plan in plans for folder in plan.weights}
-    paths = {path for plan in plans for path in _named_in(plan) if path.startswith("/")}
+def places(machines: list[Machine]) -> tuple[list[str], list[str], list[str], list[str]]:
+    """Returns the arguments of the probe `storage`, given one machine's part of each plan."""
+    workers = [worker for machine in machines for worker in machine.workers]
+    hubs = {str(layout.HUB_CACHE), *(hub_cache([worker]) for worker in workers)}
+    hubs |= {other for machine in machines for other in machine.plan.hub_caches}
+    caches = {launch.runtimes_caches(env, layout.HOME) for env in ({}, *(one.env for one in workers))}
+    folders = {folder for machine in machines for folder in machine.weights}
+    paths = {path for path in _named_in(workers) if path.startswith("/")}
     return sorted({str(Path(one)) for one in hubs}), sorted(caches), sorted(folders), sorted(paths - folders)
 
 
-def _named_in(plan: Plan) -> set[str]:
+def _named_in(workers: list[Worker]) -> set[str]:
     """Returns each word of the workers' flags and variables, and each path inside one, such as NAME=PATH."""
-    words = {word for worker in plan.workers for word in (*worker.argv, *worker.env.values())}
+    words = {word for worker in workers for word in (*worker.argv, *worker.env.values())}
     inside = {path for word in words for path in re.findall(r"""(?<=[=:,"'])/[^:,"']+""", word)}
     return {one for one in words | inside if len(one) < _LONGEST_PATH}
 
@@ -97,14 +108,12 @@ def users(stored: Stored, now: Situation, machine: str, planned: Plan | None) ->
     needles = {stored.name, *stored.holds}
     in_a_unit = re.compile("|".join(rf"{re.escape(one)}(?![\w.-])" for one in (*needles, stored.path)))
 
-    def needs(plan: Plan) -> bool:
-        return machine in plan.machines and bool(
-            needles & {*_named_in(plan.on(machine)), *plan.on(machine).runtimes}
-        )
+    def needs(stack: Stack) -> bool:
+        named = _named_in([one for one in stack.workers if one.machine == machine])
+        return machine in stack.addresses and bool(needles & {*named, *stack.runtimes})
 
-    state, found = now.state, []
-    for title, release in (("current release", state.release), ("previous release", state.previous)):
-        found += [title] * bool(release and needs(release.plan))
+    releases = {"current release": now.state.release, "previous release": now.state.previous}
+    found = [title for title, release in releases.items() if release and needs(release.stack)]
     if any(in_a_unit.search(unit.text) for unit in now.machines[machine].installed.values()):
         found = found or ["installed units"]
     if needs(planned) if planned else stored.kind == storage.WEIGHTS:
@@ -116,10 +125,9 @@ def _table(entries: list[Entry]) -> str:
     rows = [("KIND", "SIZE", "USED BY", "PATH")]
     for one in entries:
         unused = "nothing" if one.is_prunable else "nothing, but sglrig did not put it there"
-        where = f"{one.machine}:" * (one.machine != MAIN) + one.stored.path
+        where = f"{one.machine}:{one.stored.path}" if one.machine else one.stored.path
         rows.append((one.stored.kind, _size(one.stored.bytes), ", ".join(one.used_by) or unused, where))
-    width = max(len(row[2]) for row in rows)
-    return "\n".join(f"{kind:<13}{size:>9}  {used:<{width}}  {path}" for kind, size, used, path in rows)
+    return table(rows, right=[1])
 
 
 def _summary(ref: HostRef, entries: list[Entry], deleted: bool) -> str:
@@ -133,12 +141,13 @@ def _summary(ref: HostRef, entries: list[Entry], deleted: bool) -> str:
 
 
 def _as_json(entries: list[Entry], deleted: bool) -> str:
-    rows = [
-        {"machine": one.machine, "kind": one.stored.kind, "path": one.stored.path, "bytes": one.stored.bytes}
-        | {"used_by": one.used_by, "prunable": one.is_prunable, "deleted": deleted and one.is_prunable}
-        for one in entries
-    ]
-    return json.dumps(rows, indent=2)
+    rows = (
+        DiskUse(
+            one.machine, it.kind, it.path, it.bytes, one.used_by, one.is_prunable, deleted and one.is_prunable
+        )
+        for one, it in ((one, one.stored) for one in entries)
+    )
+    return json.dumps(list(map(asdict, rows)), indent=2)
 
 
 def _size(count: int) -> str:

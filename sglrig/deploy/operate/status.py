@@ -1,192 +1,229 @@
 """`status`: the release that a host has, which may be older than its host file, and how it is doing."""
 
 import json
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 
 from sglrig.agent import layout
 from sglrig.agent.canary.report import CanaryReport
-from sglrig.agent.messages import Machine
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts, Unit
-from sglrig.agent.unit_facts import UnitText
+from sglrig.agent.unit_facts import facts_of
 from sglrig.base import hints
-from sglrig.base.console import say
+from sglrig.base.console import say, table
 from sglrig.base.errors import Failed, Problem
-from sglrig.base.simulated import STAND_IN
 from sglrig.base.version import version
 from sglrig.deploy.goals import Situation
 from sglrig.deploy.kernels import prove_live, reports_on
 from sglrig.deploy.operate import keys
-from sglrig.deploy.readiness import look
+from sglrig.deploy.readiness import sample
 from sglrig.host.preflight.certificate import readable_key_problems
 from sglrig.host.remote.agent import Agent, question
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, State, read_state
-from sglrig.plan import HostRef, Plan, Service, plan_if_it_can
+from sglrig.plan import plan_if_it_can
+from sglrig.plan.model import MAIN, HostRef, Plan, Service, Worker
+from sglrig.plan.simulations import STAND_IN
 
 _STALE_SECONDS = 300
-Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    name: str
+    profile: str
+
+
+@dataclass(frozen=True)
+class ServiceStatus:
+    name: str
+    role: str
+    gpus: list[int]
+    port: int
+    machine: str
+    state: str
+    restarts: int
+    model: str | None
+
+
+@dataclass(frozen=True)
+class CanaryStatus:
+    age_seconds: int
+    passed: list[str]
+    busy: bool
+    problems: list[str]
+    restarts: dict[str, int]
+    open_ports: list[str]
+
+
+@dataclass
+class Status:
+    """What `status --json` prints, between `ok` and `problems`."""
+
+    release: str
+    previous: str | None
+    planned: str | None
+    sglrig: str | None
+    stopped: bool
+    models: list[ModelStatus]
+    model: str  # this and the next two are the first model's
+    profile: str
+    runtime: str
+    commits: dict[str, str]
+    patches: str
+    stand_in: bool
+    url: str
+    client_url: str
+    replaces: list[str]
+    services: list[ServiceStatus]
+    canary: CanaryStatus | None
+    keys: list[keys.KeyReport]
+    kernels: str | None = None
 
 
 def status(ref: HostRef, as_json: bool = False) -> None:
     with Connections(ref) as connections:
-        state = read_state(connections.main)
-        if state.release is None:
-            report: Json = {"release": None}
-            problems = [Problem(f"no deploy has finished on {ref.ssh}", hints.command("deploy", ref.file))]
-        else:
+        state, report = read_state(connections), None
+        problems = [Problem(f"no deploy has finished on {ref.ssh}", hints.command("deploy", ref.file))]
+        if state.release:
             report, problems = _gather(connections, state, state.release)
     if as_json:
+        fields = asdict(report) if report else {"release": None}
         say(
             json.dumps(
-                {"ok": not problems, **report, "problems": [one.message for one in problems]}, indent=2
+                {"ok": not problems, **fields, "problems": [one.message for one in problems]}, indent=2
             )
         )
-    elif state.release:
-        say(_table(report))
-        if report["planned"] is None:
+    elif report:
+        say(_as_text(report))
+        if report.planned is None:
             say(f"\n{ref.file} does not plan. To see why: {hints.command('plan', ref.file)}")
-        elif report["planned"] != report["release"]:
+        elif report.planned != report.release:
             say(f"\n{ref.file} plans another release than this one.")
     if problems:
-        raise Failed(problems[0].message, problems[0].help, problems[0].evidence, problems[1:])
+        raise Failed.of(problems)
 
 
-def _gather(connections: Connections, state: State, release: Release) -> tuple[Json, list[Problem]]:
-    live, file, problems = release.plan, connections.host.file, []
-    asked = question(probe.units, []) | question(probe.unpatched, str(layout.RUNTIMES / live.runtime))
-    machines = {
-        one: Agent(connections[one]).ask(asked | question(probe.canary))
-        for one in live.machines
-        if connections.reaches(one)
-    }
-    problems += [error.problems[0] for error in connections.unreachable.values()]
-    texts = {one: {name: unit.text for name, unit in facts.units.items()} for one, facts in machines.items()}
-    if any(not release.units_on(machine).items() <= own.items() for machine, own in texts.items()):
-        problems.append(
-            Problem("the host's units are not this release's", "a deploy is under way, or was cut short")
-        )
-    seen = look(connections, [one for one in live.services if one.machine in machines])
-    services = [_service(live, service, seen) for service in live.services]
-    late = [service["name"] for service in services if service["state"] != "ready"]
-    units = machines[layout.MAIN].units
-    stopped = Situation({layout.MAIN: Machine(units, state.text)}).stopped
-    if stopped:
-        problems.append(
-            Problem(
-                f"{connections.host.ssh} was stopped on purpose",
-                f"to start it: {hints.command('start', file)}",
-            )
-        )
-    elif late:
-        problems.append(Problem(f"not ready: {', '.join(late)}", hints.command("logs", file, late[0])))
-    if not stopped and layout.TARGET in units and not units[layout.TARGET].links:
-        problems.append(Problem("the services would not start at boot", hints.command("start", file)))
-    edited = sorted({name for facts in machines.values() for name in facts.unpatched})
-    if edited:
-        hint = f"delete {layout.RUNTIMES / live.runtime} on the host, and deploy again"
-        problems.append(Problem("the runtime's patched files were changed", hint, "\n".join(edited)))
-    kernels = None
+def _gather(connections: Connections, state: State, release: Release) -> tuple[Status, list[Problem]]:
+    live, planned, machines = release.plan_for(connections.host), plan_if_it_can(connections.host), {}
+    for machine in (one for one in live.machines if connections.reaches(one.name)):
+        runtimes = sorted({str(layout.RUNTIMES / worker.runtime) for worker in machine.workers})
+        asked = question(probe.units, []) | question(probe.unpatched, runtimes) | question(probe.canary)
+        machines[machine.name] = Agent(connections[machine.name]).ask(asked)
+    machines[MAIN].state = state.text
+    seen = sample(connections, [one for one in live.services if one.machine in machines])
+    stopped, first = Situation(machines).stopped, live.models[0]
+    report = Status(
+        release=release.id,
+        previous=state.previous.id if state.previous else None,
+        planned=Release.of(state.completing(planned)).id if planned else None,
+        sglrig=release.sglrig,
+        stopped=stopped,
+        models=[ModelStatus(one.name, one.profile) for one in live.models],
+        model=first.name,
+        profile=first.profile,
+        runtime=first.workers[0].runtime,
+        commits=live.commits,
+        patches="changed" if any(facts.unpatched for facts in machines.values()) else "intact",
+        stand_in=live.stand_in,
+        url=f"{live.url}/v1",
+        client_url=f"{live.client_url}/v1",
+        replaces=list(state.replaced),
+        services=[_service(service, seen) for service in live.services],
+        canary=_canary([facts.canary for facts in machines.values() if facts.canary and not stopped]),
+        keys=[],
+    )
+    problems = [error.problems[0] for error in connections.unreachable.values()]
+    problems += _problems(live, release, machines, report)
     try:
-        parts = [] if late else live.by_model()
-        proofs = {part.model.name: prove_live(part, reports_on(connections, part)) for part in parts}
-        named = (f"{name}: {proof}" for name, proof in proofs.items())
-        kernels = "; ".join(named) if len(set(proofs.values())) > 1 else next(iter(proofs.values()), None)
+        report.keys = [] if stopped else keys.usage(connections, live)
     except Failed as error:
         problems += error.problems
     try:
-        usage = [] if stopped else keys.usage(connections, live)
+        is_ready = all(one.state == "ready" for one in report.services)
+        report.kernels = _kernels(connections, live) if is_ready else None
     except Failed as error:
-        usage, problems = [], [*problems, *error.problems]
-    canary = _canary([facts.canary for facts in machines.values() if facts.canary and not stopped])
-    problems += (
-        [Problem(f"the canary says: {line}", hints.command("verify", file)) for line in canary["problems"]]
-        if canary
-        else []
-    )
+        problems += error.problems
     if fault := keys.usage_fault(connections, live):
-        problems.append(
-            Problem(
-                fault, "fix that file or move it away. The counts since the router's start are then added"
-            )
-        )
-    if UnitText(release.text_of(live.router)).user == layout.ROUTER_USER:
+        hint = "fix that file or move it away. The counts since the router's start are then added"
+        problems.append(Problem(fault, hint))
+    if facts_of(release.text_of(live.router)).user == layout.ROUTER_USER:
         problems += readable_key_problems(connections.main, live, layout.USER)
-    planned = plan_if_it_can(connections.host)
-    return {
-        "release": release.id,
-        "previous": state.previous and state.previous.id,
-        "planned": planned and Release.of(state.completing(planned)).id,
-        "sglrig": release.sglrig,
-        "stopped": stopped,
-        "models": [{"name": part.model.name, "profile": part.profile} for part in live.by_model()],
-        "model": live.model.name,
-        "commits": live.commits,
-        "profile": live.profile,
-        "runtime": live.runtime,
-        "patches": "changed" if edited else "intact",
-        "stand_in": live.stand_in,
-        "kernels": kernels,
-        "url": f"{live.url}/v1",
-        "client_url": f"{live.known_as(connections.host).client_url}/v1",
-        "replaces": list(state.replaced),
-        "services": services,
-        "canary": canary,
-        "keys": usage,
-    }, problems
+    return report, problems
 
 
-def _service(live: Plan, service: Service, facts: Facts) -> Json:
+def _problems(live: Plan, release: Release, machines: dict[str, Facts], report: Status) -> Iterator[Problem]:
+    file, target = live.file, machines[MAIN].units.get(layout.TARGET)
+    texts = {one: {name: unit.text for name, unit in facts.units.items()} for one, facts in machines.items()}
+    if any(not release.units[machine].items() <= own.items() for machine, own in texts.items()):
+        yield Problem("the host's units are not this release's", "a deploy is under way, or was cut short")
+    if report.stopped:
+        yield Problem(f"{live.ssh} was stopped on purpose", f"to start it: {hints.command('start', file)}")
+    elif late := [one.name for one in report.services if one.state != "ready"]:
+        yield Problem(f"not ready: {', '.join(late)}", hints.command("logs", file, late[0]))
+    if not report.stopped and target and not target.links:
+        yield Problem("the services would not start at boot", hints.command("start", file))
+    for runtime, names in (pair for facts in machines.values() for pair in facts.unpatched.items()):
+        hint = f"delete {runtime} on the host, and deploy again"
+        yield Problem("the runtime's patched files were changed", hint, "\n".join(names))
+    for line in report.canary.problems if report.canary else ():
+        yield Problem(f"the canary says: {line}", hints.command("verify", file))
+
+
+def _kernels(connections: Connections, live: Plan) -> str:
+    proofs = {one.name: prove_live(live, one, reports_on(connections, one)) for one in live.models}
+    named = "; ".join(f"{name}: {proof}" for name, proof in proofs.items())
+    return named if len(set(proofs.values())) > 1 else proofs[live.models[0].name]
+
+
+def _service(service: Service, facts: Facts) -> ServiceStatus:
     unit = facts.units.get(service.unit, Unit(active="unreachable"))
     state = "restarting" if unit.sub == "auto-restart" else "starting" if unit.alive else unit.active
     if unit.running:
         state = "ready" if service.ready_url in facts.answering else "not ready"
     fields = service.model_dump(include={"name", "role", "port", "gpus", "machine"})
-    return fields | {
-        "state": state,
-        "restarts": unit.restarts,
-        "model": None if service.role == "router" else live.of(service).model.name,
-    }
+    model = service.model_name if isinstance(service, Worker) else None
+    return ServiceStatus(**fields, state=state, restarts=unit.restarts, model=model)
 
 
-def _canary(reports: list[CanaryReport]) -> Json | None:
+def _canary(reports: list[CanaryReport]) -> CanaryStatus | None:
     if not reports:
         return None
     age = round(max(report.age for report in reports))
-    found = {f"{one.service}: {one.detail}": None for report in reports for one in report.problems}
-    return {
-        "age_seconds": age,
-        "passed": [name for name, fault in reports[0].checks.items() if not fault],
-        "busy": reports[0].busy,
-        "problems": [*found, *[f"nothing, for {age} s"] * (age > _STALE_SECONDS)],
-        "restarts": {name: count for report in reports for name, count in report.restarts.items()},
-        "open_ports": [name for report in reports for name in report.open],
-    }
+    found = [f"{one.service}: {one.detail}" for report in reports for one in report.problems]
+    return CanaryStatus(
+        age_seconds=age,
+        passed=[name for name, fault in reports[0].checks.items() if not fault],
+        busy=reports[0].busy,
+        problems=list(dict.fromkeys([*found, f"nothing, for {age} s"] if age > _STALE_SECONDS else found)),
+        restarts={name: count for report in reports for name, count in report.restarts.items()},
+        open_ports=[name for report in reports for name in report.open],
+    )
 
 
-def _table(report: Json) -> str:
-    canary = report["canary"]
-    verdict = canary and ("failing" if canary["problems"] else "busy" if canary["busy"] else "ok")
-    passed = canary and (", ".join(canary["passed"]) or "nothing")
+def _as_text(report: Status) -> str:
     rows = {
-        "release": report["release"] + (f", after {report['previous']}" if report["previous"] else ""),
-        "sglrig": f"deployed by {report['sglrig'] or 'an earlier one'}; this is {version()}",
-        "state": report["stopped"] and "stopped on purpose",
-        "model": "; ".join(f"{one['name']}, profile {one['profile']}" for one in report["models"]),
-        "commit": "; ".join(f"{commit} of {model}" for model, commit in report["commits"].items()),
-        "runtime": f"{report['runtime']}, patches {report['patches']}",
-        "workers": report["stand_in"] and STAND_IN,
-        "kernels": report["kernels"],
-        "url": report["client_url"],
-        "replaces": " ".join(report["replaces"]),
-        "canary": f"{verdict}, {canary['age_seconds']} s ago; passed: {passed}"
-        if canary
-        else not report["stopped"] and "has not run",
+        "release": report.release + (f", after {report.previous}" if report.previous else ""),
+        "sglrig": f"deployed by {report.sglrig or 'an earlier one'}; this is {version()}",
+        "state": report.stopped and "stopped on purpose",
+        "model": "; ".join(f"{one.name}, profile {one.profile}" for one in report.models),
+        "commit": "; ".join(f"{commit} of {model}" for model, commit in report.commits.items()),
+        "runtime": f"{report.runtime}, patches {report.patches}",
+        "workers": report.stand_in and STAND_IN,
+        "kernels": report.kernels,
+        "url": report.client_url,
+        "replaces": " ".join(report.replaces),
+        "canary": not report.stopped and "has not run",
     }
-    lines = [f"{name:<10}{value}" for name, value in rows.items() if value]
-    lines.append(f"\n{'SERVICE':<12}{'STATE':<12}{'PORT':<7}{'RESTARTS':<10}GPUS")
-    for one in report["services"]:
-        where = (",".join(map(str, one["gpus"])) or "-") + (f" on {one['machine']}" if one["machine"] else "")
-        where += f", for {one['model']}" if one["model"] and report["models"][1:] else ""
-        lines.append(f"{one['name']:<12}{one['state']:<12}{one['port']:<7}{one['restarts']:<10}{where}")
-    return "\n\n".join(filter(None, ["\n".join(lines), keys.table(report["keys"])]))
+    if canary := report.canary:
+        verdict = "failing" if canary.problems else "busy" if canary.busy else "ok"
+        rows["canary"] = (
+            f"{verdict}, {canary.age_seconds} s ago; passed: {', '.join(canary.passed) or 'nothing'}"
+        )
+    services: list[tuple[object, ...]] = [("SERVICE", "STATE", "PORT", "RESTARTS", "GPUS")]
+    for one in report.services:
+        where = (",".join(map(str, one.gpus)) or "-") + (f" on {one.machine}" if one.machine else "")
+        where += f", for {one.model}" if one.model and report.models[1:] else ""
+        services.append((one.name, one.state, one.port, one.restarts, where))
+    tables = [table(row for row in rows.items() if row[1]), table(services), keys.as_table(report.keys)]
+    return "\n\n".join(filter(None, tables))

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import yaml
 
-from sglrig.base.console import Progress, note, step
+from sglrig.base.console import Progress, step, warn
 from sglrig.base.errors import Failed, tail
 from sglrig.base.paths import ASSETS
 from sglrig.base.processes import signals_ignored
@@ -81,8 +81,10 @@ def play(
             raise _failure(events, connection.target)
     for event in events:
         if event.get("event") == "runner_on_failed":  # one that the play goes on after
-            note(f"warning: this task failed on {connection.target}: {event['event_data']['task']}")
-            note("\n".join(f"  | {line}" for line in tail(_said(event), 3).splitlines()))
+            warn(
+                f"this task failed on {connection.target}: {event['event_data']['task']}",
+                tail(_said(event), 3),
+            )
 
 
 def _runner(**options: Any) -> Any:

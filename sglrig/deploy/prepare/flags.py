@@ -4,25 +4,26 @@ from collections.abc import Sequence
 
 from sglrig.agent import layout
 from sglrig.agent.jobs import flags
-from sglrig.base.console import note, step
+from sglrig.base.console import step, warn
 from sglrig.base.errors import Failed, tail
 from sglrig.host.importing.flags import flags_named
 from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connection import Connection, LeaseLost
-from sglrig.plan import Plan, Service
+from sglrig.plan.model import Plan, Service
 from sglrig.plan.schema import DEFAULT_SGLANG
 from sglrig.plan.units.hardening import public_environment
+from sglrig.runtime.custom import Custom
 
 
 def check_flags(connection: Connection, plan: Plan, services: Sequence[Service]) -> None:
     for runtime in plan.runtimes:
-        if own := [service for service in services if plan.runtime_of(service) == runtime]:
+        if own := [service for service in services if service.runtime == runtime]:
             _parse(connection, plan, own)
 
 
 def _parse(connection: Connection, plan: Plan, services: Sequence[Service]) -> None:
-    runtime = layout.RUNTIMES / plan.runtime_of(services[0])
-    variables = [f"{name}={value}" for name, value in public_environment(services[0], runtime).items()]
+    runtime = layout.RUNTIMES / services[0].runtime
+    variables = [f"{name}={value}" for name, value in public_environment(services[0]).items()]
     python = ["runuser", "-u", layout.USER, "--", "env", "-C", "/", *variables, str(runtime / "bin/python")]
     agent = Agent(connection, 600, lambda words: [*python, *words])
     try:
@@ -31,19 +32,21 @@ def _parse(connection: Connection, plan: Plan, services: Sequence[Service]) -> N
     except LeaseLost:
         raise
     except Failed as error:  # importing SGLang can fail for want of a free card
-        note("warning: the parser did not run, so the flags are judged when the services start")
-        note("\n".join(f"  | {line}" for line in tail(error.problems[0].evidence, 3).splitlines()))
+        warn(
+            "the parser did not run, so the flags are judged when the services start",
+            tail(error.problems[0].evidence, 3),
+        )
         return
     _refuse(plan, services[0], [f"{name}: {complaint}" for name, complaint in complaints.items()])
 
 
 def check_flag_names(plan: Plan, service: Service) -> None:
     """Judges the flags by name alone, for a host that does not have the parser yet."""
-    if service.role != "router" and (plan.sglang != DEFAULT_SGLANG or plan.custom):
-        note(f"warning: the flags of {service.name} are judged only once a deploy has built its runtime")
+    if service.role != "router" and (plan.sglang != DEFAULT_SGLANG or plan.custom != Custom()):
+        warn(f"the flags of {service.name} are judged only once a deploy has built its runtime")
         return
     complaints = []
-    for name in (word[2:].partition("=")[0] for word in service.argv if word.startswith("--")):
+    for name in service.flags:
         if len(flags_named("smg" if service.role == "router" else "sglang", name)) != 1:
             complaints.append(f"{service.name}: unrecognized arguments: --{name}")
     _refuse(plan, service, complaints)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from sglrig.agent import layout
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts
-from sglrig.agent.unit_facts import UnitText
-from sglrig.base.console import note, step
+from sglrig.agent.unit_facts import facts_of
+from sglrig.base.console import step, warn
 from sglrig.base.errors import Problem, refuse_any
 from sglrig.deploy.prepare import secrets
 from sglrig.deploy.prepare.provision import DAEMONS, completion_mark, release_files, unbuilt
@@ -23,47 +23,48 @@ from sglrig.plan.model import MAIN
 
 
 def checked(
-    connections: Connections, release: Release, warn: bool = True, sets_key: bool = True
+    connections: Connections, release: Release, warns: bool = True, sets_key: bool = True
 ) -> dict[str, Facts]:
     """Returns each machine's facts, or refuses. With `sets_key`, it also judges the exported API key."""
     facts, problems, warnings = {}, [], []
-    for machine in release.plan.machines:
-        plan, connection = release.plan.on(machine), connections[machine]
+    plan = release.plan_for(connections.host)
+    for machine in plan.machines:
+        connection = connections[machine.name]
         paths = [
-            *map(completion_mark, plan.runtimes),
+            *map(completion_mark, machine.runtimes),
             str(layout.API_KEY),
-            *release_files(release.plan, machine),
+            *release_files(machine),
         ]
-        asked = question(probe.units, [*plan.replaces, *release.units_on(machine), *DAEMONS.values()])
-        asked |= question(probe.existing, paths) | resources.questions(plan) | weights.questions(plan)
+        asked = question(probe.units, [*machine.replaces, *release.units[machine.name], *DAEMONS.values()])
+        asked |= question(probe.existing, paths) | resources.questions(machine) | weights.questions(machine)
         with step(f"Check {connection.target}"):
-            found = facts[machine] = survey(connection, plan, layout.USER, **asked)
-            as_workers = try_as_workers(connection, plan, found)
-            if machine == MAIN and not as_workers:
+            found = facts[machine.name] = survey(connection, machine, layout.USER, **asked)
+            as_workers = try_as_workers(connection, machine, found)
+            if machine.name == MAIN and not as_workers:
                 problems += certificate_problems(
-                    connection, plan, found, UnitText(release.text_of(plan.router)).user
+                    connection, plan, found, facts_of(release.text_of(plan.router)).user
                 )
-        builds = plan.runtime in unbuilt(plan, found)
+        builds = plan.base_runtime in unbuilt(machine, found)
         own = [
-            *deploy_problems(plan, found),
+            *deploy_problems(machine, found),
             *as_workers,
-            *resources.problems(plan, found, builds),
-            *weights.problems(plan, found),
+            *resources.problems(machine, found, builds),
+            *weights.problems(found),
         ]
-        problems += _naming(machine, own)
+        problems += _naming(machine.name, own)
         warnings += [
-            f"{machine and f'{machine}: '}{warning}"
+            f"{machine.name and f'{machine.name}: '}{warning}"
             for warning in (
-                *deploy_warnings(plan, found),
-                *resources.warnings(plan, found),
+                *deploy_warnings(machine, found),
+                *resources.warnings(machine, found),
                 *weights.warnings(found),
             )
         ]
     problems += weights.differences(facts.values())
-    read_state(connections.main)  # refuses a state that it cannot read
-    for warning in warnings if warn else ():
-        note(f"warning: {warning}")
-    refuse_any([*problems, *secrets.key_problems(release.plan, facts[MAIN], sets_key)])
+    read_state(connections)  # refuses a state that it cannot read
+    for warning in warnings if warns else ():
+        warn(f"{warning}")
+    refuse_any([*problems, *secrets.key_problems(plan, facts[MAIN], sets_key)])
     return facts
 
 

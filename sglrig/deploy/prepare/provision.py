@@ -1,5 +1,6 @@
 """Brings a host what a release needs, beside whatever serves there now."""
 
+import base64
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from uv import find_uv_bin
 from sglrig.agent import layout
 from sglrig.agent.messages import Step
 from sglrig.agent.probe.facts import Facts
+from sglrig.base.console import step
 from sglrig.base.errors import Failed, tail
 from sglrig.deploy.prepare.ansible import TaskFailed, play
 from sglrig.deploy.prepare.downloads import download, link
@@ -22,8 +24,7 @@ from sglrig.host.preflight import weights
 from sglrig.host.remote.connection import Connection
 from sglrig.host.remote.connections import Connections
 from sglrig.host.remote.journal import journal_tail
-from sglrig.plan import Plan
-from sglrig.plan.model import MAIN
+from sglrig.plan.model import MAIN, Machine
 from sglrig.plan.units import monitoring
 from sglrig.runtime.archives import agent_archive, router_archive
 from sglrig.runtime.recipe import Recipe, build_command
@@ -44,35 +45,37 @@ class Provision(Step):
         return f"{self.verb}: {' '.join(self.names)}"
 
 
-def provisioning(connections: Connections, whole: Plan, machine: str, facts: Facts) -> list[Step]:
+def provisioning(connections: Connections, machine: Machine, facts: Facts) -> list[Step]:
     """Returns the steps that bring a machine all that it lacks for a plan."""
-    plan, connection = whole.on(machine), connections[machine]
+    connection, name = connections[machine.name], machine.name
     users = {layout.USER: facts.system.has_user, layout.ROUTER_USER: facts.system.has_router_user}
     system = facts.missing_packages + [f"(the user {user})" for user, exists in users.items() if not exists]
-    files = [Path(path).name for path in release_files(whole, machine) if path not in facts.existing]
+    files = {path: content for path, content in release_files(machine).items() if path not in facts.existing}
     todo = [
-        Provision(machine, "install", system, partial(prepare_host, connection, facts)),
-        Provision(machine, "copy", files, partial(copy_files, connection, whole, machine, facts)),
-        Provision(machine, "build", unbuilt(plan, facts), partial(build_runtimes, connection, plan, facts)),
+        Provision(name, "install", system, partial(prepare_host, connection, facts)),
+        Provision(name, "copy", [Path(path).name for path in files], partial(copy_files, connection, files)),
+        Provision(
+            name, "build", unbuilt(machine, facts), partial(build_runtimes, connection, machine, facts)
+        ),
         *(
-            Provision(machine, "read in place", [one.elsewhere], partial(link, connection, plan, model, one))
+            Provision(name, "read in place", [one.elsewhere], partial(link, connection, machine, model, one))
             for model, one in weights.to_link(facts).items()
         ),
         *(
-            Provision(machine, "download", [one], partial(download, connection, plan, one))
+            Provision(name, "download", [one], partial(download, connection, machine, one))
             for one in weights.absent(facts)
         ),
     ]
-    return [step for step in todo if step.names]
+    return [one for one in todo if one.names]
 
 
 def completion_mark(runtime: str) -> str:
     return str(layout.RUNTIMES / runtime / layout.COMPLETE)
 
 
-def unbuilt(plan: Plan, facts: Facts) -> list[str]:
+def unbuilt(machine: Machine, facts: Facts) -> list[str]:
     """Returns the runtimes that the host lacks. The facts must say which of the completion marks exist."""
-    return [runtime for runtime in plan.runtimes if completion_mark(runtime) not in facts.existing]
+    return [runtime for runtime in machine.runtimes if completion_mark(runtime) not in facts.existing]
 
 
 def prepare_host(connection: Connection, facts: Facts) -> None:
@@ -91,17 +94,14 @@ def prepare_host(connection: Connection, facts: Facts) -> None:
     play(connection, "prepare", "Prepare the host", variables)
 
 
-def release_files(plan: Plan, machine: str) -> dict[str, bytes]:
+def release_files(machine: Machine) -> dict[str, bytes]:
     """Returns the content of each small file that a release needs, by its path on the host."""
-    texts = monitoring.host_files(plan) if machine == MAIN else {}
+    texts = monitoring.host_files(machine.plan) if machine.name == MAIN else {}
     packed = {str(layout.FILES / one.name): one.packed() for one in (agent_archive(), router_archive())}
     return packed | {path: text.encode() for path, text in texts.items()}
 
 
-def copy_files(connection: Connection, plan: Plan, machine: str, facts: Facts) -> None:
-    missing = {
-        path: content for path, content in release_files(plan, machine).items() if path not in facts.existing
-    }
+def copy_files(connection: Connection, missing: dict[str, bytes]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         copies = {path: Path(scratch, str(number)) for number, path in enumerate(missing)}
         for path, copy in copies.items():
@@ -112,9 +112,24 @@ def copy_files(connection: Connection, plan: Plan, machine: str, facts: Facts) -
         )
 
 
-def build_runtimes(connection: Connection, plan: Plan, facts: Facts) -> None:
-    for runtime in unbuilt(plan, facts):
-        _build(connection, recipes_of(plan)[runtime])
+def build_runtimes(connection: Connection, machine: Machine, facts: Facts) -> None:
+    recipes = recipes_of(machine.plan)
+    for recipe in (recipes[name] for name in unbuilt(machine, facts)):
+        if recipe.base:
+            _patch(connection, recipe, recipe.base)
+        else:
+            _build(connection, recipe)
+
+
+def _patch(connection: Connection, recipe: Recipe, base: Recipe) -> None:
+    """Builds a runtime on its base. That needs no network, and takes less time than Ansible's start."""
+    script = (
+        'recipe=$(mktemp) && trap \'rm "$recipe"\' EXIT && base64 -d > "$recipe" && "$1" -I "$recipe" "" "$2"'
+    )
+    paths = map(str, [layout.RUNTIMES / base.id / "bin/python", layout.RUNTIMES / recipe.id])
+    with tempfile.TemporaryDirectory() as scratch, step(f"Build {recipe.title}"):
+        packed = base64.b64encode(recipe.pack(Path(scratch, "recipe")).read_bytes()).decode()
+        connection.output(["sh", "-c", script, "-", *paths], packed, 1800, "patching SGLang")
 
 
 def _build(connection: Connection, recipe: Recipe) -> None:
@@ -125,7 +140,7 @@ def _build(connection: Connection, recipe: Recipe) -> None:
             "runtime_folders": [layout.ROOT, layout.TOOLS, layout.RUNTIMES],
             "runtime_files": {
                 str(layout.UV): _uv_for_the_host(Path(scratch)),
-                str(layout.RECIPE): recipe.pack(Path(scratch, "bundle")),
+                str(layout.RECIPE): recipe.pack(Path(scratch, "recipe")),
             },
             "runtime_unit": unit,
             "runtime_pythons": layout.PYTHONS,

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from sglrig.agent import layout
 from sglrig.agent.hooks.compile_jobs import jobs_that_fit
 from sglrig.agent.probe.facts import Facts
-from sglrig.agent.unit_facts import UnitText, restart_reason
-from sglrig.base import hints, simulated
-from sglrig.base.console import note, step
-from sglrig.base.errors import Failed
+from sglrig.agent.unit_facts import facts_of, restart_reason
+from sglrig.base import hints
+from sglrig.base.console import note, step, warn
+from sglrig.base.errors import Failed, tail
 from sglrig.deploy.jobs import job_on, run_job
 from sglrig.deploy.prepare.flags import check_flag_names, check_flags
 from sglrig.deploy.prepare.provision import unbuilt
-from sglrig.host import records
+from sglrig.host.records import Records
 from sglrig.host.rehearsal import rehearse
 from sglrig.host.rehearsal.judge import judge_pairing
 from sglrig.host.rehearsal.model import Rehearsal
@@ -22,7 +22,7 @@ from sglrig.host.remote.agent import Agent, archive_line, bootstrapped
 from sglrig.host.remote.connection import Connection
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release
-from sglrig.plan import Plan, Service
+from sglrig.plan.model import Plan, Worker
 from sglrig.plan.units import hardening
 from sglrig.plan.units.rendering import agent_command
 
@@ -39,17 +39,13 @@ def rehearse_changes(
     for machine, found in facts.items():
         own = [one for one in plan.on(machine).services if one.name in changing]
         missing = unbuilt(plan.on(machine), found)
-        for service in (one for one in own if plan.runtime_of(one) in missing):
+        for service in (one for one in own if one.runtime in missing):
             check_flag_names(plan, service)
-        own = [one for one in own if plan.runtime_of(one) not in missing]
+        own = [one for one in own if one.runtime not in missing]
         has_weights = all(cached.complete for cached in found.downloaded.values())
+        can_rehearse = has_weights and not plan.stand_in
         workers = [
-            one
-            for one in own
-            if (resolve or one.auto_parsers)
-            and has_weights
-            and simulated.runs_sglang(plan)
-            and one.role != "router"
+            one for one in own if isinstance(one, Worker) and can_rehearse and (resolve or one.auto_parsers)
         ]
         check_flags(connections[machine], plan, [one for one in own if one not in workers])
         if workers:
@@ -66,33 +62,33 @@ def rehearse_changes(
 def to_judge(release: Release, facts: dict[str, Facts]) -> list[str]:
     """Names the services that change. If one's KV format may change, its peers are judged with it."""
     names, new_format = [], set()
-    for service in release.plan.services:
+    for service in release.stack.services:
         was, text = facts[service.machine].installed.get(service.unit), release.text_of(service)
         if not was or restart_reason(was.text, text):
             names.append(service.name)
-            same = was and UnitText(was.text).kv_format == UnitText(text).kv_format
-            if service.role in ("prefill", "decode") and not same:
+            same = was and facts_of(was.text).kv_format == facts_of(text).kv_format
+            if isinstance(service, Worker) and service.role != "both" and not same:
                 new_format.add(service.model_name)
     return names + [
-        one.name for one in release.plan.workers if one.model_name in new_format and one.name not in names
+        one.name for one in release.stack.workers if one.model_name in new_format and one.name not in names
     ]
 
 
 def _refuse(plan: Plan, rehearsal: Rehearsal) -> None:
     if problems := rehearsal.problems(plan.sglang, f"correct it in {plan.file}. {_UNTOUCHED}"):
-        raise Failed(problems[0].message, problems[0].help, more=problems[1:])
+        raise Failed.of(problems)
 
 
 def rehearse_on(
-    connection: Connection, plan: Plan, workers: Sequence[Service], facts: Facts, whole: bool = True
+    connection: Connection, plan: Plan, workers: Sequence[Worker], facts: Facts, whole: bool = True
 ) -> Rehearsal:
     """Rehearses the workers with the real cards' memory, and raises if SGLang would refuse one.
 
     Unless it is `whole`, it only chooses their parsers.
     """
 
-    def run(worker: Service) -> subprocess.CompletedProcess[str]:
-        python = str(layout.RUNTIMES / plan.runtime / "bin/python")
+    def run(worker: Worker) -> subprocess.CompletedProcess[str]:
+        python = str(layout.RUNTIMES / worker.runtime / "bin/python")
         words = [python, *bootstrapped("rehearsal", _request(plan, worker, facts, whole))]
         with connection.private_file(hardening.private_environment(worker)) as private:
             command = hardening.as_worker(plan, worker, words, rehearse.SECONDS, private)
@@ -101,21 +97,23 @@ def rehearse_on(
     with step(f"Rehearse {', '.join(worker.name for worker in workers)} with SGLang {plan.sglang}"):
         found = rehearse.rehearse(plan, workers, run, whole)
         rehearsal = Rehearsal(
-            checkpoint=f"{', '.join(part.model.source for part in plan.by_model())}, on the host",
+            checkpoint=f"{', '.join(model.source for model in plan.models)}, on the host",
             workers=found,
         )
-        records.save(plan, "resolve", rehearsal.model_dump())
+        Records.of(plan).save("resolve", rehearsal.model_dump())
         _refuse(plan, rehearsal)
     for one in found:
         if one.unfinished:
-            note(f"warning: the rehearsal of {one.name} did not finish, so only its start can judge it")
-            note("\n".join(f"  | {line}" for line in one.unfinished.splitlines()[-3:]))
+            warn(
+                f"the rehearsal of {one.name} did not finish, so only its start can judge it",
+                tail(one.unfinished, 3),
+            )
         if one.unjudged_parsers:
-            note(f"warning: only the smoke test judges the parsers of {one.name}: {one.unjudged_parsers}")
+            warn(f"only the smoke test judges the parsers of {one.name}: {one.unjudged_parsers}")
         if one.budget:
             note(f"{one.name} should fit {what_fits(one.budget)}")
         for override in one.overrides:
-            note(f"warning: {one.name}: {override}")
+            warn(f"{one.name}: {override}")
     return rehearsal
 
 
@@ -132,14 +130,14 @@ def precompile(connection: Connection, plan: Plan, rehearsal: Rehearsal, facts: 
         jobs = worker.env.get("MAX_JOBS", fitting)
         run_job(
             connection,
-            job_on(plan, worker, "compile", words, COMPILE_SECONDS, properties, MAX_JOBS=jobs),
+            job_on(worker, "compile", words, COMPILE_SECONDS, properties, MAX_JOBS=jobs),
             f"Compile for {worker.name}: {', '.join(one.precompiled)}",
             f"cannot compile the kernels of {worker.name}",
             f"if a compiler was killed, set MAX_JOBS: 1 under env. Else check CUDA_HOME.\n{_UNTOUCHED}",
         )
 
 
-def _request(plan: Plan, worker: Service, facts: Facts, whole: bool = True) -> str:
+def _request(plan: Plan, worker: Worker, facts: Facts, whole: bool = True) -> str:
     sizes = [card.memory_mib for card in facts.gpus.cards if card.index in worker.gpus and card.memory_mib]
-    argv = hardening.worker_argv(plan, worker)
-    return rehearse.request(plan.of(worker), argv, min(sizes, default=None), whole)
+    argv = hardening.in_its_unit(plan, worker).argv
+    return rehearse.request(plan, argv, min(sizes, default=None), whole)

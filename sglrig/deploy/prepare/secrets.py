@@ -11,16 +11,16 @@ from sglrig.agent.probe.facts import Facts
 from sglrig.base.errors import Problem
 from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connection import Connection
-from sglrig.plan import Plan
+from sglrig.plan.model import Stack
 from sglrig.verify.key import VARIABLE, api_key
 
 SHORTEST_KEY = 16
 _MAKE_ONE = f"export {VARIABLE}=$(openssl rand -hex 24)"
 
 
-def key_problems(plan: Plan, facts: Facts | None, sets_key: bool = True) -> Iterator[Problem]:
+def key_problems(stack: Stack, facts: Facts | None, sets_key: bool = True) -> Iterator[Problem]:
     """Judges the exported key. A host keeps its own, so only the first deploy needs one."""
-    if not plan.exposed:
+    if not stack.exposed:
         return
     key = api_key() if sets_key else ""
     if not key and not (facts and str(layout.API_KEY) in facts.existing):

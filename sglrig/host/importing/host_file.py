@@ -155,7 +155,7 @@ def _drop_what_the_plan_decides(document: Document, notes: list[str]) -> None:
         for key, (why, _) in refused:
             kind, _, name = key.partition(".")
             own[kind].pop(name, None)
-            notes.append(f"dropped {'--' * (kind == 'args')}{name}: it {why}")
+            notes.append(f"dropped {'--' if kind == 'args' else ''}{name}: it {why}")
 
 
 def _reconcile_with_the_profile(document: Document, first: ImportedWorker, notes: list[str]) -> None:
@@ -182,7 +182,7 @@ def _reconcile_with_the_profile(document: Document, first: ImportedWorker, notes
                 args[name] = False
                 notes.append(f"turned off the profile's {name}, which the launch does not have")
             elif given and name not in args and document["profile"]:
-                notes.append(f"the profile adds --{name}{f' {given}' * (given is not True)}")
+                notes.append(f"the profile adds --{name}{'' if given is True else f' {given}'}")
         if chunk := chunk_that_fits(sources, worker):
             was = worker_flags(sources, worker).get("chunked-prefill-size")
             notes.append(

@@ -16,6 +16,7 @@ from sglrig.host.remote.agent import Agent, question
 from sglrig.host.remote.connection import Connection
 from sglrig.host.remote.connections import reach
 from sglrig.plan.document import MAX_BYTES
+from sglrig.plan.model import HostRef
 
 _CANDIDATES = r"sglang[._ -]|sgl-model-gateway|\bsmg\b|::router"
 
@@ -89,14 +90,8 @@ def _text(path: Path) -> str:
         ) from None
 
 
-@dataclass(frozen=True)
-class _Target:
-    ssh: str
-    file: str = "HOST.yml"
-
-
 def from_host(ssh: str) -> Found:
-    with reach(_Target(ssh)) as connection:
+    with reach(HostRef(host="", file="HOST.yml", ssh=ssh)) as connection:
         return on_host(connection)
 
 

@@ -5,37 +5,37 @@ from collections.abc import Iterator
 
 from sglrig.agent.probe.facts import Facts, Holder
 from sglrig.base.errors import Problem
-from sglrig.plan import Plan
 from sglrig.plan.cards import card_as_yaml, is_card
+from sglrig.plan.model import Machine
 
 PLATFORM = "Linux x86_64"
 # A process that was started by hand sits in one of these, and stopping the unit is not the fix.
 _NOT_ITS_OWN = re.compile(r".*\.scope|(sshd?|cron|getty|docker|containerd|rc-local)([@-].*)?\.service")
 
 
-def run_problems(plan: Plan, facts: Facts) -> list[Problem]:
-    return [*_machine(plan, facts), *_held(plan, facts, deploying=False), *_weights(plan, facts)]
+def run_problems(machine: Machine, facts: Facts) -> list[Problem]:
+    return [*_machine(machine, facts), *_held(machine, facts, deploying=False), *_weights(machine, facts)]
 
 
-def deploy_problems(plan: Plan, facts: Facts) -> list[Problem]:
+def deploy_problems(machine: Machine, facts: Facts) -> list[Problem]:
     return [
-        *_machine(plan, facts),
-        *_held(plan, facts, deploying=True),
-        *_units(plan, facts),
+        *_machine(machine, facts),
+        *_held(machine, facts, deploying=True),
+        *_units(machine, facts),
     ]
 
 
-def deploy_warnings(plan: Plan, facts: Facts) -> Iterator[str]:
-    for name in plan.replaces:
+def deploy_warnings(machine: Machine, facts: Facts) -> Iterator[str]:
+    for name in machine.replaces:
         unit = facts.units[name]
         if unit.load == "not-found":
             yield f"replaces lists {name}, and the host has no such unit"
         for starter in unit.other_starters:
-            if starter not in plan.replaces:
+            if starter not in machine.replaces:
                 yield f"{starter} can start {name} again: list it under replaces too, or edit it"
 
 
-def _machine(plan: Plan, facts: Facts) -> Iterator[Problem]:
+def _machine(machine: Machine, facts: Facts) -> Iterator[Problem]:
     if facts.system.platform != PLATFORM:
         yield Problem(f"the host is {facts.system.platform}", f"the locked runtime needs {PLATFORM}")
     elif facts.missing_packages and not facts.system.has_apt:
@@ -44,47 +44,43 @@ def _machine(plan: Plan, facts: Facts) -> Iterator[Problem]:
             "the host lacks system packages, and has no apt-get", f"install its equivalents of: {packages}"
         )
 
-    wanted = _wanted_gpus(plan)
+    wanted = machine.cards
     cards = {card.index: card for card in facts.gpus.cards}
     if absent := [index for index in wanted if index not in cards]:
         yield Problem(
-            f"the cards are missing: {plan.file} asks for {len(wanted)} x {plan.card.name}, "
+            f"the cards are missing: {machine.plan.file} asks for {len(wanted)} x {machine.plan.card.name}, "
             f"and the host has no card {', '.join(map(str, absent))}",
             "check that this is the right host, and that nvidia-smi lists the cards there.\n"
             "A container needs /dev/nvidia* passed through, and the same driver version as its hypervisor",
             facts.gpus.error or "\n".join(f"{card.index}: {card.name}" for card in cards.values()),
         )
     own = [cards[index] for index in wanted if index in cards]
-    if different := [card for card in own if not is_card(plan.card, card.name, card.memory_mib, card.sm)]:
+    if different := [
+        card for card in own if not is_card(machine.plan.card, card.name, card.memory_mib, card.sm)
+    ]:
         found = card_as_yaml(different[0].name, different[0].memory_mib, different[0].sm)
         yield Problem(
-            f"the cards differ from {plan.file}, which says {plan.card.name} "
-            f"({plan.card.memory_gb:g} GB, sm_{plan.card.sm})",
+            f"the cards differ from {machine.plan.file}, which says {machine.plan.card.name} "
+            f"({machine.plan.card.memory_gb:g} GB, sm_{machine.plan.card.sm})",
             f"correct gpus in the host file, or write\n  card: {found}",
             "\n".join(f"{card.index}: {card.name}, {card.memory_mib or '?'} MiB" for card in different),
         )
 
 
-def _wanted_gpus(plan: Plan) -> list[int]:
-    return sorted(gpu for service in plan.services for gpu in service.gpus)
-
-
-def _held(plan: Plan, facts: Facts, deploying: bool) -> Iterator[Problem]:
+def _held(machine: Machine, facts: Facts, deploying: bool) -> Iterator[Problem]:
     """Yields one problem for each unit or lone process, however much it holds."""
     held = {f"port {port}": holders for port, holders in sorted(facts.ports.items())}
-    held |= {
-        f"card {card.index}": card.holders for card in facts.gpus.cards if card.index in _wanted_gpus(plan)
-    }
-    will_stop = {*plan.replaces, *facts.installed} if deploying else set()
+    held |= {f"card {card.index}": card.holders for card in facts.gpus.cards if card.index in machine.cards}
+    will_stop = {*machine.replaces, *facts.installed} if deploying else set()
     blockers: dict[str, tuple[Holder, dict[str, None]]] = {}
     for what, holders in held.items():
         for holder in holders:
             if not will_stop.intersection(holder.units[:1]):
                 blockers.setdefault(own_unit(holder) or str(holder.pid), (holder, {}))[1][what] = None
     for holder, things in blockers.values():
-        fix = _release(holder, plan, deploying)
+        fix = _release(holder, machine, deploying)
         if all(thing.startswith("port") for thing in things):
-            fix += f"; or move router.port or base_port in {plan.file}"
+            fix += f"; or move router.port or base_port in {machine.plan.file}"
         yield Problem(
             f"{', '.join(things)} {'is' if len(things) == 1 else 'are'} held by {holder_name(holder)}", fix
         )
@@ -101,7 +97,7 @@ def holder_name(holder: Holder) -> str:
     return f"{holder.command} (pid {holder.pid}{''.join(f', unit {unit}' for unit in holder.units[-1:])})"
 
 
-def _release(holder: Holder, plan: Plan, deploying: bool) -> str:
+def _release(holder: Holder, machine: Machine, deploying: bool) -> str:
     unit = own_unit(holder)
     if holder.pid is None:
         return "find it as root on the outermost machine (`ss -ltnp`, `nvidia-smi`), and stop it"
@@ -110,22 +106,23 @@ def _release(holder: Holder, plan: Plan, deploying: bool) -> str:
     if len(holder.units) > 1:
         return f"its owner can stop it with `systemctl --user disable --now {unit}`"
     if deploying:
-        return f"to take over from it, put `replaces: [{', '.join([*plan.replaces, unit])}]` in {plan.file}"
+        units = ", ".join([*machine.replaces, unit])
+        return f"to take over from it, put `replaces: [{units}]` in {machine.plan.file}"
     return f"stop it with `systemctl stop {unit}`"
 
 
-def _weights(plan: Plan, facts: Facts) -> Iterator[Problem]:
+def _weights(machine: Machine, facts: Facts) -> Iterator[Problem]:
     for fault in facts.unreadable:
         yield Problem(
             f"you cannot read the weights: {fault}",
             "run `chmod -R a+rX` on the folder and `chmod a+x` on each folder above it, or move it to /models"
             if fault.endswith("Permission denied")
-            else f"in {plan.file}, name the folder on the host that holds config.json, or a hub id",
+            else f"in {machine.plan.file}, name the folder on the host that holds config.json, or a hub id",
         )
 
 
-def _units(plan: Plan, facts: Facts) -> Iterator[Problem]:
-    for name in plan.replaces:
+def _units(machine: Machine, facts: Facts) -> Iterator[Problem]:
+    for name in machine.replaces:
         if facts.units[name].file_state == "transient":
             yield Problem(
                 f"{name} is transient, so it could not be given back once stopped",

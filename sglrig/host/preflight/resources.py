@@ -10,8 +10,8 @@ from sglrig.agent.probe.facts import Facts
 from sglrig.base.errors import Problem
 from sglrig.host.preflight import weights
 from sglrig.host.remote.agent import Questions, question
-from sglrig.plan import Plan, hub
-from sglrig.plan.model import GIB, LOOPBACK
+from sglrig.plan import hub
+from sglrig.plan.model import GIB, LOOPBACK, Machine
 
 GLIBC, DRIVER, CUDA = (2, 34), (580,), (13, 0)  # the locked wheels are built for CUDA 13
 NVCC_FOR_SM120 = (12, 8)
@@ -21,21 +21,22 @@ SHM_BYTES = GIB
 _OVER_TCP = "mooncake_tcp"
 
 
-def questions(plan: Plan) -> Questions:
-    addresses = sorted({worker.address for worker in plan.workers} | set(_proxy_addresses(plan)) - {LOOPBACK})
-    asked = question(probe.capacity, [str(layout.RUNTIMES), hub.hub_cache(plan)], addresses)
-    if _cards(plan):
-        asked |= question(probe.cuda, _cuda_home(plan), _cards(plan))
+def questions(machine: Machine) -> Questions:
+    of_the_proxy = [] if machine.name else machine.plan.router.proxy.addresses
+    addresses = sorted({worker.address for worker in machine.workers} | {*of_the_proxy} - {LOOPBACK})
+    asked = question(probe.capacity, [str(layout.RUNTIMES), hub.hub_cache(machine.workers)], addresses)
+    if machine.cards:
+        asked |= question(probe.cuda, _cuda_home(machine), machine.cards)
     return asked
 
 
-def problems(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
+def problems(machine: Machine, facts: Facts, builds: bool) -> Iterator[Problem]:
     has = facts.capacity
     if has.glibc and _version(has.glibc) < GLIBC:
         yield Problem(
             f"glibc is {has.glibc}, and SGLang's wheels need 2.34", "use Debian 12, Ubuntu 22.04 or newer"
         )
-    ranks = sum(max(1, len(worker.gpus)) for worker in plan.workers)
+    ranks = sum(max(1, len(worker.gpus)) for worker in machine.workers)
     if has.memory_bytes < ranks * RANK_MEMORY:
         yield Problem(
             f"the host has {has.memory_bytes / GIB:.0f} GiB of memory, "
@@ -44,23 +45,24 @@ def problems(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
         )
     for address in has.foreign_addresses:
         yield Problem(
-            f"the host has no address {address}", f"correct it in {plan.file}; `ip address` lists them"
+            f"the host has no address {address}",
+            f"correct it in {machine.plan.file}; `ip address` lists them",
         )
-    if not has.can_filter and any(worker.address != LOOPBACK for worker in plan.workers):
+    if not has.can_filter and any(worker.address != LOOPBACK for worker in machine.workers):
         yield Problem(
             "nftables cannot run here, so the workers' ports would be open to the whole network",
             "give its container CAP_NET_ADMIN, or put all the workers on one machine",
         )
-    yield from _disk(plan, facts, builds)
-    if _cards(plan):
-        yield from _cuda(plan, facts)
+    yield from _disk(machine, facts, builds)
+    if machine.cards:
+        yield from _cuda(machine, facts)
 
 
-def _disk(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
-    wanted = {str(layout.RUNTIMES): RUNTIME_BYTES * builds}
-    sizes = {part.model.source: int(part.weights_gb * 1e9) for part in plan.by_model()}
+def _disk(machine: Machine, facts: Facts, builds: bool) -> Iterator[Problem]:
+    wanted = {str(layout.RUNTIMES): RUNTIME_BYTES if builds else 0}
+    sizes = {model.source: int(model.weights_gb * 1e9) for model in machine.plan.models}
     if absent := [source for source in weights.absent(facts) if hub.parts(source)[0] in sizes]:
-        wanted[hub.hub_cache(plan)] = sum(
+        wanted[hub.hub_cache(machine.workers)] = sum(
             max(0, sizes[hub.parts(one)[0]] - facts.downloaded[one].bytes) for one in absent
         )
     disks, by_device = facts.capacity.disks, Counter[int]()
@@ -75,16 +77,16 @@ def _disk(plan: Plan, facts: Facts, builds: bool) -> Iterator[Problem]:
             )
 
 
-def _cuda(plan: Plan, facts: Facts) -> Iterator[Problem]:
-    cuda, has, home = facts.cuda, facts.capacity, _cuda_home(plan)
+def _cuda(machine: Machine, facts: Facts) -> Iterator[Problem]:
+    cuda, has, home = facts.cuda, facts.capacity, _cuda_home(machine)
     if cuda.driver and _version(cuda.driver) < DRIVER:
         yield Problem(
             f"the driver is {cuda.driver}, and CUDA 13 needs 580",
             "upgrade it; a container needs the same version as its hypervisor",
         )
-    if not cuda.nvcc or (plan.card.sm >= 100 and _version(cuda.nvcc) < NVCC_FOR_SM120):
+    if not cuda.nvcc or (machine.plan.card.sm >= 100 and _version(cuda.nvcc) < NVCC_FOR_SM120):
         yield Problem(
-            f"nvcc {cuda.nvcc} cannot compile for sm_{plan.card.sm}"
+            f"nvcc {cuda.nvcc} cannot compile for sm_{machine.plan.card.sm}"
             if cuda.nvcc
             else f"there is no nvcc in {home}/bin",
             "SGLang compiles kernels as it runs: install cuda-toolkit-13-0, or set CUDA_HOME under env",
@@ -101,19 +103,19 @@ def _cuda(plan: Plan, facts: Facts) -> Iterator[Problem]:
             f"/dev/shm has {has.shm_bytes // 2**20} MiB, and NCCL and SGLang need 1 GiB",
             "`mount -o remount,size=16G /dev/shm`, and the same in /etc/fstab",
         )
-    if has.memlock_bytes is not None and _pins_its_cache(plan):
+    if has.memlock_bytes is not None and _pins_its_cache(machine):
         yield Problem(_memlock(has.memlock_bytes), f"{_UNLOCK}, or transfer with {_OVER_TCP}")
 
 
-def warnings(plan: Plan, facts: Facts) -> Iterator[str]:
+def warnings(machine: Machine, facts: Facts) -> Iterator[str]:
     cuda, has = facts.cuda, facts.capacity
-    if not _cards(plan):
+    if not machine.cards:
         return
     if cuda.nvcc and _version(cuda.nvcc)[0] != CUDA[0]:
         yield f"nvcc is {cuda.nvcc}, and the runtime is built for CUDA 13: install cuda-toolkit-13-0"
-    if has.memlock_bytes is not None and not _pins_its_cache(plan):
+    if has.memlock_bytes is not None and not _pins_its_cache(machine):
         yield f"{_memlock(has.memlock_bytes)}: {_UNLOCK}"
-    if len(_cards(plan)) < 2:
+    if len(machine.cards) < 2:
         return
     if cuda.translated:
         yield (
@@ -125,7 +127,9 @@ def warnings(plan: Plan, facts: Facts) -> Iterator[str]:
             f"ACS is on at {len(cuda.acs_bridges)} PCIe ports, and sends peer traffic through the CPU: "
             "turn it off in the firmware, unless virtual machines need it"
         )
-    together = [pair for pair in cuda.no_peer_access if any({*pair} <= {*one.gpus} for one in plan.workers)]
+    together = [
+        pair for pair in cuda.no_peer_access if any({*pair} <= {*one.gpus} for one in machine.workers)
+    ]
     if together:
         yield (
             f"cards {together[0][0]} and {together[0][1]} have no peer-to-peer access: if NCCL hangs, set "
@@ -140,21 +144,16 @@ def _memlock(limit: int) -> str:
     return f"locked memory is limited to {limit // 2**10:,} KiB, and no unit can raise that"
 
 
-def _pins_its_cache(plan: Plan) -> bool:
+def _pins_its_cache(machine: Machine) -> bool:
     """Whether a worker transfers by RDMA, which registers its buffers."""
-    return any(worker.role != "both" and _OVER_TCP not in worker.argv for worker in plan.workers)
+    return any(
+        one.role != "both" and one.flag("disaggregation-transfer-backend") != _OVER_TCP
+        for one in machine.workers
+    )
 
 
-def _cards(plan: Plan) -> list[int]:
-    return sorted(gpu for worker in plan.workers for gpu in worker.gpus)
-
-
-def _proxy_addresses(plan: Plan) -> list[str]:
-    return [address for service in plan.services if service.proxy for address in service.proxy.addresses]
-
-
-def _cuda_home(plan: Plan) -> str:
-    return plan.workers[0].env["CUDA_HOME"]
+def _cuda_home(machine: Machine) -> str:
+    return machine.workers[0].env["CUDA_HOME"]
 
 
 def _version(text: str) -> tuple[int, ...]:

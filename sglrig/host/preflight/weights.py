@@ -8,14 +8,19 @@ from sglrig.agent.probe import resources as probe
 from sglrig.agent.probe.facts import Cached, Facts
 from sglrig.base.errors import Problem, tail
 from sglrig.host.remote.agent import Questions, question
-from sglrig.plan import Plan, hub
+from sglrig.plan import hub
+from sglrig.plan.model import Machine
 
 
-def questions(plan: Plan) -> Questions:
-    cache, mounts = hub.hub_cache(plan), str(layout.MOUNTS)
-    downloaded = question(probe.downloaded, cache, hub.wanted(plan), plan.hub_caches, mounts)
+def questions(machine: Machine) -> Questions:
+    cache, mounts = hub.hub_cache(machine.workers), str(layout.MOUNTS)
+    downloaded = question(
+        probe.downloaded, cache, hub.wanted(machine.plan, machine.workers), machine.plan.hub_caches, mounts
+    )
     return (
-        question(probe.broken_shards, plan.weights) | question(probe.fingerprints, plan.weights) | downloaded
+        question(probe.broken_shards, machine.weights)
+        | question(probe.fingerprints, machine.weights)
+        | downloaded
     )
 
 
@@ -37,7 +42,7 @@ def to_link(facts: Facts) -> dict[str, Cached]:
     return {model: one for model, one in facts.downloaded.items() if one.elsewhere and not one.complete}
 
 
-def problems(plan: Plan, facts: Facts) -> Iterator[Problem]:
+def problems(facts: Facts) -> Iterator[Problem]:
     for folder, faults in facts.broken_shards.items():
         if faults:
             yield Problem(f"the weights in {folder} are not whole", "copy these files again", _some(faults))
@@ -70,4 +75,4 @@ def warnings(facts: Facts) -> Iterator[str]:
 
 
 def _some(faults: list[str]) -> str:
-    return tail("\n".join(faults[:8] + [f"and {len(faults) - 8} more"] * (len(faults) > 8)))
+    return tail("\n".join([*faults[:8], f"and {len(faults) - 8} more"] if faults[8:] else faults))

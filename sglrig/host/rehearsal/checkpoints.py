@@ -13,8 +13,8 @@ from sglrig.base.errors import Refused, tail
 from sglrig.base.paths import CHECKPOINTS
 from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connections import reach
-from sglrig.plan import Plan, hub
-from sglrig.plan.model import LOCAL
+from sglrig.plan import hub
+from sglrig.plan.model import LOCAL, Machine, Model, Plan
 from sglrig.plan.values import suggestion
 from sglrig.plan.warnings import taken_for_a_hub_id
 
@@ -29,23 +29,25 @@ _CONFIG_FILES = (
 Helper = Callable[[Sequence[str]], subprocess.CompletedProcess[str]]
 
 
-def config_folder(plan: Plan, reference: str, scratch: Path, helper: Helper) -> tuple[str, str]:
-    """Returns a folder on this machine for one of the plan's weights, and where its files came from."""
-    source = reference if reference in plan.weights else hub.parts(reference)[0]
-    if source in plan.weights:
+def config_folder(plan: Plan, model: Model, reference: str, scratch: Path, helper: Helper) -> tuple[str, str]:
+    """Returns a folder on this machine for one of a model's sources, and where its files came from."""
+    source = reference if reference in model.weights else hub.parts(reference)[0]
+    if source in model.weights:
         if _is_here(source):
             return source, f"{source}, on this machine"
-        return str(_from_the_host(plan, source, scratch)), f"{source}, on the host"
-    result = helper(["jobs.config_files", source, hub.wanted(plan)[reference]])
+        return str(
+            _from_the_host(plan.on(model.workers[0].machine), source, scratch)
+        ), f"{source}, on the host"
+    result = helper(["jobs.config_files", source, hub.wanted(plan, model.workers)[reference]])
     if not result.returncode:
         return result.stdout.splitlines()[-1], f"{source}, from the hub"
-    if source != plan.model.source or not plan.checkpoint:
+    if source != model.source or not model.checkpoint:
         raise Refused(
             f"cannot get the config files of {source}",
             f"check the id, and for a gated model export HF_TOKEN.\n{taken_for_a_hub_id(source)}",
             tail(result.stderr, 1),
         )
-    folder = write_described(plan.checkpoint, scratch)
+    folder = write_described(model.checkpoint, scratch)
     return str(folder), f"sglrig's own description of {source}, since the hub did not give its files"
 
 
@@ -73,14 +75,13 @@ def _is_here(source: str) -> bool:
         return False
 
 
-def _from_the_host(plan: Plan, source: str, folder: Path) -> Path:
-    part = plan.on(plan.workers[0].machine)
+def _from_the_host(part: Machine, source: str, folder: Path) -> Path:
     files: dict[str, str] = {}
     if part.ssh != LOCAL:
-        with reach(part) as connection:
+        with reach(part.plan.but(ssh=part.ssh)) as connection:
             files = Agent(connection).call(machine.files, [str(Path(source, name)) for name in _CONFIG_FILES])
     if str(Path(source, "config.json")) not in files:
-        raise Refused(f"there is no config.json in {source}", f"correct the path in {plan.file}")
+        raise Refused(f"there is no config.json in {source}", f"correct the path in {part.plan.file}")
     folder.mkdir(parents=True)
     for path, text in files.items():
         (folder / Path(path).name).write_text(text, "utf-8")

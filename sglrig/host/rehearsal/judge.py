@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from sglrig.host.rehearsal.model import Budget, RehearsedWorker
-from sglrig.plan import Plan, Service
 from sglrig.plan.memory import has_unbounded_logits, indexer_logits_gib, indexer_overflow
+from sglrig.plan.model import Plan, Worker
 
 _V4 = "DeepseekV4ForCausalLM"
 _OF_A_KV_CACHE = ("kv_cache_dtype", "page_size")
@@ -18,7 +18,7 @@ _NOISE = (
 )
 
 
-def judge(plan: Plan, workers: Sequence[Service], found: Sequence[RehearsedWorker]) -> None:
+def judge(plan: Plan, workers: Sequence[Worker], found: Sequence[RehearsedWorker]) -> None:
     for worker, rehearsed in zip(workers, found, strict=True):
         rehearsed.warnings = [line for line in rehearsed.warnings if not line.startswith(_NOISE)]
         if rehearsed.settings:
@@ -31,7 +31,7 @@ def judge(plan: Plan, workers: Sequence[Service], found: Sequence[RehearsedWorke
     judge_pairing(workers, found)
 
 
-def judge_parsers(worker: Service, rehearsed: RehearsedWorker) -> None:
+def judge_parsers(worker: Worker, rehearsed: RehearsedWorker) -> None:
     """Refuses to leave a parser to SGLang's own guess."""
     if worker.auto_parsers and not (rehearsed.detected or rehearsed.refusals):
         why = rehearsed.unjudged_parsers or "".join(rehearsed.unfinished.splitlines()[-1:])
@@ -42,7 +42,7 @@ def judge_parsers(worker: Service, rehearsed: RehearsedWorker) -> None:
         )
 
 
-def judge_pairing(workers: Sequence[Service], found: Sequence[RehearsedWorker]) -> None:
+def judge_pairing(workers: Sequence[Worker], found: Sequence[RehearsedWorker]) -> None:
     """Refuses prefill and decode workers whose KV caches differ. A second call adds only what is new."""
     firsts: dict[str | None, RehearsedWorker] = {}
     for one, worker in zip(found, workers, strict=True):
@@ -58,7 +58,7 @@ def judge_pairing(workers: Sequence[Service], found: Sequence[RehearsedWorker]) 
         one.refusals = list(dict.fromkeys([*one.refusals, *mismatches]))
 
 
-def shortfalls(worker: Service, requests: int | None, context: int) -> Iterator[str]:
+def shortfalls(worker: Worker, requests: int | None, context: int) -> Iterator[str]:
     """Names each limit in a worker's flags that its memory does not reach."""
     for flag, fits in (("max-running-requests", requests), ("context-length", context)):
         asked = worker.flag(flag) or ""
@@ -84,7 +84,7 @@ def _without_a_kernel(sm: int, rehearsed: RehearsedWorker) -> Iterator[str]:
         yield f"the attention backend fa3 runs on sm_80 to sm_90, and this card is sm_{sm}: remove the flag"
 
 
-def _indexer(plan: Plan, worker: Service, rehearsed: RehearsedWorker, budget: Budget) -> Iterator[str]:
+def _indexer(plan: Plan, worker: Worker, rehearsed: RehearsedWorker, budget: Budget) -> Iterator[str]:
     is_v4_on_sm120 = rehearsed.settings["architecture"] == _V4 and plan.card.sm // 10 == 12
     if is_v4_on_sm120 and worker.role != "decode" and has_unbounded_logits(worker.env):
         chunk = rehearsed.settings["chunked_prefill_size"]

@@ -6,28 +6,25 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from sglrig.agent.probe.machine import missing_packages
-from sglrig.base.apt import install_packages
-from sglrig.base.console import note, say, step
+from sglrig.base.console import say, step, warn
 from sglrig.base.errors import Failed, refuse_any
-from sglrig.host import records
+from sglrig.host.records import Records
 from sglrig.host.rehearsal import rehearse
 from sglrig.host.rehearsal.checkpoints import config_folder
 from sglrig.host.rehearsal.model import Rehearsal, with_detections
 from sglrig.host.rehearsal.show import describe_rehearsal
-from sglrig.plan import Plan, Service, hub
-from sglrig.plan.show import describe
+from sglrig.plan import hub
+from sglrig.plan.model import Plan, Worker
+from sglrig.plan.show import as_document, describe
 from sglrig.plan.units import launch
 from sglrig.plan.units.hardening import CACHE_VARIABLES
 from sglrig.runtime import archives
 from sglrig.runtime.local import local_runtime
-from sglrig.runtime.system import system_needs
 from sglrig.series.prepare import recipe_of
 
 
 def rehearse_here(plan: Plan) -> Rehearsal:
-    plan = hub.pinned(plan, records.commits(plan))
-    install_packages(missing_packages(system_needs("cpu")))
+    plan = hub.pinned(plan, Records.of(plan).commits())
     runtime = local_runtime(recipe_of(plan, "cpu"))
     with tempfile.TemporaryDirectory() as scratch, step(f"Rehearse with SGLang {plan.sglang}"):
         archive = archives.pack(Path(scratch))
@@ -48,51 +45,55 @@ def rehearse_here(plan: Plan) -> Rehearsal:
             except subprocess.TimeoutExpired:
                 return subprocess.CompletedProcess(argv, 1, "", f"no result within {rehearse.SECONDS} s")
 
-        parts = {source: part for part in plan.by_model() for source in (*part.weights, *hub.wanted(part))}
+        models = {
+            source: one for one in plan.models for source in (*one.weights, *hub.wanted(plan, one.workers))
+        }
         found = {
-            source: config_folder(part, source, Path(scratch, str(number), Path(source).name), helper)
-            for number, (source, part) in enumerate(parts.items())
+            source: config_folder(plan, model, source, Path(scratch, str(number), Path(source).name), helper)
+            for number, (source, model) in enumerate(models.items())
         }
         folders = {source: folder for source, (folder, _) in found.items()}
 
-        def run(worker: Service) -> subprocess.CompletedProcess[str]:
+        def run(worker: Worker) -> subprocess.CompletedProcess[str]:
             # The host's cache folders are not to be made on this machine.
             own = {name: value for name, value in worker.env.items() if name not in CACHE_VARIABLES}
             snapshots = {flag: folders[one] for flag, one in hub.references(worker).items()}
-            here = worker.model_copy(update={"env": own, "snapshots": snapshots})
-            here = _without_unpinned_code(plan, here)
+            here = _without_unpinned_code(plan, worker.but(env=own, snapshots=snapshots))
             env = launch.local_environment(here, runtime)
             env |= {"HF_HUB_OFFLINE": "1", "SGLANG_CACHE_DIR": scratch, "FLASHINFER_WORKSPACE_BASE": scratch}
             env |= {"HOME": scratch} if here.runs_remote_code else {}
-            argv = launch.with_paths(hub.pinned_argv(here), {one: folders[one] for one in plan.weights})
-            return helper(["rehearsal", rehearse.request(plan.of(worker), argv)], env)
+            argv = (
+                hub.from_snapshots(here)
+                .reading({one: folders[one] for one in plan.model_of(worker).weights})
+                .argv
+            )
+            return helper(["rehearsal", rehearse.request(plan, argv)], env)
 
         workers = rehearse.rehearse(plan, plan.workers, run)
     origins = "; ".join(origin for _, origin in found.values())
-    return Rehearsal(checkpoint=origins or plan.model.source, workers=workers)
+    return Rehearsal(checkpoint=origins or plan.models[0].source, workers=workers)
 
 
-def _without_unpinned_code(plan: Plan, worker: Service) -> Service:
+def _without_unpinned_code(plan: Plan, worker: Worker) -> Worker:
     """Drops trust-remote-code, if the code would be whatever the hub has today."""
     unpinned = [one for one in hub.references(worker).values() if one not in plan.commits]
     if not (worker.runs_remote_code and unpinned):
         return worker
-    note(
-        f"warning: {worker.name} is rehearsed without trust-remote-code, since no commit of {unpinned[0]} is "
+    warn(
+        f"{worker.name} is rehearsed without trust-remote-code, since no commit of {unpinned[0]} is "
         "pinned yet. To run its code here, name a whole commit as `revision` under args"
     )
-    argv = [word for word in worker.argv if not (len(word) > 2 and "--trust-remote-code".startswith(word))]
-    return worker.model_copy(update={"argv": argv})
+    return worker.with_values({"trust-remote-code": None})
 
 
 def show_rehearsed(plan: Plan, as_json: bool) -> None:
     rehearsal = rehearse_here(plan)
     plan = with_detections(plan, rehearsal.workers)
     if as_json:
-        say(json.dumps(plan.model_dump() | {"resolved": rehearsal.model_dump()}, indent=2))
+        say(json.dumps(as_document(plan) | {"resolved": rehearsal.model_dump()}, indent=2))
     else:
         say(f"{describe(plan)}\n\n{describe_rehearsal(rehearsal)}")
-    records.save(plan, "resolve", rehearsal.model_dump())
+    Records.of(plan).save("resolve", rehearsal.model_dump())
     refuse_any(rehearsal.problems(plan.sglang, f"correct it in {plan.file}"))
     for worker in rehearsal.workers:
         if worker.unfinished:

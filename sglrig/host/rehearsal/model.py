@@ -39,10 +39,6 @@ class Rehearsal(BaseModel):
     checkpoint: str  # where the config files came from
     workers: list[RehearsedWorker]
 
-    @property
-    def detected(self) -> Detected | None:
-        return next((worker.detected for worker in self.workers if worker.detected), None)
-
     def problems(self, sglang: str, hint: str) -> list[Problem]:
         return [
             Problem(f"{worker.name} cannot serve with SGLang {sglang}: {refusal}", hint)
@@ -54,10 +50,9 @@ class Rehearsal(BaseModel):
 def with_detections(plan: Plan, rehearsed: list[RehearsedWorker]) -> Plan:
     """Returns the plan, with the parsers that the rehearsals chose for each model."""
 
-    def completed(part: Plan) -> Plan:
-        own = [worker.name for worker in part.workers]
-        return part.with_detected(
-            next((one.detected for one in rehearsed if one.name in own and one.detected), None)
+    detected = {one.name: one.detected for one in rehearsed if one.detected}
+    return plan.with_models(
+        lambda model: model.with_detected(
+            next((detected[one.name] for one in model.workers if one.name in detected), None)
         )
-
-    return plan.for_each_model(completed)
+    )

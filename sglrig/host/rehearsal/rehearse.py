@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from sglrig.base.errors import tail
 from sglrig.host.rehearsal.judge import judge, judge_parsers
 from sglrig.host.rehearsal.model import RehearsedWorker
-from sglrig.plan import Plan, Service
+from sglrig.plan.model import Plan, Worker
 
 SECONDS = 900
 _AT_ONCE = 2  # each takes about 1.5 GiB, beside whatever serves
 _MARK = "sglrig-rehearsal: "
 _REPORTED_SHARE = 0.995  # nvidia-smi gives a little less than the maker's figure
 
-Runner = Callable[[Service], subprocess.CompletedProcess[str]]
+Runner = Callable[[Worker], subprocess.CompletedProcess[str]]
 
 
 def request(plan: Plan, argv: Sequence[str], memory_mib: int | None = None, sizes: bool = True) -> str:
@@ -28,9 +28,7 @@ def request(plan: Plan, argv: Sequence[str], memory_mib: int | None = None, size
     return json.dumps({"argv": list(argv), "card": card, "sizes": sizes})
 
 
-def rehearse(
-    plan: Plan, workers: Sequence[Service], run: Runner, whole: bool = True
-) -> list[RehearsedWorker]:
+def rehearse(plan: Plan, workers: Sequence[Worker], run: Runner, whole: bool = True) -> list[RehearsedWorker]:
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         found = [
             _read(worker, result) for worker, result in zip(workers, pool.map(run, workers), strict=True)
@@ -42,7 +40,7 @@ def rehearse(
     return found
 
 
-def _read(worker: Service, result: subprocess.CompletedProcess[str]) -> RehearsedWorker:
+def _read(worker: Worker, result: subprocess.CompletedProcess[str]) -> RehearsedWorker:
     for line in result.stdout.splitlines():
         if line.startswith(_MARK):
             return RehearsedWorker(name=worker.name, **json.loads(line.removeprefix(_MARK)))

@@ -1,5 +1,8 @@
 """A rehearsal's results, for a person to read."""
 
+from textwrap import indent
+
+from sglrig.base.console import table
 from sglrig.host.rehearsal.model import Budget, Rehearsal, RehearsedWorker
 
 
@@ -24,7 +27,7 @@ def _worker(worker: RehearsedWorker) -> str:
             ("each card", f"{budget.card_gib:g} GiB: {parts}"),
             (
                 "left over",
-                f"{budget.outside_gib:g} GiB for activations" + logits * bool(budget.indexer_logits_gib),
+                f"{budget.outside_gib:g} GiB for activations" + (logits if budget.indexer_logits_gib else ""),
             ),
             ("fits", what_fits(budget)),
             ("precompiled", ", ".join(worker.precompiled) or "nothing"),
@@ -37,7 +40,7 @@ def _worker(worker: RehearsedWorker) -> str:
         ("refused", worker.refusals),
     ):
         rows += [(label, line) for line in lines]
-    return "\n".join([f"{worker.name}:", *(f"  {label:<14}{value}" for label, value in rows)])
+    return f"{worker.name}:\n{indent(table(rows), '  ')}"
 
 
 def _settings(worker: RehearsedWorker) -> list[tuple[str, str]]:
@@ -45,7 +48,7 @@ def _settings(worker: RehearsedWorker) -> list[tuple[str, str]]:
     phases = [
         given[f"{phase}_attention_backend"] or given["attention_backend"] for phase in ("prefill", "decode")
     ]
-    methods = f" ({', '.join(worker.quant_methods)})" * bool(worker.quant_methods)
+    methods = f" ({', '.join(worker.quant_methods)})" if worker.quant_methods else ""
     speculation = given["speculative_algorithm"] and (
         "{speculative_algorithm}, {speculative_num_steps} steps, top {speculative_eagle_topk}, "
         "{speculative_num_draft_tokens} draft tokens".format(**given)

@@ -20,7 +20,7 @@ Questions = dict[str, list[Any]]  # the arguments for each field of Facts; `ques
 # The first line of stdin is the archive. It goes into a file with no name, which nothing can leave behind.
 _BOOTSTRAP = (
     "import base64, sys, tempfile; archive = tempfile.TemporaryFile(); "
-    "bundle.write(base64.b64decode(sys.stdin.readline())); archive.flush(); "
+    "archive.write(base64.b64decode(sys.stdin.readline())); archive.flush(); "
     "sys.path.insert(0, f'/proc/self/fd/{archive.fileno()}'); import sglrig.agent.__main__"
 )
 

@@ -10,11 +10,10 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from sglrig.base import hints
 from sglrig.base.errors import Failed, Refused, tail
-from sglrig.plan.model import LOCAL, LOOPBACK
+from sglrig.plan.model import LOCAL, LOOPBACK, HostRef
 
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=10", "ServerAliveCountMax=6")
 _FIRST_LOOK = """
@@ -26,16 +25,6 @@ for python in /usr/bin/python3 python3; do
 done
 exit 0
 """
-
-
-class Destination(Protocol):
-    """A plan, or anything else that names an SSH target and the host file that it belongs in."""
-
-    @property
-    def ssh(self) -> str: ...
-
-    @property
-    def file(self) -> str: ...
 
 
 class LeaseLost(Failed):
@@ -127,29 +116,29 @@ def private_path(name: str) -> str:
 
 
 @contextmanager
-def connect(plan: Destination, options: Sequence[str] = ()) -> Iterator[Connection]:
+def connect(host: HostRef, options: Sequence[str] = ()) -> Iterator[Connection]:
     """Yields a connection that acts as root. All commands, Ansible's too, share one SSH session."""
-    if plan.ssh != LOCAL and not shutil.which("ssh"):
+    if host.ssh != LOCAL and not shutil.which("ssh"):
         raise Refused("there is no ssh on this machine", "sudo apt-get install -y openssh-client")
     # A socket's path has a short limit, and TMPDIR may be long.
     with tempfile.TemporaryDirectory(prefix="sglrig-", dir="/tmp") as folder:
         shared = ("ControlMaster=auto", "ControlPersist=600", f"ControlPath={folder}/ssh")
-        connection = Connection(plan.ssh, (*options, *(f"-o{option}" for option in _SSH_OPTIONS + shared)))
+        connection = Connection(host.ssh, (*options, *(f"-o{option}" for option in _SSH_OPTIONS + shared)))
         try:
-            yield _as_root(connection, plan)
+            yield _as_root(connection, host)
         finally:
             connection.close()
 
 
-def _as_root(connection: Connection, plan: Destination) -> Connection:
+def _as_root(connection: Connection, host: HostRef) -> Connection:
     result = connection.run(["sh"], _FIRST_LOOK, timeout=40)
     if result.returncode:
-        raise _unreachable(plan, result.stderr)
-    has, target = set(result.stdout.split()), plan.ssh
+        raise _unreachable(host, result.stderr)
+    has, target = set(result.stdout.split()), host.ssh
     if "proxmox" in has:
         raise Refused(
             f"{target} is a Proxmox hypervisor (it has /etc/pve), not the container that holds the cards",
-            f"`pct list` there names the containers. Point ssh at the right one, in {plan.file} or with ssh=",
+            f"`pct list` there names the containers. Point ssh at the right one, in {host.file} or with ssh=",
         )
     if "systemd" not in has:
         raise Refused(f"{target} does not run systemd", "install sglrig there, and use `sglrig run`")
@@ -165,15 +154,15 @@ def _as_root(connection: Connection, plan: Destination) -> Connection:
     return replace(connection, sudo="root" not in has, python=python[1])
 
 
-def _unreachable(plan: Destination, stderr: str) -> Refused:
-    name = plan.ssh.removeprefix("ssh://").rpartition("@")[2]
+def _unreachable(host: HostRef, stderr: str) -> Refused:
+    name = host.ssh.removeprefix("ssh://").rpartition("@")[2]
     hint = (
         "tell ssh where it is, in ~/.ssh/config:\n"
         f"  Host {name}\n    HostName ADDRESS\n    User root\n"
-        f"or name the target: {hints.command('deploy', plan.file, ssh='root@ADDRESS')}"
+        f"or name the target: {hints.command('deploy', host.file, ssh='root@ADDRESS')}"
     )
     if "Host key verification failed" in stderr:
-        hint = f"run `ssh {plan.ssh}` once, and check its host key"
+        hint = f"run `ssh {host.ssh}` once, and check its host key"
     elif "Permission denied" in stderr:
-        hint = f"install your key with `ssh-copy-id {plan.ssh}`, or {hint}"
-    return Refused(f"the SSH target {plan.ssh} does not answer", hint, tail(stderr, 5))
+        hint = f"install your key with `ssh-copy-id {host.ssh}`, or {hint}"
+    return Refused(f"the SSH target {host.ssh} does not answer", hint, tail(stderr, 5))

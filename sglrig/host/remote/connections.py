@@ -3,16 +3,15 @@
 from collections.abc import Collection
 from contextlib import AbstractContextManager, ExitStack
 
-from sglrig.base import simulated
 from sglrig.base.errors import Refused
-from sglrig.host.remote.connection import Connection, Destination, connect
+from sglrig.host.remote.connection import Connection, connect
 from sglrig.host.remote.lease import leased
-from sglrig.plan import HostRef
-from sglrig.plan.model import LOCAL, MAIN
+from sglrig.host.remote.sandbox import ssh_options
+from sglrig.plan.model import LOCAL, MAIN, HostRef
 
 
-def reach(plan: Destination, boot: bool = False) -> AbstractContextManager[Connection]:
-    return connect(plan, simulated.ssh_options(plan.ssh, boot))
+def reach(host: HostRef, boot: bool = False) -> AbstractContextManager[Connection]:
+    return connect(host, ssh_options(host.ssh, boot))
 
 
 class Connections(ExitStack):
@@ -38,7 +37,7 @@ class Connections(ExitStack):
         """Connects, and returns whether that worked. A lock that someone else holds still raises."""
         if machine not in self._open and machine not in self.unreachable:
             try:
-                there = self.host.model_copy(update={"ssh": machine or self.host.ssh})
+                there = self.host.but(ssh=machine or self.host.ssh)
                 connection = self.enter_context(reach(there, machine in self._boot))
             except Refused as error:
                 self.unreachable[machine] = error

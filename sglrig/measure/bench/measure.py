@@ -1,7 +1,6 @@
 """One point of a benchmark: writes the prompts, runs bench_serving on them, and reads its figures."""
 
 import json
-import os
 import shutil
 import statistics
 import tempfile
@@ -11,23 +10,14 @@ from random import Random
 
 from pydantic import ValidationError
 
-from sglrig.agent.probe.machine import missing_packages
-from sglrig.base.apt import install_packages
 from sglrig.base.errors import Failed
-from sglrig.base.paths import cache_dir
-from sglrig.base.processes import run_step
 from sglrig.measure.bench.results import Point
-from sglrig.measure.server import VERIFY_HINT
-from sglrig.plan.model import LOOPBACK
-from sglrig.plan.schema import DEFAULT_SGLANG
+from sglrig.measure.server import VERIFY_HINT, run_client
 from sglrig.runtime.build import SCRIPTED_WEIGHTS
-from sglrig.runtime.local import local_runtime
-from sglrig.runtime.recipe import recipe_for
-from sglrig.runtime.system import system_needs
+from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.filler import filler
-from sglrig.verify.key import api_key, excerpt
+from sglrig.verify.key import excerpt
 
-MOST_TOKENS_AT_ONCE = 20_000_000
 _LEAST_REQUESTS = 4
 _REQUEST = "Write a long story about these shipments."
 _FIGURES = {
@@ -42,8 +32,7 @@ _FIGURES = {
 @dataclass(frozen=True)
 class Meter:
     runtime: Path
-    url: str
-    model: str
+    endpoint: Endpoint
     tokens_per_line: float
     output_tokens: int
     seconds: int
@@ -54,10 +43,8 @@ class Meter:
             folder = Path(scratch)
             self._write_prompts(folder / "prompts.jsonl", requests, prompt_tokens)
             self._write_tokenizer(folder)
-            argv = self._command(folder, concurrency, requests)
-            run_step(
-                f"Measure {title}", argv, cache_dir() / "logs/bench.log", client_environment(), self.seconds
-            )
+            words = self._arguments(folder, concurrency, requests)
+            run_client(self.endpoint, f"Measure {title}", self.runtime, words, self.seconds)
             figures = json.loads((folder / "figures.jsonl").read_text())
         if errors := [error for error in figures["errors"] if error]:
             raise Failed(
@@ -97,14 +84,14 @@ class Meter:
         config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": "-"}
         (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
-    def _command(self, folder: Path, concurrency: int, requests: int) -> list[str]:
+    def _arguments(self, folder: Path, concurrency: int, requests: int) -> list[str]:
         options = {
             "backend": "sglang-oai-chat",
-            "base-url": self.url,
+            "base-url": self.endpoint.address.from_here,
             # It runs the code of whatever `model` names, so that is never a name from the server.
             "model": folder,
             "tokenizer": folder,
-            "served-model-name": self.model,
+            "served-model-name": self.endpoint.model_name,
             "dataset-name": "openai",
             "dataset-path": folder / "prompts.jsonl",
             "num-prompts": requests,
@@ -113,18 +100,5 @@ class Meter:
             "extra-request-body": json.dumps({"stream_options": {"include_usage": True}}),
             "output-file": folder / "figures.jsonl",
         }
-        module = [str(self.runtime / "bin/python"), "-m", "sglang.benchmark.serving"]
+        module = ["-m", "sglang.benchmark.serving"]
         return [*module, "--output-details", "--disable-tqdm", *(f"--{k}={v}" for k, v in options.items())]
-
-
-def client_runtime() -> Path:
-    """Returns the runtime that has bench_serving."""
-    install_packages(missing_packages(system_needs("cpu")))
-    return local_runtime(recipe_for(DEFAULT_SGLANG, "cpu"))
-
-
-def client_environment() -> dict[str, str]:
-    """Returns a client's environment, with no proxy and none of the user's other keys."""
-    kept = {name: os.environ[name] for name in ("PATH", "HOME", "SSL_CERT_FILE") if name in os.environ}
-    fixed = {"SGLANG_HOST_IP": LOOPBACK, "SGLANG_USE_CPU_ENGINE": "1", "HF_HUB_OFFLINE": "1"}
-    return kept | fixed | {"OPENAI_API_KEY": api_key()}

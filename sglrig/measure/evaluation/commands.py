@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from sglrig.base.console import note, say
+from sglrig.base.console import say, warn
 from sglrig.base.errors import Failed, Refused
 from sglrig.base.paths import data_dir
 from sglrig.host.endpoints import open_endpoint
@@ -12,7 +12,7 @@ from sglrig.measure.evaluation.question_file import read_questions
 from sglrig.measure.evaluation.results import TASKS, Evaluation
 from sglrig.measure.evaluation.scoring import score, settings_for
 from sglrig.measure.evaluation.significance import differences
-from sglrig.measure.server import survey
+from sglrig.measure.server import contacted
 from sglrig.plan.values import suggestion
 
 
@@ -41,16 +41,16 @@ def evaluate(
         raise Refused("the task `file` has no questions", "add --questions FILE, or leave it out of --tasks")
     if file and "tasks" in asked:
         asked["tasks"] = list(dict.fromkeys([*asked["tasks"], "file"]))
-    with open_endpoint(name, ssh, model) as target:
-        subject = survey(target, model)
+    with open_endpoint(name, ssh, model) as opened:
+        endpoint = contacted(opened, model)
         settings = settings_for(
-            asked, subject.on_cpu, subject.context, target.expected.calls_tools, bool(own)
+            asked, endpoint.on_cpu, endpoint.context, endpoint.expected.calls_tools, bool(own)
         )
-        run = subject.new(Evaluation, settings=settings)
+        run = Evaluation.new(endpoint, settings=settings)
         path = run.path_in(out or data_dir() / "eval")
-        run.answers = score(subject, settings, own, concurrency, seconds)
+        run.answers = score(endpoint, settings, own, concurrency, seconds)
     run.save(path)
-    say(f"{report.table(run)}\n\nSaved {path}")
+    say(f"{report.as_table(run)}\n\nSaved {path}")
     if earlier:
         say()
         _judge(earlier, run, Failed)
@@ -68,7 +68,7 @@ def _judge(earlier: Evaluation, later: Evaluation, if_unrelated: type[Failed | R
         raise if_unrelated("the two evaluations have no question in common", hint)
     say(report.comparison(earlier, later, found))
     if earlier.settings.output_tokens != later.settings.output_tokens:
-        note("warning: the two had different --output-tokens, which alone can change a score")
+        warn("the two had different --output-tokens, which alone can change a score")
     if worse := [one.task for one in found if one.is_worse]:
         hint = "each saved file has the outcome and the end of each answer"
         raise Failed(f"the answers are worse than chance explains: {', '.join(worse)}", hint)

@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from sglrig.measure.bench.report import aligned
+from sglrig.base.console import table
 from sglrig.measure.evaluation.results import Evaluation, by_task
 from sglrig.measure.evaluation.significance import Difference, wilson_interval
 
 
-def table(run: Evaluation) -> str:
+def as_table(run: Evaluation) -> str:
     rows = [["task", "right", "score", "95% interval", "the others"]]
     for task, answers in by_task(run.answers).items():
         right, others = (
@@ -24,7 +24,7 @@ def table(run: Evaluation) -> str:
                 ", ".join(f"{count} {outcome}" for outcome, count in others.most_common()),
             ]
         )
-    return f"{run.label}\n{aligned(rows, left=(0, 4))}"
+    return f"{run.label}\n{table(rows, right=range(1, 4))}"
 
 
 def comparison(earlier: Evaluation, later: Evaluation, found: list[Difference]) -> str:
@@ -34,7 +34,7 @@ def comparison(earlier: Evaluation, later: Evaluation, found: list[Difference]) 
         scores = f"{one.was_right / one.asked:.0%} -> {now / one.asked:.0%}"
         counts = [f"{one.asked}", scores, f"{one.lost}", f"{one.gained}"]
         rows.append([one.task, *counts, f"{low:+.0%} to {high:+.0%}", f"{one.p:.2g}", _verdict(one)])
-    return f"from {earlier.label}\nto   {later.label}\n{aligned(rows, left=(0, 7))}"
+    return f"from {earlier.label}\nto   {later.label}\n{table(rows, right=range(1, 7))}"
 
 
 def _verdict(difference: Difference) -> str:

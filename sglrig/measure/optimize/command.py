@@ -6,18 +6,18 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sglrig.base.console import confirmed, note, say
+from sglrig.base.console import confirmed, note, say, warn
 from sglrig.base.errors import Failed, Refused
 from sglrig.base.paths import data_dir
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, deployed, read_state
 from sglrig.measure.bench.agent.workload import workload_for
-from sglrig.measure.bench.measure import client_runtime
 from sglrig.measure.evaluation.scoring import settings_for
 from sglrig.measure.optimize import report
 from sglrig.measure.optimize.results import Search
 from sglrig.measure.optimize.search import Searcher
 from sglrig.measure.optimize.testbed import HostTestbed, Options
+from sglrig.measure.server import client_runtime
 from sglrig.plan.candidates import Configuration
 from sglrig.plan.values import suggestion
 from sglrig.runtime.local import local_runtime
@@ -62,8 +62,8 @@ def optimize(
     _refuse_sizes(original, options)
     recipes_of(plan)
     with Connections(plan, lock=True) as connections:
-        release = deployed(connections.main, plan)
-        wanted = Release.of(read_state(connections.main).completing(plan))
+        release = deployed(connections)
+        wanted = Release.of(read_state(connections).completing(plan))
         _announce(original, budget, release, wanted, yes)
         search, path = _open(original, wanted, options, out or data_dir() / "optimize", fresh)
         client_runtime(), local_runtime(harness_recipe())  # built while the host still serves
@@ -91,8 +91,8 @@ def _chosen(original: Configuration, only: list[str]) -> list[str]:
 def _refuse_sizes(original: Configuration, options: Options) -> None:
     """Refuses what cannot fit even the plan's context, before the host is touched."""
     plan = original.plan
-    workload_for(options.sizes, not plan.card.sm, plan.model.context, options.loads[-1])
-    settings_for(options.scoring, not plan.card.sm, plan.model.context, False, False)
+    workload_for(options.sizes, not plan.card.sm, plan.models[0].context, options.loads[-1])
+    settings_for(options.scoring, not plan.card.sm, plan.models[0].context, False, False)
 
 
 def _announce(original: Configuration, budget: str, release: Release, wanted: Release, yes: bool) -> None:
@@ -102,7 +102,7 @@ def _announce(original: Configuration, budget: str, release: Release, wanted: Re
         f"It then returns to release {release.id}, however the search ends."
     )
     if wanted.id != release.id:
-        note(f"warning: {plan.file} is not what the host serves. The candidates are compared with the file.")
+        warn(f"{plan.file} is not what the host serves. The candidates are compared with the file.")
     if not (yes or confirmed("Go on?")):
         raise Refused("the search was not started", "--check lists its candidates, and contacts nothing")
 
@@ -118,7 +118,7 @@ def _open(
         note(f"Going on from {same[0][1]}. --fresh starts anew.")
         return same[0]
     now = datetime.now(UTC)
-    search = Search(target=plan.host, model=plan.model.name, release=wanted.id, started=now, key=key)
+    search = Search(target=plan.host, model=plan.models[0].name, release=wanted.id, started=now, key=key)
     return search, search.path_in(folder)
 
 
@@ -126,8 +126,8 @@ def _show(search: Search, original: Configuration, candidates: list[str], path: 
     if not search.trials:
         return
     report.plot(search, path.with_suffix(".svg"))
-    say(f"\n{report.table(search)}\n\n{report.outcome(search, original)}\n")
+    say(f"\n{report.as_table(search)}\n\n{report.outcome(search, original)}\n")
     if not search.finished:
         left = ", ".join(search.untried(candidates))
-        say(f"Not tried: {left}. " * bool(left) + "Run the same command again to go on.")
+        say((f"Not tried: {left}. " if left else "") + "Run the same command again to go on.")
     say(f"Saved {path}, with a plot beside it.")

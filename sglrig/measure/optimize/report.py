@@ -3,15 +3,15 @@
 import statistics
 from pathlib import Path
 
-from sglrig.measure.bench.agent.report import draw
-from sglrig.measure.bench.report import aligned
+from sglrig.base.console import table
+from sglrig.measure.bench.agent.plot import draw
 from sglrig.measure.evaluation.significance import differences
 from sglrig.measure.optimize.results import Search, Trial
 from sglrig.measure.optimize.search import configuration_of
 from sglrig.plan.candidates import Configuration
 
 
-def table(search: Search) -> str:
+def as_table(search: Search) -> str:
     lowest, highest = (search.trials[0].points[at].concurrency for at in (0, -1))
     heads = ["configuration", "tokens/s a user", "tokens/s in all", "rounds", "gain", "later turns, ms"]
     rows, notes = [[*heads, "on target", "right", "verdict"]], []
@@ -34,7 +34,7 @@ def table(search: Search) -> str:
         f"A user's speed is with {lowest} at once, and the other figures with {highest}. "
         "Each candidate builds on the last faster one above it."
     )
-    return "\n".join([search.label, str(search.workload), aligned(rows, left=(0, 8)), legend, *notes])
+    return "\n".join([search.label, str(search.workload), table(rows, right=range(1, 8)), legend, *notes])
 
 
 def outcome(search: Search, original: Configuration) -> str:

@@ -76,7 +76,7 @@ class Searcher:
         self.search.trials.append(trial)
         self.save()
         if trial.changes:
-            note(f"{trial.changes[-1]}: {trial.verdict}" + f": {trial.reason}" * bool(trial.reason))
+            note(f"{trial.changes[-1]}: {trial.verdict}" + (trial.reason and f": {trial.reason}"))
 
     def _baseline(self, scored: bool) -> Trial:
         note("\nMeasuring the host file as it is")

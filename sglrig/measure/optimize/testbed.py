@@ -16,6 +16,7 @@ from sglrig.deploy.preparation import prepared, surveyed
 from sglrig.deploy.prepare.rehearsal import rehearse_changes
 from sglrig.deploy.transaction import observe
 from sglrig.host.endpoints import endpoint_of
+from sglrig.host.rehearsal.model import with_detections
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, read_state
 from sglrig.measure.bench.agent.measure import measure
@@ -24,9 +25,10 @@ from sglrig.measure.evaluation.questions import Question
 from sglrig.measure.evaluation.results import Answer
 from sglrig.measure.evaluation.scoring import score, settings_for
 from sglrig.measure.optimize.results import ROUNDS, Search, Trial
-from sglrig.measure.server import Subject, survey
-from sglrig.plan import Plan
+from sglrig.measure.server import contacted
 from sglrig.plan.candidates import Configuration
+from sglrig.plan.model import Plan
+from sglrig.verify.endpoint import Endpoint
 
 _SLOWEST = 5  # times the baseline's benchmark: past that a candidate hangs, or cannot win
 
@@ -50,15 +52,15 @@ class HostTestbed:
     def rehearse(self, configuration: Configuration) -> None:
         connections, trial = self.connections, configuration.trial_plan
         # Under another name, its rehearsal does not replace the host file's own record.
-        trial = trial.model_copy(update={"host": f"{trial.host}-trial"})
+        trial = trial.but(host=f"{trial.host}-trial")
         ready = prepared(
-            connections, surveyed(connections, trial, warn=False, sets_key=False), sets_key=False
+            connections, surveyed(connections, trial, warns=False, sets_key=False), sets_key=False
         )
-        self.plan = read_state(connections.main).completing(ready.plan)
-        for rehearsal in rehearse_changes(
+        self.plan = read_state(connections).completing(ready.plan)
+        for one in rehearse_changes(
             connections, self.plan, Release.of(self.plan), ready.facts, True
         ).values():
-            self.plan = self.plan.with_detected(rehearsal.detected)
+            self.plan = with_detections(self.plan, one.workers)
 
     def start(self) -> None:
         host, self.touched = RemoteHost(self.connections, self.plan, quiet=True), True
@@ -68,13 +70,13 @@ class HostTestbed:
     def benchmark(self, trial: Trial) -> None:
         search, (*lower, highest) = self.search, self.options.loads
         seconds = max(60, _SLOWEST * search.trials[0].bench_seconds) if search.trials else math.inf
-        with self._subject() as subject:
+        with self._endpoint() as endpoint:
             if not (search.workload and search.settings):
-                self._size(subject.on_cpu, subject.context, subject.target.expected.calls_tools)
+                self._size(endpoint.on_cpu, endpoint.context, endpoint.expected.calls_tools)
             assert search.workload
-            writer, trial.context = Writer.measured(subject, search.workload), subject.context
+            writer, trial.context = Writer.measured(endpoint, search.workload), endpoint.context
             trial.points = [
-                measure(subject, writer, load, ROUNDS if load == highest else 1, seconds)
+                measure(endpoint, writer, load, ROUNDS if load == highest else 1, seconds)
                 for load in (*lower, highest)
             ]
 
@@ -87,8 +89,8 @@ class HostTestbed:
 
     def score(self) -> list[Answer]:
         assert self.search.settings
-        with self._subject() as subject:
-            return score(subject, self.search.settings, self.options.questions, 8, math.inf)
+        with self._endpoint() as endpoint:
+            return score(endpoint, self.search.settings, self.options.questions, 8, math.inf)
 
     def check_connection(self) -> None:
         observe(RemoteHost(self.connections, self.plan))
@@ -104,12 +106,14 @@ class HostTestbed:
         finally:
             if self.touched:
                 note(f"\nReturning to release {release.id}")
-                host = RemoteHost(self.connections, release.plan, quiet=True, needs_all=False)
+                host = RemoteHost(
+                    self.connections, release.plan_for(self.connections.host), quiet=True, needs_all=False
+                )
                 now = observe(host)
                 execute(host, steps(now.machines, recorded_goal(now)))
                 note(f"Release {release.id} is {'serving again' if now.runs else 'stopped, as it was'}.")
 
     @contextmanager
-    def _subject(self) -> Iterator[Subject]:
-        with endpoint_of(self.plan, self.connections) as target:
-            yield survey(target)
+    def _endpoint(self) -> Iterator[Endpoint]:
+        with endpoint_of(self.plan, self.plan.models[0], self.connections) as opened:
+            yield contacted(opened)

@@ -1,12 +1,13 @@
 """The systemd sandbox that each service runs in, and commands that run as a worker inside it."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from posixpath import normpath
 
 from sglrig.agent import layout
 from sglrig.agent.unit_files import as_environment_file
-from sglrig.plan import Plan, Service, hub
+from sglrig.plan import hub
+from sglrig.plan.model import Service, Stack, Worker
 from sglrig.plan.units import launch
 
 # CUDA needs the real /dev, and memory that is both writable and executable.
@@ -51,45 +52,46 @@ def is_under(path: str, folders: Iterable[str]) -> bool:
     return any(PurePosixPath(normpath(path)).is_relative_to(folder) for folder in folders)
 
 
-def inputs(plan: Plan, worker: Service) -> list[str]:
+def inputs(stack: Stack, worker: Worker) -> list[str]:
     """Returns the folders and files on the host that a worker's flags tell it to read."""
     template = worker.flag("chat-template") or ""
-    return [*(path for path in plan.weights if path in worker.argv), *[template] * template.startswith("/")]
+    named = [path for path in stack.model_of(worker).weights if path in worker.flags.values()]
+    return [*named, template] if template.startswith("/") else named
 
 
-def mounted_inputs(plan: Plan, worker: Service) -> dict[str, str]:
+def mounted_inputs(stack: Stack, worker: Worker) -> dict[str, str]:
     """Returns where a worker finds those of its inputs that lie in someone's home, which it may not enter."""
-    return {path: mounted(path) for path in inputs(plan, worker) if is_under(path, HOMES)}
+    return {path: mounted(path) for path in inputs(stack, worker) if is_under(path, HOMES)}
 
 
 def mounted(path: str) -> str:
     return f"{layout.MOUNTS}{normpath(path)}"
 
 
-def mounts(plan: Plan, worker: Service) -> list[tuple[str, str]]:
+def mounts(stack: Stack, worker: Worker) -> list[tuple[str, str]]:
     """Returns the read-only bind mounts of a worker's unit: each source, and where it appears."""
     # A snapshot's files are links into the rest of its cache. The hub's token lies outside that.
-    sources = [normpath(path).partition("/models--")[0] for path in mounted_inputs(plan, worker)]
-    sources += plan.hub_caches if plan.downloads else []
+    sources = [normpath(path).partition("/models--")[0] for path in mounted_inputs(stack, worker)]
+    sources += stack.hub_caches if stack.model_of(worker).downloads else []
     return [(source, mounted(source)) for source in sorted(set(sources))]
 
 
-def paths_in_use(plan: Plan, worker: Service) -> list[str]:
+def paths_in_use(stack: Stack, worker: Worker) -> list[str]:
     """Returns the paths whose file systems must be mounted before a worker starts."""
     named = [worker.env.get(name, "") for name in (*CACHE_VARIABLES, "CUDA_HOME")]
-    paths = [*inputs(plan, worker), *(source for source, _ in mounts(plan, worker)), *named]
+    paths = [*inputs(stack, worker), *(source for source, _ in mounts(stack, worker)), *named]
     return sorted({normpath(path) for path in (*paths, str(layout.HUB_CACHE)) if path.startswith("/")})
 
 
-def unit_environment(service: Service, runtime: Path) -> dict[str, str]:
+def unit_environment(service: Service) -> dict[str, str]:
     # The deploy has downloaded the weights. A restart must neither need the hub nor pick up a new revision.
-    defaults = {"HF_HUB_OFFLINE": "1"} | launch.compile_cache(service, runtime, layout.HOME)
-    return defaults | launch.environment(service, runtime)
+    defaults = {"HF_HUB_OFFLINE": "1"} | launch.compile_cache(service, layout.HOME)
+    return defaults | launch.environment(service, layout.RUNTIMES / service.runtime)
 
 
-def public_environment(service: Service, runtime: Path) -> dict[str, str]:
+def public_environment(service: Service) -> dict[str, str]:
     """Returns the variables that may stand in a command, which every user can read."""
-    variables = unit_environment(service, runtime)
+    variables = unit_environment(service)
     return {name: value for name, value in variables.items() if name not in service.private_env}
 
 
@@ -100,15 +102,15 @@ def private_environment(service: Service, without: Container[str] = ()) -> str:
     )
 
 
-def worker_argv(plan: Plan, worker: Service) -> list[str]:
-    """Returns a worker's command, with the paths that it sees in its unit."""
-    return launch.with_paths(hub.pinned_argv(worker), mounted_inputs(plan, worker))
+def in_its_unit(stack: Stack, worker: Worker) -> Worker:
+    """Returns the worker with the paths that it sees in its unit."""
+    return hub.from_snapshots(worker).reading(mounted_inputs(stack, worker))
 
 
-def properties(plan: Plan, worker: Service) -> list[str]:
+def properties(stack: Stack, worker: Worker) -> list[str]:
     """Returns a worker's sandbox, as systemd-run takes it."""
-    binds = bind_directives(mounts(plan, worker), _quoted)
-    return [*DIRECTIVES, NO_SECRETS, *binds, f"WorkingDirectory=-{layout.RUNTIMES / plan.runtime}"]
+    binds = bind_directives(mounts(stack, worker), _quoted)
+    return [*DIRECTIVES, NO_SECRETS, *binds, f"WorkingDirectory=-{layout.RUNTIMES / worker.runtime}"]
 
 
 def bind_directives(mounts: Iterable[tuple[str, str]], quote: Callable[[str], str]) -> list[str]:
@@ -131,12 +133,12 @@ def systemd_run(
 
 
 def as_worker(
-    plan: Plan, worker: Service, words: Sequence[str], seconds: int, private: str, user: str = layout.USER
+    stack: Stack, worker: Worker, words: Sequence[str], seconds: int, private: str, user: str = layout.USER
 ) -> list[str]:
     """Returns the command that runs `words` as that worker's unit would, on the caller's stdin and stdout.
 
     `private` is the file on the host that holds its private variables.
     """
-    env = public_environment(worker, layout.RUNTIMES / plan.runtime)
+    env = public_environment(worker)
     limits = [f"RuntimeMaxSec={seconds}", f"EnvironmentFile=-{private}"]
-    return systemd_run(words, user, env, [*properties(plan, worker), *limits], "--pipe")
+    return systemd_run(words, user, env, [*properties(stack, worker), *limits], "--pipe")

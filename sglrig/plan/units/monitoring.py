@@ -12,8 +12,7 @@ from sglrig.agent.stored import write_file
 from sglrig.base.console import say
 from sglrig.base.errors import Refused
 from sglrig.base.paths import ASSETS
-from sglrig.plan import Plan
-from sglrig.plan.model import LOOPBACK, MAIN
+from sglrig.plan.model import LOOPBACK, MAIN, Plan
 
 SCRAPE, RULES, DASHBOARD = "sglrig-scrape.yml", "sglrig-rules.yml", "sglrig-dashboard.json"
 _SOURCE = ASSETS / "deploy" / "monitoring"
@@ -42,13 +41,13 @@ def shared_files(plan: Plan) -> dict[str, str]:
 
 def host_folder(plan: Plan) -> Path:
     """Returns the configuration's folder. Its content names it, so a change restarts what reads it."""
-    digest = hashlib.sha256(repr((shared_files(plan), plan.watch)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((shared_files(plan), plan.monitoring)).encode()).hexdigest()
     return layout.FILES / f"monitoring-{digest[:12]}"
 
 
 def host_files(plan: Plan) -> dict[str, str]:
     """Returns what sglrig's own Prometheus and Grafana read, by path."""
-    if not (plan.watch and plan.watch.prometheus_port):
+    if not (plan.monitoring.prometheus_port):
         return {}
     folder, shared = host_folder(plan), shared_files(plan)
     source = {"name": "sglrig", "type": "prometheus", "access": "proxy", "isDefault": True}
@@ -60,7 +59,7 @@ def host_files(plan: Plan) -> dict[str, str]:
         },
         "datasources/sglrig.yml": {
             "apiVersion": 1,
-            "datasources": [source | {"url": f"http://{LOOPBACK}:{plan.watch.prometheus_port}"}],
+            "datasources": [source | {"url": f"http://{LOOPBACK}:{plan.monitoring.prometheus_port}"}],
         },
         "dashboards/sglrig.yml": {
             "apiVersion": 1,
@@ -75,15 +74,14 @@ def host_files(plan: Plan) -> dict[str, str]:
 
 
 def _jobs(plan: Plan) -> list[dict[str, Any]]:
-    assert plan.watch
-    port, usage = plan.watch.exporter_port, plan.router.proxy and plan.router.proxy.usage_port
+    port, usage = plan.monitoring.exporter_port, plan.router.proxy.usage_port
     targets = {
         "workers": {one.name: f"{one.address}:{one.port}" for one in plan.workers},
         "router": {"router": f"{LOOPBACK}:{plan.router.other_ports[0]}"},
-        "keys": {"proxy": f"{LOOPBACK}:{usage}"} if usage else {},
+        "keys": {"proxy": f"{LOOPBACK}:{usage}"},
         "host": {
             f"exporter {machine}".strip(): f"{LOOPBACK if machine == MAIN else address}:{port}"
-            for machine, address in plan.machines.items()
+            for machine, address in plan.addresses.items()
         },
     }
     return [
@@ -97,7 +95,6 @@ def _jobs(plan: Plan) -> list[dict[str, Any]]:
             ],
         }
         for job, named in targets.items()
-        if named
     ]
 
 

@@ -1,20 +1,20 @@
 """A plan's systemd units, as text."""
 
-import hashlib
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from sglrig.agent import layout, unit_files
+from sglrig.agent import layout, unit_facts, unit_files
 from sglrig.agent.canary.run import CanarySettings, CanaryWorker, Route
 from sglrig.agent.hooks.firewall import Rule
 from sglrig.agent.messages import ListedWorker
 from sglrig.agent.protocol import encode
+from sglrig.agent.unit_facts import UnitFacts, digest
 from sglrig.base.paths import ASSETS
-from sglrig.plan import Plan, Service
-from sglrig.plan.model import LOOPBACK, MAIN
+from sglrig.plan.model import LOOPBACK, MAIN, Machine, Plan, Service, Worker
 from sglrig.plan.ports import BLOCK, Block
 from sglrig.plan.services import DRAIN_SECONDS
 from sglrig.plan.units import hardening, launch, monitoring
@@ -22,6 +22,8 @@ from sglrig.plan.units import hardening, launch, monitoring
 Command = tuple[str, Sequence[str]]  # a key with systemd's prefixes (- may fail, + as root), and the words
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%", "\n": "\\n", "\t": "\\t"})
+# A signal to a worker's children would cut the streams in flight.
+_LIMITS = ("KillMode=mixed", "LimitMEMLOCK=infinity", "LimitNOFILE=1048576")
 _HOME = layout.HOME / "services"
 
 
@@ -39,22 +41,24 @@ def command_line(argv: list[str]) -> str:
 
 
 def agent_command(plan: Plan, module: str, *arguments: str, runtime: str = "") -> list[str]:
-    """Returns the command that runs one of the agent's modules on a host, by default in SGLang's runtime."""
-    folder = layout.RUNTIMES / (runtime or plan.runtime)
-    return launch.agent_command(folder, layout.FILES / plan.onhost, module, *arguments)
+    """Returns the command that runs one of the agent's modules on a host, by default in the base runtime."""
+    folder = layout.RUNTIMES / (runtime or plan.base_runtime)
+    return launch.agent_command(folder, layout.FILES / plan.agent, module, *arguments)
 
 
-def render_units(plan: Plan, machine: str = MAIN) -> dict[str, str]:
+def render_units(machine: Machine) -> dict[str, str]:
     """Returns the text of each of a machine's units, by name. A service's names only its part of the plan."""
-    units = {service.unit: _service(plan, service) for service in plan.on(machine).services}
-    units |= {f"sglrig-{name}.service": text for name, text in _monitors(plan, machine).items()}
+    plan = machine.plan
+    units = {one.unit: _worker(plan, one) for one in machine.workers}
+    units |= {f"sglrig-{name}.service": text for name, text in _monitoring(machine).items()}
     units[layout.CANARY_TIMER] = _render("timer.j2")
-    if machine == MAIN and (proxy := plan.router.proxy):
-        units[layout.ROUTER_SOCKET] = _render("socket.j2", addresses=proxy.listens_on)
+    if machine.name == MAIN:
+        units[layout.ROUTER_UNIT] = _router(plan)
+        units[layout.ROUTER_SOCKET] = _render("socket.j2", proxy=plan.router.proxy)
+    canary = agent_command(plan, "canary.run", _canary(plan, machine.name))
+    facts = encode(UnitFacts({"command": digest(canary)}))
     return units | {
-        layout.CANARY_UNIT: _render(
-            "canary.j2", command=agent_command(plan, "canary.run", _canary(plan, machine))
-        ),
+        layout.CANARY_UNIT: _render("canary.j2", command=canary, facts=facts),
         layout.TARGET: _render("target.j2", units=sorted(units)),
     }
 
@@ -62,9 +66,9 @@ def render_units(plan: Plan, machine: str = MAIN) -> dict[str, str]:
 def units_as_text(plan: Plan) -> str:
     """Returns every machine's units, each under its path, as `systemctl cat` shows them."""
     return "\n".join(
-        f"# {f'{machine}:' * bool(machine)}{layout.UNITS / name}\n{unit_files.without_values(text)}"
+        f"# {machine.name and f'{machine.name}:'}{layout.UNITS / name}\n{unit_files.without_values(text)}"
         for machine in plan.machines
-        for name, text in render_units(plan, machine).items()
+        for name, text in render_units(machine).items()
     ).rstrip("\n")
 
 
@@ -85,92 +89,120 @@ def _daemon(
     commands: Sequence[Command],
     environment: Mapping[str, str],
     private: Collection[str] = (),
+    facts: UnitFacts | None = None,
     **more: Any,
 ) -> str:
     """Returns a service's text. `private` names the variables whose values only root may read."""
-    values = {"model": "", "environment_file": "", "start_seconds": 900, "paths": [], "socket": ""} | more
-    is_router = name == "router"
-    sandbox = [*hardening.DIRECTIVES, *[hardening.NO_SECRETS] * (not is_router)]
-    public = _render(
+    facts, is_router = facts or UnitFacts(), name == "router"
+    values = {"environment_file": "", "start_seconds": 900, "paths": [], "socket": ""} | more
+    user = layout.ROUTER_USER if is_router else layout.USER
+    # The router's state lies in the other user's home.
+    sandbox = [
+        *hardening.DIRECTIVES,
+        f"SupplementaryGroups={layout.USER}" if is_router else hardening.NO_SECRETS,
+    ]
+    sandbox += [*_LIMITS, *hardening.bind_directives(more.get("mounts", ()), quoted)]
+    public = {one: value for one, value in environment.items() if one not in private}
+    # systemd applies all else when it reloads, or needs it only at the next start.
+    fixed = {
+        "runtime": runtime,
+        "command": dict(commands)["ExecStart="],
+        "model": facts.model,
+        "sandbox": [user, *sandbox],
+        "firewall": [words[-1] for key, words in commands if words[3:4] == ["close"]],
+    }
+    facts = replace(facts, user=user, fixed={one: digest(value) for one, value in (fixed | public).items()})
+    text = _render(
         "service.j2",
         name=name,
-        user=layout.ROUTER_USER if is_router else layout.USER,
-        groups=layout.USER * is_router,  # its state lies in that user's home
+        model=facts.model,
+        facts=encode(facts),
+        user=user,
         runtime=layout.RUNTIMES / runtime,
-        environment={one: value for one, value in environment.items() if one not in private},
+        environment=public,
         private_file=private and unit_files.variables_file(f"sglrig-{name}.service"),
         commands=commands,
         stop_seconds=DRAIN_SECONDS + 20,
-        sandbox=sandbox + hardening.bind_directives(more.get("mounts", ()), quoted),
+        sandbox=sandbox,
         **values,
     )
-    return unit_files.joined(
-        public, unit_files.as_environment_file({one: environment[one] for one in private})
-    )
+    return unit_files.joined(text, unit_files.as_environment_file({one: environment[one] for one in private}))
 
 
-def _service(whole: Plan, service: Service) -> str:
-    plan = whole.of(service)
-    # Its hooks run in its own runtime too, so another service's new runtime leaves this text alone.
-    runtime_id = plan.runtime_of(service)
-    runtime = layout.RUNTIMES / runtime_id
-    hook = partial(agent_command, plan, runtime=runtime_id)
-    command = launch.with_paths(
-        launch.command(service, runtime, layout.FILES / plan.onhost), hardening.mounted_inputs(plan, service)
-    )
-    environment = hardening.unit_environment(service, runtime)
+def _starting(plan: Plan, service: Service) -> list[Command]:
+    """Its hooks run in its own runtime too, so another service's new runtime leaves its text alone."""
+    command = launch.command(service, layout.RUNTIMES / service.runtime, layout.FILES / plan.agent)
     # Every user can read this digest, and could guess a short password from it.
-    public = {name: "" if name in service.private_env else value for name, value in environment.items()}
-    version = hashlib.sha256(repr((command, public)).encode()).hexdigest()[:12]
-    commands: list[Command] = [
-        ("ExecStartPre=-", hook("hooks.backoff", "starting", version)),
+    version = digest([command, hardening.public_environment(service), service.private_env])
+    backoff = agent_command(plan, "hooks.backoff", runtime=service.runtime)
+    return [
+        ("ExecStartPre=-", [*backoff, "starting", version]),
         ("ExecStart=", command),
-        ("ExecStopPost=-", hook("hooks.backoff", "stopped", version)),
+        ("ExecStopPost=-", [*backoff, "stopped", version]),
     ]
-    ready = hook("hooks.ready", f"{service.url}/health")
-    if service.role == "router":  # it learns the model's name once, so a new name must restart it too
-        commands += [("ExecStartPre=-+", hook("hooks.started_from")), ("ExecStartPost=", ready)]
-        socket = layout.ROUTER_SOCKET if service.proxy else ""
-        return _daemon(
-            "router",
-            runtime_id,
-            commands,
-            environment,
-            service.private_env,
-            model=plan.model.name,
-            socket=socket,
-        )
-    if service.gpus:
+
+
+def _router(plan: Plan) -> str:
+    router, hook = plan.router, partial(agent_command, plan, runtime=plan.router.runtime)
+    commands = _starting(plan, router)
+    commands.append(("ExecStartPre=-+", hook("hooks.started_from")))
+    commands.append(("ExecStartPost=", hook("hooks.ready", f"{router.url}/health")))
+    proxy = router.proxy
+    facts = UnitFacts(
+        model=proxy.model, router_url=router.url, sends_envelopes=proxy.envelope, tls_files=proxy.tls
+    )
+    environment = hardening.unit_environment(router)
+    return _daemon(
+        "router",
+        router.runtime,
+        commands,
+        environment,
+        router.private_env,
+        facts,
+        socket=layout.ROUTER_SOCKET,
+    )
+
+
+def _worker(plan: Plan, worker: Worker) -> str:
+    hook, seen = partial(agent_command, plan, runtime=worker.runtime), hardening.in_its_unit(plan, worker)
+    commands, environment = _starting(plan, seen), hardening.unit_environment(worker)
+    if worker.gpus:
         # After a boot the first CUDA program makes the device nodes, which NoNewPrivileges forbids.
         # As root, nvidia-smi makes those of the cards, and nvidia-modprobe those of unified memory.
         commands.append(("ExecStartPre=-+", ["timeout", "120", "nvidia-smi", "-L"]))
         commands.append(("ExecStartPre=-+", ["timeout", "120", "nvidia-modprobe", "-u", "-c=0"]))
     # The file is root's, since the commands that run as root get its variables too.
-    jobs_file = "" if "MAX_JOBS" in environment else f"/run/sglrig-{service.name}.env"
+    jobs_file = "" if "MAX_JOBS" in environment else f"/run/sglrig-{worker.name}.env"
     if jobs_file:
         commands.append(("ExecStartPre=-+", hook("hooks.compile_jobs", jobs_file)))
-    commands += _firewall(whole, service.name, _block(service))
-    commands.append(("ExecStartPost=+", [*ready, str(max(1, len(service.gpus))), service.name]))
+    commands += _firewall(plan, worker.name, _block(worker))
+    ready = hook("hooks.ready", worker.ready_url, str(max(1, len(worker.gpus))), worker.name)
+    kv_format = unit_facts.kv_format(plan.sglang, "python" if worker.stand_in else "sglang", seen.flags)
     return _daemon(
-        service.name,
-        runtime_id,
-        commands,
+        worker.name,
+        worker.runtime,
+        [*commands, ("ExecStartPost=+", ready)],
         environment,
-        service.private_env,
-        model=plan.model.name,
+        worker.private_env,
+        UnitFacts(
+            worker=as_the_router_lists(worker),
+            model=worker.model_name,
+            cards=worker.gpus,
+            kv_format=kv_format,
+        ),
         environment_file=jobs_file,
         start_seconds="infinity",  # the hook ends a start that makes no progress
-        paths=hardening.paths_in_use(plan, service),
-        mounts=hardening.mounts(plan, service),
+        paths=hardening.paths_in_use(plan, worker),
+        mounts=hardening.mounts(plan, worker),
     )
 
 
-def _block(worker: Service) -> str:
+def _block(worker: Worker) -> str:
     return f"{worker.port}-{worker.port + BLOCK - 1}"
 
 
 def _rule(plan: Plan, ports: str) -> Rule:
-    return Rule(ports, sorted(set(plan.machines.values()) - {LOOPBACK}), layout.USER)
+    return Rule(ports, sorted(set(plan.addresses.values()) - {LOOPBACK}), layout.USER)
 
 
 def _firewall(plan: Plan, name: str, ports: str) -> list[Command]:
@@ -183,36 +215,43 @@ def _firewall(plan: Plan, name: str, ports: str) -> list[Command]:
     ]
 
 
-def as_the_router_lists(worker: Service) -> ListedWorker:
-    return ListedWorker(worker.name, worker.role, worker.url, Block(worker.port).bootstrap)
+def as_the_router_lists(worker: Worker) -> ListedWorker:
+    return ListedWorker(
+        worker.name,
+        worker.role,
+        worker.url,
+        Block(worker.port).bootstrap if worker.role == "prefill" else None,
+    )
 
 
 def _canary(plan: Plan, machine: str) -> str:
-    assert plan.watch
     workers = [
         CanaryWorker(
             as_the_router_lists(one),
             one.unit if one.machine == machine else None,
             _rule(plan, _block(one)),
-            plan.of(one).model.name,
+            one.model_name,
         )
         for one in plan.workers
     ]
     route, *others = (
         Route(plan.url, plan.router.url, plan.exposed, model.name, model.thinks, model.calls_tools)
-        for model in (part.model for part in plan.by_model())
+        for model in plan.models
     )
-    return encode(CanarySettings(plan.watch.restart, workers, route if machine == MAIN else None, others))
+    return encode(
+        CanarySettings(plan.monitoring.restart, workers, route if machine == MAIN else None, others)
+    )
 
 
-def _monitors(plan: Plan, machine: str) -> dict[str, str]:
-    watch, folder = plan.on(machine).watch, monitoring.host_folder(plan)
-    assert watch
-    port, address = str(watch.exporter_port), LOOPBACK if machine == MAIN else plan.machines[machine]
-    closing = [] if machine == MAIN else _firewall(plan, "exporter", port)
+def _monitoring(machine: Machine) -> dict[str, str]:
+    """No patch restarts the monitoring, and no new SGLang restarts Prometheus or Grafana."""
+    plan, ports, folder = machine.plan, machine.monitoring, monitoring.host_folder(machine.plan)
+    hook = partial(agent_command, plan, runtime=plan.router.runtime)
+    port, address = str(ports.exporter_port), plan.addresses[machine.name] if machine.name else LOOPBACK
+    closing = [] if machine.name == MAIN else _firewall(plan, "exporter", port)
     exporter = [*closing, ("ExecStart=", agent_command(plan, "canary.exporter", address, port))]
-    units = {"exporter": _daemon("exporter", plan.runtime, exporter, {})}
-    if watch.prometheus_port:
+    units = {"exporter": _daemon("exporter", plan.base_runtime, exporter, {})}
+    if ports.prometheus_port:
         argv = [
             "env",
             "prometheus",
@@ -220,21 +259,21 @@ def _monitors(plan: Plan, machine: str) -> dict[str, str]:
             f"--storage.tsdb.path={_HOME}/prometheus",
         ]
         argv += [
-            f"--web.listen-address={LOOPBACK}:{watch.prometheus_port}",
+            f"--web.listen-address={LOOPBACK}:{ports.prometheus_port}",
             "--storage.tsdb.retention.size=5GB",
             "--web.cors.origin=none",  # by default any web page may read it
         ]
-        ready = agent_command(plan, "hooks.ready", f"http://{LOOPBACK}:{watch.prometheus_port}/-/ready")
+        ready = hook("hooks.ready", f"http://{LOOPBACK}:{ports.prometheus_port}/-/ready")
         units["prometheus"] = _daemon(
             "prometheus",
-            plan.runtime,
+            plan.router.runtime,
             [("ExecStart=", argv), ("ExecStartPost=", ready)],
             {"PATH": f"{launch.SYSTEM_PATH}:{layout.UNPACKED}/usr/bin"},
         )
-    if watch.grafana_port:
+    if ports.grafana_port:
         settings = {
             "GF_SERVER_HTTP_ADDR": LOOPBACK,
-            "GF_SERVER_HTTP_PORT": str(watch.grafana_port),
+            "GF_SERVER_HTTP_PORT": str(ports.grafana_port),
             "GF_PATHS_PROVISIONING": str(folder),
             **{f"GF_PATHS_{kind.upper()}": f"{_HOME}/grafana/{kind}" for kind in ("data", "logs", "plugins")},
             # It shows what Prometheus shows to anyone on this host, and has no admin with a known password.
@@ -244,8 +283,8 @@ def _monitors(plan: Plan, machine: str) -> dict[str, str]:
             "GF_ANALYTICS_REPORTING_ENABLED": "false",
         }
         argv = ["/usr/share/grafana/bin/grafana", "server", "--homepath=/usr/share/grafana"]
-        ready = agent_command(plan, "hooks.ready", f"http://{LOOPBACK}:{watch.grafana_port}/api/health")
+        ready = hook("hooks.ready", f"http://{LOOPBACK}:{ports.grafana_port}/api/health")
         units["grafana"] = _daemon(
-            "grafana", plan.runtime, [("ExecStart=", argv), ("ExecStartPost=", ready)], settings
+            "grafana", plan.router.runtime, [("ExecStart=", argv), ("ExecStartPost=", ready)], settings
         )
     return units

@@ -6,18 +6,17 @@ each file's hash before and after, so a run that was killed half-way can always 
 
 import hashlib
 import json
-import os
 import re
 import shutil
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypedDict, cast
 
+from sglrig.agent.stored import NewerFormat, load, partial_of, write_file
 from sglrig.base.errors import Failed, Refused
 from sglrig.runtime.patching.series import Series
 
-RECORD_FORMAT = 1
 _LAYOUTS = (".", "python", "lib/python3*/site-packages")
 _VERSION = re.compile(r"""^__version__ = (?:version = )?["']([^"']+)["']""", re.MULTILINE)
 
@@ -92,7 +91,7 @@ class Tree:
         for name, content in originals.items():
             _replace(self._store / "originals" / name, content)
         record = _Record(
-            format=RECORD_FORMAT,
+            format=1,
             sglang=series.version,
             tree_version=self.version,
             revision=series.revision,
@@ -114,7 +113,7 @@ class Tree:
                     f"undo the edit; or reinstall SGLang and delete {self._store}",
                 )
             for name, hashes in record["files"].items():
-                _beside(self.root / name).unlink(missing_ok=True)
+                partial_of(self.root / name).unlink(missing_ok=True)
                 if hashes["before"] is None:
                     _delete_module(self.root / name)
                 elif not replaced:
@@ -132,10 +131,10 @@ class Tree:
         path = self._store / "record.json"
         if not path.exists():
             return None
-        record: _Record = json.loads(path.read_bytes())
-        if record["format"] > RECORD_FORMAT:
-            raise Refused(f"a newer sglrig patched {self.root}", "upgrade sglrig")
-        return record
+        try:
+            return load(path, path.read_bytes(), lambda document: cast(_Record, document))
+        except NewerFormat:
+            raise Refused(f"a newer sglrig patched {self.root}", "upgrade sglrig") from None
 
     def _edited(self, record: _Record) -> list[str]:
         return [name for name, hashes in record["files"].items() if self._hash(name) not in hashes.values()]
@@ -180,18 +179,7 @@ def _hash(content: bytes) -> str:
 def _replace(path: Path, content: bytes) -> None:
     """Swaps in a new file, because the old one may be a hard link into uv's cache."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    new = _beside(path)
-    with new.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    if path.exists():
-        shutil.copymode(path, new)
-    new.replace(path)
-
-
-def _beside(path: Path) -> Path:
-    return path.with_name(f".{path.name}.sglrig-new")
+    write_file(path, content, path.stat().st_mode if path.exists() else 0o644)
 
 
 def _delete_module(path: Path) -> None:

@@ -33,7 +33,11 @@ async def diagnose(contact: Contact, results: Sequence[Result], checks: Sequence
         verdict = await explain(result, by_name.get(result.name), inquiry)
         if verdict.cause not in findings:
             seen = result.exchange
-            shown = verdict.exchange or seen or Exchange(server.address.url, inquiry.settings.route)
+            shown = (
+                verdict.exchange
+                or seen
+                or Exchange(server.address.url, inquiry.settings.route, has_key=bool(server.address.key))
+            )
             evidence = [f"{result.name}: {result.detail}"]
             if seen and seen.body and seen.summary() not in result.detail:
                 evidence.append(f"{seen.path}: {seen.summary()}")

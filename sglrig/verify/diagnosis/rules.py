@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sglrig.verify.checks.base import Check, Result, Symptom
 from sglrig.verify.diagnosis.inquiry import Inquiry
 from sglrig.verify.exchange import Exchange, Trouble
-from sglrig.verify.key import VARIABLE, api_key
+from sglrig.verify.key import VARIABLE
 
 _NEARLY_NOTHING = 5  # tokens: an empty think block, its newlines and the end of sequence
 _TOO_LONG = re.compile(r"context (length|size|window)|maximum (allowed )?(context|length)|too long", re.I)
@@ -75,7 +75,7 @@ async def _trouble(exchange: Exchange, check: Check | None, inquiry: Inquiry) ->
     if exchange.trouble is Trouble.UNREACHABLE:
         return Verdict("stream-error" if check else "connection")
     if exchange.status in (401, 403):
-        return Verdict("key", (f"{VARIABLE} is {'set' if api_key() else 'not set'}",))
+        return Verdict("key", (f"{VARIABLE} is {'set' if exchange.has_key else 'not set'}",))
     if exchange.status in (502, 503):
         return Verdict("no-worker")
     if check is None or 300 <= (exchange.status or 0) < 400:

@@ -45,7 +45,10 @@ V4 = {
 def test_units_and_their_script_become_a_host_with_the_same_cards_flags_and_port(imported, newline):
     plan, _ = imported({name: text.replace("\n", newline) for name, text in V4.items()}, "rtx-pro-6000")
     prefill, decode = plan.workers
-    assert (plan.profile, plan.model.name) == ("deepseek-v4-flash-nvfp4", "nvidia/DeepSeek-V4-Flash-NVFP4")
+    assert (plan.models[0].models[0].profile, plan.models[0].name) == (
+        "deepseek-v4-flash-nvfp4",
+        "nvidia/DeepSeek-V4-Flash-NVFP4",
+    )
     assert [(one.role, one.gpus) for one in plan.workers] == [
         ("prefill", [0, 1, 2, 3]),
         ("decode", [4, 5, 6, 7]),
@@ -142,7 +145,9 @@ def test_a_unit_has_its_environment_file_its_drop_ins_and_a_script_beside_it(imp
 )
 def test_the_profile_follows_from_the_model(imported, model, profile):
     card = "{name: Some Card, memory_gb: 96, sm: 12.0}"
-    assert imported({"a.sh": f"sglang serve --tp 4 --model-path {model}"}, card)[0].profile == profile
+    assert (
+        imported({"a.sh": f"sglang serve --tp 4 --model-path {model}"}, card)[0].models[0].profile == profile
+    )
 
 
 def test_nothing_in_a_file_is_executed(imported, tmp_path):

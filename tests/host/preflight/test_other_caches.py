@@ -34,7 +34,7 @@ def look(tmp_path, host_file):
     def look(commits=(), **keys):
         keys = {"hub_cache": str(tmp_path / "theirs"), "env": {"HF_HUB_CACHE": str(tmp_path / "own")}} | keys
         plan = hub.pinned(make_plan(host_file("kpro5", **keys)), dict(commits))
-        return Agent(Connection()).ask(weights.questions(plan))
+        return Agent(Connection()).ask(weights.questions(plan.on("")))
 
     return look
 

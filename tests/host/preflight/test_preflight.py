@@ -26,7 +26,7 @@ def look(tmp_path, monkeypatch, host_file):
         (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "nvidia-smi").chmod(0o755)
         monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-        plan = make_plan(host_file("kpro5", base_port=29000, router={"port": port}, **changes))
+        plan = make_plan(host_file("kpro5", base_port=29000, router={"port": port}, **changes)).on("")
         return text(run_problems(plan, survey(Connection(), plan, reader=None)))
 
     return look
@@ -114,13 +114,13 @@ def occupied(cgroup, **units):
     ],
 )
 def test_the_way_out_depends_on_what_started_the_holder(cgroup, hint):
-    (problem,) = deploy_problems(make_plan("kpro5"), occupied(cgroup))
+    (problem,) = deploy_problems(make_plan("kpro5").on(""), occupied(cgroup))
     assert problem.message.startswith("port 30000, card 0, card 1 are held by python (pid 7")
     assert hint in problem.help
 
 
 def test_a_replaced_unit_and_sglrigs_own_may_hold_them(host_file):
-    plan = make_plan(host_file("kpro5", replaces=["old"]))
+    plan = make_plan(host_file("kpro5", replaces=["old"])).on("")
     assert deploy_problems(plan, occupied("/system.slice/old.service")) == []
     own = {"sglrig-worker-0.service": Unit(load="loaded", text="written by sglrig")}
     assert deploy_problems(plan, occupied("/system.slice/sglrig-worker-0.service", **own)) == []
@@ -129,11 +129,11 @@ def test_a_replaced_unit_and_sglrigs_own_may_hold_them(host_file):
 def test_someone_elses_unit_with_sglrigs_name_is_not_overwritten(host_file):
     facts = occupied("/system.slice/old.service", **{"sglrig-router.service": Unit(load="loaded")})
     assert "sglrig did not write" in text(
-        deploy_problems(make_plan(host_file("kpro5", replaces="old")), facts)
+        deploy_problems(make_plan(host_file("kpro5", replaces="old")).on(""), facts)
     )
 
 
 def test_a_timer_that_would_start_a_replaced_unit_gets_a_warning(host_file):
     facts = occupied("", **{"old.service": Unit(load="loaded", other_starters=["old.timer"])})
-    (warning,) = deploy_warnings(make_plan(host_file("kpro5", replaces="old")), facts)
+    (warning,) = deploy_warnings(make_plan(host_file("kpro5", replaces="old")).on(""), facts)
     assert warning.startswith("old.timer can start old.service again")

@@ -57,7 +57,7 @@ def judge(tmp_path, monkeypatch, host_file):
             keys or {}
         )
         plan = make_plan(host_file("blackwell", **keys))
-        questions = resources.questions(plan)
+        questions = resources.questions(plan.on(""))
         facts = Agent(Connection()).ask(questions | {"cuda": [*questions["cuda"], tmp_path]})
         ample = {
             "glibc": "2.36",
@@ -68,8 +68,10 @@ def judge(tmp_path, monkeypatch, host_file):
         }
         disks = dict.fromkeys(facts.capacity.disks, Disk(device=1, free_bytes=free))
         facts.capacity = replace(facts.capacity, **ample | {"disks": disks} | has)
-        facts.downloaded = {plan.model.source: Cached(complete=False, bytes=60 * 10**9, faults=[])}
-        return list(resources.problems(plan, facts, builds=True)), list(resources.warnings(plan, facts))
+        facts.downloaded = {plan.models[0].source: Cached(complete=False, bytes=60 * 10**9, faults=[])}
+        return list(resources.problems(plan.on(""), facts, builds=True)), list(
+            resources.warnings(plan.on(""), facts)
+        )
 
     return judge
 
@@ -138,7 +140,7 @@ def test_missing_and_short_shards_are_named(tmp_path, host_file):
         if content:
             (tmp_path / f"{name}.safetensors").write_bytes(content)
     plan = make_plan(host_file("kpro5", model=str(tmp_path)))
-    (problem,) = weights.problems(plan, Agent(Connection()).ask(weights.questions(plan)))
+    (problem,) = weights.problems(Agent(Connection()).ask(weights.questions(plan.on(""))))
     assert problem.evidence.replace(f"{tmp_path}/", "").splitlines() == [
         "absent.safetensors: is missing",
         "pointer.safetensors: has no safetensors header in its 15 bytes (a Git LFS pointer?)",

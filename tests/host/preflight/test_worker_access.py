@@ -10,11 +10,11 @@ from sglrig.plan import make_plan
 from tests.support.toolkit import cuda_toolkit, runtimes_cuda
 from tests.support.trees import write_files
 
-PLAN = make_plan("blackwell")
+MACHINE = make_plan("blackwell").on("")
 
 
 def said(facts):
-    return "\n".join(map(str, worker_access.problems(PLAN, facts, has_user=True)))
+    return "\n".join(map(str, worker_access.problems(MACHINE, facts, has_user=True)))
 
 
 @pytest.mark.slow
@@ -40,7 +40,9 @@ def test_a_toolkit_that_is_older_than_glibc_gets_its_own_fix():
 
 def test_the_compiler_is_tried_once_and_only_when_it_is_there():
     def asked(facts):
-        return ["compile_error" in worker_access.questions(PLAN, worker, facts) for worker in PLAN.workers]
+        return [
+            "compile_error" in worker_access.questions(MACHINE, worker, facts) for worker in MACHINE.workers
+        ]
 
     assert asked(Facts(cuda=Cuda(nvcc="13.0"))) == [True, False]
     assert asked(Facts(cuda=Cuda(nvcc="13.0"), missing_packages=["g++"])) == [False, False]

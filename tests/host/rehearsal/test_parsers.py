@@ -96,7 +96,7 @@ def test_smollm3_with_no_profile_gets_what_its_profile_says(runtime, host_file):
     )
     for flag in ("reasoning-parser", "tool-call-parser"):
         assert argv[argv.index(f"--{flag}") + 1] == shipped.workers[0].flag(flag)
-    assert [plan["model"][fact] for fact in facts] == [getattr(shipped.model, fact) for fact in facts]
+    assert [plan["models"][0][fact] for fact in facts] == [getattr(shipped.models[0], fact) for fact in facts]
 
 
 @pytest.mark.drill

@@ -20,11 +20,11 @@ def compile_for(runtime, tmp_path, host_file):
     def run(host, path="", expect=0):
         model = tmp_path / host
         if not model.exists():
-            write_described(make_plan(host).checkpoint, model)
+            write_described(make_plan(host).models[0].checkpoint, model)
         env = {"CUDA_HOME": str(toolkit), "SGLANG_CACHE_DIR": str(tmp_path / "cache"), "MAX_JOBS": 2}
         plan = make_plan(host_file(host, model=str(model), env=env, kernels="stock"))
         worker = plan.workers[0]
-        argv = launch.onhost(
+        argv = launch.agent_command(
             runtime, archives.pack(tmp_path), "rehearsal", rehearse.request(plan, worker.argv), "compile"
         )
         variables = launch.local_environment(worker, runtime)

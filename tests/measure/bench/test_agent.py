@@ -8,7 +8,7 @@ import pytest
 from sglrig.base.errors import Refused
 from sglrig.measure.bench.agent.results import AgentPoint, Round
 from sglrig.measure.bench.agent.workload import Workload, Writer, workload_for
-from sglrig.measure.bench.results import last_run
+from sglrig.measure.bench.results import SyntheticRun
 from tests.support.cli import sglrig
 from tests.support.mock_server import mock_server
 
@@ -91,7 +91,7 @@ def test_stored_runs_are_compared_only_with_their_own_kind_and_sizes(tmp_path, c
     assert "is not a run of the agent" in sglrig(
         "compare", "a.json", "synthetic.json", cwd=tmp_path, expect=2
     )
-    assert (last_run(tmp_path, "box", "$m^").points, capsys.readouterr().err) == ([], "")
+    assert (SyntheticRun.last(tmp_path, "box", "$m^").points, capsys.readouterr().err) == ([], "")
 
 
 def speculating(server, ending):

@@ -4,7 +4,7 @@ import pytest
 
 from sglrig.base.errors import Refused
 from sglrig.measure.bench.commands import grid
-from sglrig.measure.bench.results import last_run
+from sglrig.measure.bench.results import SyntheticRun
 from tests.support.cli import sglrig
 
 
@@ -42,11 +42,11 @@ def test_the_earlier_run_is_the_last_of_the_same_target(tmp_path):
     for month, target in ((1, "box"), (2, "box"), (3, "other")):
         save(tmp_path / f"{9 - month}.json", started=f"2026-0{month}-01T00:00:00Z", target=target)
     (tmp_path / "notes.json").write_text("[]")
-    assert last_run(tmp_path, "box", "$m^").started.month == 2
+    assert SyntheticRun.last(tmp_path, "box", "$m^").started.month == 2
 
 
 def test_lists_may_be_typed_loosely_and_are_bounded():
-    assert grid("4, 1 4", "8K,256", 16, 1) == grid("1,4", "256,8192", 16, 1)
+    assert grid("4, 1 4", "8K,256", 16) == grid("1,4", "256,8192", 16)
     for concurrency, lengths in (("", "256"), ("0", "256"), ("1", "many"), ("512", "1000000")):
         with pytest.raises(Refused):
-            grid(concurrency, lengths, 16, 1)
+            grid(concurrency, lengths, 16)

@@ -113,7 +113,7 @@ def test_only_a_candidate_that_is_faster_and_as_good_can_win(rig, tmp_path):
         "better": "faster",
     }
     assert (search.winner.changes, search.finished, testbed.scored) == (["good", "better"], True, 4)
-    assert "+ dies: it failed to start: OSError: the cause" in report.table(search)
+    assert "+ dies: it failed to start: OSError: the cause" in report.as_table(search)
     outcome = report.outcome(search, rig.original)
     assert ("good + better, at 1.80 x" in outcome, "+  GAIN: 1.5\n+  MORE: 1.2" in outcome) == (True, True)
     report.plot(search, tmp_path / "plot.svg")

@@ -1,7 +1,5 @@
 """One point of the agent workload: writes its sessions, replays them, and reads the workers' counters."""
 
-import json
-import tempfile
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -11,12 +9,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import ValidationError
 
 from sglrig.base.errors import Failed
-from sglrig.base.paths import cache_dir
-from sglrig.base.processes import run_step
 from sglrig.measure.bench.agent.results import AgentPoint, Round
 from sglrig.measure.bench.agent.workload import Writer
-from sglrig.measure.bench.measure import client_environment, client_runtime
-from sglrig.measure.server import VERIFY_HINT, Subject
+from sglrig.measure.server import VERIFY_HINT, ask, client_runtime, run_script
+from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.key import excerpt
 from sglrig.verify.server import Server
@@ -28,25 +24,20 @@ _WARM_UP_TURNS = 2
 _TOKENS, _STEPS = "sglang:generation_tokens_total", "sglang:spec_verify_calls_total"
 
 
-def measure(subject: Subject, writer: Writer, sessions: int, rounds: int, seconds: float) -> AgentPoint:
+def measure(endpoint: Endpoint, writer: Writer, sessions: int, rounds: int, seconds: float) -> AgentPoint:
     """Runs a short round to warm the server up, and then the rounds that count."""
-    workload, title = writer.workload, f"{sessions} session{'s' * (sessions > 1)}"
+    workload, title = writer.workload, f"{sessions} session{'s' if sessions > 1 else ''}"
     job = {
-        "url": subject.url + PATHS["chat"],
-        "model": subject.model,
+        "url": endpoint.address.from_here + PATHS["chat"],
+        "model": endpoint.model_name,
         "output_tokens": workload.output_tokens,
         "rounds": [writer.round(sessions, turns) for turns in (_WARM_UP_TURNS, *[workload.turns] * rounds)],
     }
-    python, before = str(client_runtime() / "bin/python"), subject.ask(lambda one: _counters(one, subject))
-    with tempfile.TemporaryDirectory(prefix="sglrig-bench-") as scratch:
-        asked, answered = Path(scratch, "sessions.json"), Path(scratch, "turns.json")
-        asked.write_text(json.dumps(job))
-        argv = [python, "-P", str(_REPLAY), str(asked), str(answered)]
-        run_step(f"Measure {title}", argv, cache_dir() / "logs/bench.log", client_environment(), seconds)
-        done = json.loads(answered.read_text())
+    before = ask(endpoint, lambda one: _counters(one, endpoint))
+    done = run_script(endpoint, f"Measure {title}", client_runtime(), _REPLAY, job, seconds)
     if errors := [turns[0]["error"] for turns in done[-1]["sessions"] if "error" in turns[0]]:
         raise Failed(f"a request failed in {len(errors)} of {title}", VERIFY_HINT, excerpt(errors[0], 400))
-    counted = subject.ask(lambda one: _counters(one, subject)) - before
+    counted = ask(endpoint, lambda one: _counters(one, endpoint)) - before
     accept_length = counted[_TOKENS] / counted[_STEPS] if counted[_STEPS] else None
     try:
         return AgentPoint.of([Round.model_validate(one) for one in done[1:]], workload, accept_length)
@@ -54,10 +45,10 @@ def measure(subject: Subject, writer: Writer, sessions: int, rounds: int, second
         raise Failed(f"an answer's usage at {title} has no count of its tokens", VERIFY_HINT) from None
 
 
-async def _counters(server: Server, subject: Subject) -> Counter[str]:
+async def _counters(server: Server, endpoint: Endpoint) -> Counter[str]:
     """Adds up the counters of the workers that verify drafts. A prefill worker is not one of them."""
     total: Counter[str] = Counter()
-    for address in subject.target.workers or await listed_workers(server) or [server.address]:
+    for address in endpoint.workers or await listed_workers(server) or [server.address]:
         own: Counter[str] = Counter()
         with suppress(httpx2.HTTPError, Flood, ValueError, OverflowError):
             answer = await server.http.get(f"{address.from_here}/metrics", timeout=30)

@@ -1,12 +1,10 @@
-"""A run of the agent workload, as it is stored, and how its figures follow from the turns."""
+"""A point of the agent workload, and how its figures follow from the turns."""
 
 import statistics
-from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sglrig.measure.bench.agent.workload import Workload
-from sglrig.measure.results import Measurement
 
 
 class Turn(BaseModel):
@@ -76,12 +74,3 @@ class AgentPoint(BaseModel):
             accept_length=accept_length,
             longest_prompt=max(turn.prompt_tokens for turn in turns),
         )
-
-
-class AgentRun(Measurement):
-    command: ClassVar[str] = "bench --workload agent"
-    noun: ClassVar[str] = "a run of the agent workload"
-
-    kind: Literal["agent"] = "agent"
-    workload: Workload
-    points: list[AgentPoint] = Field(default_factory=list)

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from sglrig.base.console import note
+from sglrig.base.console import warn
 from sglrig.base.errors import Failed, Refused
-from sglrig.measure.bench.measure import MOST_TOKENS_AT_ONCE
-from sglrig.measure.server import VERIFY_HINT, Subject
+from sglrig.measure.server import MOST_TOKENS_AT_ONCE, VERIFY_HINT, ask
+from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.server import Server
 
@@ -72,7 +72,7 @@ def workload_for(asked: dict[str, Any], on_cpu: bool, context: int | None, sessi
     if workload.longest_prompt * sessions > MOST_TOKENS_AT_ONCE:
         raise Refused(f"a run has at most {MOST_TOKENS_AT_ONCE:,} tokens at once", "lower --concurrency")
     if workload != usual:
-        note(f"warning: the sessions are made shorter, to fit the context of {context:,} tokens")
+        warn(f"the sessions are made shorter, to fit the context of {context:,} tokens")
     return workload
 
 
@@ -85,21 +85,21 @@ class Writer:
     characters_per_token: float
 
     @classmethod
-    def measured(cls, subject: Subject, workload: Workload) -> "Writer":
+    def measured(cls, endpoint: Endpoint, workload: Workload) -> "Writer":
         random = Random(0)
         sample = "".join(_code(100, random) for _ in range(20))
 
         async def count(server: Server, text: str) -> int:
             messages = [{"role": "user", "content": _TASK + text}]
-            body = {"model": subject.model, "messages": messages, "tools": _tools(), "max_tokens": 1}
+            body = {"model": endpoint.model_name, "messages": messages, "tools": _tools(), "max_tokens": 1}
             exchange = await server.ask(PATHS["chat"], body)
             if exchange.trouble or not exchange.reply.prompt_tokens:
                 why = exchange.said or "its answer has no usage"
                 raise Failed(f"{server.address.url} did not count a prompt with tools: {why}", VERIFY_HINT)
             return exchange.reply.prompt_tokens
 
-        bare = subject.ask(lambda server: count(server, ""))
-        added = subject.ask(lambda server: count(server, sample)) - bare
+        bare = ask(endpoint, lambda server: count(server, ""))
+        added = ask(endpoint, lambda server: count(server, sample)) - bare
         return cls(workload, bare, min(8, max(1, len(sample) / max(1, added))))
 
     def round(self, sessions: int, turns: int) -> dict[str, Any]:
