@@ -6,13 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from sglrig.cli.options import (
-    AsJson,
-    HostOrUrl,
-    Junit,
-    ModelName,
-    Ssh,
-)
+from sglrig.cli.options import AsJson, HostOrUrl, Junit, ModelName, Ssh
 
 app = typer.Typer()
 

@@ -6,14 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from sglrig.cli.help import Commands
-from sglrig.cli.options import (
-    AsJson,
-    Host,
-    ModelName,
-    Ssh,
-    plan_for,
-    ref_for,
-)
+from sglrig.cli.options import AsJson, Host, ModelName, Ssh, plan_for, ref_for
 
 app = typer.Typer()
 keys_app = typer.Typer(cls=Commands, help="Named API keys, for a team.", no_args_is_help=True)

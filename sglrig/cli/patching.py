@@ -6,12 +6,7 @@ from typing import Annotated
 import typer
 
 from sglrig.cli.help import Commands
-from sglrig.cli.options import (
-    Folder,
-    SeriesName,
-    UpgradedHost,
-    WorkTree,
-)
+from sglrig.cli.options import Folder, SeriesName, UpgradedHost, WorkTree
 
 app = typer.Typer()
 patch_app = typer.Typer(

@@ -24,12 +24,7 @@ class JobOutcome:
 
 
 def job_on(
-    worker: Worker,
-    name: str,
-    words: Sequence[str],
-    seconds: int,
-    properties: Sequence[str] = (),
-    **env: str,
+    worker: Worker, name: str, words: Sequence[str], seconds: int, properties: Sequence[str] = (), **env: str
 ) -> Job:
     """Returns a job that runs the runtime's Python as the service user, in that worker's environment."""
     runtime, unit = layout.RUNTIMES / worker.runtime, f"sglrig-{name}-{uuid.uuid4().hex[:8]}.service"

@@ -144,7 +144,6 @@ def _broken(path: Path, content: bytes, error: yaml.YAMLError) -> Refused:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         start = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
         return Refused(
-            f"{path}: line {error.problem_mark.line + 1}: broken YAML: {error.problem}{start}",
-            hint,
+            f"{path}: line {error.problem_mark.line + 1}: broken YAML: {error.problem}{start}", hint
         )
     return Refused(f"{path}: broken YAML: {str(error).splitlines()[0]}", "save the file as UTF-8 text")

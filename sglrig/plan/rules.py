@@ -37,10 +37,7 @@ def _release(sources: Sources) -> Iterator[tuple[str, str]]:
     usable = [one for one in known_versions() if is_release(one) and Version(one) >= Version(oldest)]
     hint = f"use sglang: {' or '.join(usable)}" if usable else "upgrade sglrig"
     if Version(asked) < Version(oldest):
-        yield (
-            f"sglang {asked} is older than {oldest}, which the profile {sources.profile_name} needs",
-            hint,
-        )
+        yield (f"sglang {asked} is older than {oldest}, which the profile {sources.profile_name} needs", hint)
     elif asked not in usable:
         yield f"sglang {asked} has no patch series", f"{hint}, or run `{upgrade_command(asked)}`"
 

@@ -33,8 +33,7 @@ def run_kernel_tests(connections: Connections, plan: Plan) -> dict[str, JobOutco
     )
     jobs = {
         name: replace(
-            job_on(worker, "test", words, SECONDS, PYTHONPATH=f"{_FOLDER}/packages"),
-            title=f"test {name}",
+            job_on(worker, "test", words, SECONDS, PYTHONPATH=f"{_FOLDER}/packages"), title=f"test {name}"
         )
         for name, words in _commands(plan).items()
     }

@@ -76,8 +76,7 @@ def restart(ref: HostRef, service: str | None) -> None:
         refuse_if_stopped(now, ref)
         if not (units := _units_to_restart(release, host.plan, service, now)):
             raise Refused(
-                f"{service} does not run on {ref.ssh}",
-                f"{hints.command('status', ref.file)} lists what does",
+                f"{service} does not run on {ref.ssh}", f"{hints.command('status', ref.file)} lists what does"
             )
         goal = restart_goal(now, units)
         for line in preview.restarts(steps(now.machines, goal), ref.ssh):

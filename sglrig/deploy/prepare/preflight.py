@@ -30,11 +30,7 @@ def checked(
     plan = release.plan_for(connections.host)
     for machine in plan.machines:
         connection = connections[machine.name]
-        paths = [
-            *map(completion_mark, machine.runtimes),
-            str(layout.API_KEY),
-            *release_files(machine),
-        ]
+        paths = [*map(completion_mark, machine.runtimes), str(layout.API_KEY), *release_files(machine)]
         asked = question(probe.units, [*machine.replaces, *release.units[machine.name], *DAEMONS.values()])
         asked |= question(probe.existing, paths) | resources.questions(machine) | weights.questions(machine)
         with step(f"Check {connection.target}"):

@@ -97,8 +97,7 @@ def rehearse_on(
     with step(f"Rehearse {', '.join(worker.name for worker in workers)} with SGLang {plan.sglang}"):
         found = rehearse.rehearse(plan, workers, run, whole)
         rehearsal = Rehearsal(
-            checkpoint=f"{', '.join(model.source for model in plan.models)}, on the host",
-            workers=found,
+            checkpoint=f"{', '.join(model.source for model in plan.models)}, on the host", workers=found
         )
         Records.of(plan).save("resolve", rehearsal.model_dump())
         _refuse(plan, rehearsal)

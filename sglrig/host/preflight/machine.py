@@ -18,11 +18,7 @@ def run_problems(machine: Machine, facts: Facts) -> list[Problem]:
 
 
 def deploy_problems(machine: Machine, facts: Facts) -> list[Problem]:
-    return [
-        *_machine(machine, facts),
-        *_held(machine, facts, deploying=True),
-        *_units(machine, facts),
-    ]
+    return [*_machine(machine, facts), *_held(machine, facts, deploying=True), *_units(machine, facts)]
 
 
 def deploy_warnings(machine: Machine, facts: Facts) -> Iterator[str]:

@@ -111,7 +111,7 @@ def _daemon(
         "sandbox": [user, *sandbox],
         "firewall": [words[-1] for key, words in commands if words[3:4] == ["close"]],
     }
-    facts = replace(facts, user=user, fixed={one: digest(value) for one, value in (fixed | public).items()})
+    facts = replace(facts, user=user, fixed={one: digest(value) for one, value in (public | fixed).items()})
     text = _render(
         "service.j2",
         name=name,

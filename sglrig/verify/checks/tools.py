@@ -4,16 +4,7 @@ from dataclasses import replace
 
 from sglrig.agent.canary.questions import ASK_WEATHER, WEATHER
 from sglrig.verify.checks.base import OFF, Attempt, Check, Fault, Miss, Skip, Symptom, user
-from sglrig.verify.checks.calls import (
-    BASH,
-    BOOK,
-    READ,
-    WRITE,
-    assistant_turn,
-    called,
-    offer,
-    require_paris,
-)
+from sglrig.verify.checks.calls import BASH, BOOK, READ, WRITE, assistant_turn, called, offer, require_paris
 from sglrig.verify.key import excerpt
 from sglrig.verify.replies import Call, Reply
 
