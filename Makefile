@@ -1,6 +1,7 @@
 # Each target wraps one sglrig command, and first makes .venv/ if it is needed.
 BIN := .venv/bin
 VENV := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # The recipes read these from the environment, so that the shell does not parse their values.
 export host ssh tree series service sglang workload budget since grep request yes
 # With this variable, a hint names a target, and not the command.
@@ -81,13 +82,13 @@ upgrade: $(VENV) ## sglang=V [host=H]: carry the patches to that release, test t
 	@$(SGLRIG) upgrade $${host:+"--host=$$host"} -- "$${sglang:?name a release, as in sglang=1.0.1}"
 
 test: lint ## lint, types and the tests that need no GPU
-	$(BIN)/pytest -m 'not drill'
+	$(PYTEST) -m 'not drill'
 
 drills: $(VENV) ## the longer tests: failures on the sandbox hosts, each SGLang release, real faulty servers
 	$(BIN)/pytest -m drill
 
 quick: $(VENV) ## the tests that need neither SGLang nor the sandbox
-	$(BIN)/pytest -q -m 'not slow and not drill'
+	$(PYTEST) -q -m 'not slow and not drill'
 
 lint: $(VENV) ## ruff, mypy, the order of the packages and ansible-lint
 	$(BIN)/ruff check .
@@ -102,4 +103,4 @@ lock: $(VENV) ## rewrite the lock files
 goals: $(VENV) ## measure the goals: of the commands, then of a running host
 	$(BIN)/python benchmarks/goals.py
 	$(BIN)/python -m benchmarks.operations
-	$(BIN)/python -m benchmarks.entrance
+	$(BIN)/python -m benchmarks.proxy

@@ -17,11 +17,11 @@ from sglrig.plan.simulations import STAND_IN
 from sglrig.verify.clock import Clock
 from sglrig.verify.endpoint import Address
 from sglrig.verify.exchange import PATHS
-from sglrig.verify.key import VARIABLE
 from sglrig.verify.server import Server
 from sglrig.verify.transport import http_client
 from tests.support.lab import Host, new_host
 from tests.support.load import load
+from tests.support.running import running
 
 PORTS = {"base_port": 23000, "router": {"port": 23090}}
 ROUNDS = 300
@@ -48,11 +48,11 @@ def _against(seconds: float, goal: float) -> str:
     return f"{seconds:.1f} s = {seconds / goal:.2f} x the goal ({goal:g} s)"
 
 
-async def _medians(urls: dict[str, str]) -> dict[str, float]:
+async def _medians(urls: dict[str, str], key: str) -> dict[str, float]:
     """Milliseconds for a one-token stream. The routes take turns, so that they share any drift."""
     body = {"model": "demo", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "stream": True}
     times: dict[str, list[float]] = {name: [] for name in urls}
-    async with http_client("") as http:
+    async with http_client(key) as http:
         servers = {name: Server(Address(url), http, Clock(60)) for name, url in urls.items()}
         for _ in range(ROUNDS):
             for name, server in servers.items():
@@ -68,8 +68,8 @@ def two_workers(stand_in: bool) -> Iterator[str]:
         _deploy(host)
         plan = host.plan
         urls = {"direct": plan.workers[0].url, "smg": plan.router.url, "proxy and smg": plan.url}
-        os.environ[VARIABLE] = host.sh(f"cat {layout.ROUTER_RUN / SMG_KEY}")  # the others ignore it
-        (_, direct), *routed = asyncio.run(_medians(urls)).items()
+        key = host.sh(f"cat {layout.ROUTER_RUN / SMG_KEY}")  # the others ignore it
+        (_, direct), *routed = asyncio.run(_medians(urls, key)).items()
         for name, median in routed:
             yield f"{name} adds {median - direct:.1f} ms (goal 5) to {direct:.1f} ms: {median / direct:.2f} x"
         host.edit(args={"max-running-requests": 32})
@@ -99,7 +99,24 @@ def prefill_and_decode(stand_in: bool) -> Iterator[str]:
         yield f"the router served again after {_against(served - ready, 5)}"
 
 
-PARTS = {"two-workers": two_workers, "pair": prefill_and_decode}
+def changed_patch(stand_in: bool) -> Iterator[str]:
+    with new_host("benchmark-patch", None, workers=[{"role": "both"}], stand_in=stand_in, **PORTS) as host:
+        _deploy(host)
+        unchanged, times = statistics.median(_deploy(host) for _ in range(3)), []
+        host.edit(patches=["mine.patch"])
+        for number in range(3):
+            host.file.with_name("mine.patch").write_text(
+                f"--- /dev/null\n+++ b/sglang/mine.py\n@@ -0,0 +1 @@\n+N = {number}\n"
+            )
+            started = time.monotonic()
+            with running("deploy", host.file, until="ok  Build the patched SGLang") as deploy:
+                times.append(time.monotonic() - started)
+                deploy.communicate()
+        median = statistics.median(times)
+        yield f"a changed patch was on the disk after {_against(median, 10)} = {median / unchanged:.2f} x a deploy of nothing"
+
+
+PARTS = {"two-workers": two_workers, "pair": prefill_and_decode, "patch": changed_patch}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,4 +1,4 @@
-# What patched SGLang must do. docs/upgrading.md#cases explains the keys.
+# What patched SGLang must do. docs/patching.md#cases explains the keys.
 
 # Whether it thinks
 - {id: default, thinking: true, prefix: absolute}

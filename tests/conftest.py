@@ -4,12 +4,11 @@ import pytest
 import yaml
 from hypothesis import settings
 
-from sglrig.agent.probe.machine import missing_packages
-from sglrig.base.apt import install_packages
 from sglrig.base.paths import HOSTS
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import recipe_for
-from sglrig.runtime.system import system_needs
+from sglrig.verify import key
+from tests.support.cli import IN_PROCESS
 from tests.support.install import install
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -22,6 +21,26 @@ def _own_data_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patched:
         patched.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _commands_in_process(request, monkeypatch):
+    """A drill runs each command as a process, as a user does."""
+    monkeypatch.setattr(key, "_in_use", set())
+    before = IN_PROCESS.set(not request.node.get_closest_marker("drill"))
+    yield
+    IN_PROCESS.reset(before)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps the stacks in one process, so that one runs at a time, and the tests of a fixture together."""
+    for item in items:
+        folder = item.path.parent.name
+        group = (
+            "stacks" if folder in ("sandbox", "stack") else folder if folder == "patches" else item.path.stem
+        )
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture
@@ -39,8 +58,7 @@ def host_file(tmp_path):
 
 @pytest.fixture(scope="session")
 def runtime():
-    """The patched CPU runtime, which `make demo` uses too."""
-    install_packages(missing_packages(system_needs("cpu")))
+    """The patched CPU runtime, with the kernels. `make demo` has the same base."""
     return local_runtime(recipe_for("0.5.23", "cpu"))
 
 

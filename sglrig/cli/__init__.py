@@ -49,8 +49,13 @@ def main() -> None:
     interrupt_on_signals()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
+    run(sys.argv[1:])
+
+
+def run(words: list[str]) -> None:
+    """Runs a command line, and exits with its status."""
     try:
-        app()
+        app(words, prog_name="sglrig")
     except SglrigError as error:
         note(str(error))
         sys.exit(error.exit_code)

@@ -200,4 +200,4 @@ def _problem(schema: type[Section], detail: ErrorDetails, path: Path) -> Problem
     if isinstance(cause, values.BadValue):
         return Problem(f"{path}: {key} {cause}", cause.help)
     what = _SHAPES.get(detail["type"], f"is wrong: {detail['msg'].lower()}")
-    return Problem(f"{path}: {key} {what}", _EXAMPLES.get(name, "see docs/host-files.md"))
+    return Problem(f"{path}: {key} {what}", _EXAMPLES.get(name, "see docs/describing-a-host.md"))

@@ -58,7 +58,7 @@ def build(inputs: Path, uv: str, folder: Path) -> None:
         _install(inputs, uv, folder)
     os.sync()  # a power cut must not leave the mark without the files
     if base:
-        (folder / COMPLETE).symlink_to(base / COMPLETE)  # it is whole only while its base is
+        (folder / COMPLETE).symlink_to(Path("..", base.name, COMPLETE))  # it is whole only while its base is
     else:
         (folder / COMPLETE).touch()
 

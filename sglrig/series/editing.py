@@ -116,7 +116,7 @@ def test_and_write(bench: Workbench, runner: CaseRunner) -> None:
     if runner.obstacle:
         raise Failed(
             f"the series merged, and is untested: {runner.obstacle.message}",
-            "docs/upgrading-sglang.md says how to override a pin, and how to test a series on other pins",
+            "docs/changing-sglang.md says how to override a pin, and how to test a series on other pins",
             runner.obstacle.evidence,
         )
     if runner.lock_files:

@@ -90,7 +90,7 @@ class Workbench(Repository):
 
     def _patch(self, commit: str) -> Patch:
         name, _, header = self.git("show", "--no-patch", "--format=%s%n%b", commit).strip().partition("\n")
-        hint = "reword it with `git rebase -i stock`; docs/upgrading.md has the form"
+        hint = "reword it with `git rebase -i stock`; docs/patching.md has the form"
         if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
             raise Refused(f"the subject {name!r} is not a patch's name, such as cut-off-calls", hint)
         if whole := self.git("diff", "--name-only", "--no-renames", "--diff-filter=AD", f"{commit}^", commit):

@@ -11,6 +11,7 @@ import typer.main
 from sglrig.base import hints
 from sglrig.base.errors import Refused
 from sglrig.cli import app
+from sglrig.cli.help import TASKS
 from sglrig.deploy.commands import remove
 from sglrig.host.state import Release
 from sglrig.plan import make_plan
@@ -87,3 +88,10 @@ def test_gpu_test_runs_each_check_and_says_that_it_skipped_the_kernels(fault, st
         said = sglrig("gpu-test", server.url, expect=status)
     assert "SKIP  kernels: a URL gives no way to its cards" in said
     assert ("FAIL" in said) == bool(fault)
+
+
+def test_the_help_has_each_command_under_a_task_with_its_whole_summary():
+    commands, said = typer.main.get_command(app).commands, " ".join(sglrig("--help").split())
+    assert sorted(" ".join(TASKS.values()).split()) == sorted(commands)
+    assert [name for name, one in commands.items() if f"{name} {one.help}" not in said] == []
+    assert "..." not in sglrig("patch", "--help").partition("Commands:")[2]

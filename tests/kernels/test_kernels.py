@@ -9,15 +9,21 @@ import pytest
 from sglrig.runtime.patching.series import versions
 from tests.support.cli import CHECKOUT
 
-pytestmark = pytest.mark.drill
+pytestmark = pytest.mark.slow
 
 KERNELS = CHECKOUT / "kernels"
 
 
+def test_the_quick_cases_pass_on_each_variant(in_runtime):
+    in_runtime("python", "-m", "pytest", "-q", "--tb=short", "-m", "sanitized", KERNELS)
+
+
+@pytest.mark.drill
 def test_the_kernels_own_suite_passes(in_runtime):
     in_runtime("python", "-m", "pytest", "-q", "--tb=short", KERNELS)
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("version", versions())
 def test_the_hooks_are_live_and_agree_with_sglangs_own_functions(in_runtime, release, version, tmp_path):
     python, path = release(version)
@@ -39,12 +45,14 @@ def test_the_hooks_are_live_and_agree_with_sglangs_own_functions(in_runtime, rel
     assert report["served"] == {"attention": ["triton"], "indexer": ["triton"]}
 
 
+@pytest.mark.drill
 def test_the_command_for_a_card_can_be_rehearsed(in_runtime, tmp_path):
     in_runtime(KERNELS / "check", tmp_path, "--rehearse")
     assert "| C4 | 8 | 2 |" in (tmp_path / "kernels.md").read_text()
     assert ElementTree.parse(tmp_path / "kernels.svg").findall(".//{*}polyline")
 
 
+@pytest.mark.drill
 def test_the_tuner_can_be_rehearsed_and_then_finds_its_table(in_runtime, tmp_path):
     tune = ("python", "-m", "sglrig_kernels", "tune", "--rehearse", "--if-missing", "--heads", "8")
     settings = {"SGLRIG_KERNELS_HOME": tmp_path, "SGLANG_SM120_FLASHMLA_BACKEND": "torch"}

@@ -34,7 +34,7 @@ def models(release):
 
 @st.composite
 def conversations(draw):
-    """Ordinary ones: docs/patches.md lists what is not."""
+    """Ordinary ones: docs/patching.md lists what is not."""
     tool = {
         "type": "function",
         "function": {"name": "bash", "description": draw(prose), "parameters": BASH_SCHEMA},

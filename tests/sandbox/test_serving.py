@@ -26,6 +26,7 @@ from sglrig.verify.checks import SMOKE_TEST
 from sglrig.verify.endpoint import Address, Endpoint
 from sglrig.verify.suite import verify
 from tests.support.cli import sglrig
+from tests.support.lab import lend_base_runtime
 from tests.support.plans import in_runtime
 from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
 from tests.support.waiting import eventually
@@ -61,7 +62,8 @@ def host(tmp_path_factory, hand_made):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def first_deploy(host):
+def first_deploy(host, sandbox):
+    lend_base_runtime(sandbox)
     # With this variable, a play would do nothing and report ok.
     yield sglrig("deploy", host, env=os.environ | {"ANSIBLE_RUN_TAGS": "web"})
     sglrig("remove", "--yes", host)
@@ -114,6 +116,7 @@ def with_cards(host_file, tmp_path):
     )
 
 
+@pytest.mark.drill
 def test_a_card_is_rehearsed_inside_a_workers_sandbox_with_the_memory_that_it_reports(with_cards):
     with_ecc = Facts(gpus=Gpus(cards=[Gpu(index=0, name="NVIDIA RTX A6000", memory_mib=46068)]))
     with reach(with_cards) as connection:
@@ -184,6 +187,7 @@ def test_a_tuning_that_fails_is_reported(capsys, host_file):
     assert "--no-such-flag" in capsys.readouterr().err
 
 
+@pytest.mark.drill
 def test_check_refuses_a_misspelt_flag_and_shows_a_new_key(host, host_file, monkeypatch):
     said = sglrig("deploy", host_file("sandbox", args={"max-runing-requests": 8}), "--check", expect=1)
     assert "unrecognized arguments: --max-runing-requests" in said
@@ -193,10 +197,12 @@ def test_check_refuses_a_misspelt_flag_and_shows_a_new_key(host, host_file, monk
     assert "would replace the API key" in sglrig("deploy", exposed, "--check")
 
 
+@pytest.mark.drill
 def test_a_second_host_that_has_died_can_be_dropped(host):
     state = json.loads(sh("cat /opt/sglrig/state.json"))
     state["release"]["id"] = "with-two"
-    state["release"]["plan"]["services"][1]["machine"] = "sandbox:gone"
+    state["release"]["stack"]["models"][0]["workers"][1]["machine"] = "sandbox:gone"
+    state["release"]["units"]["sandbox:gone"] = {}
     sh("cat > /opt/sglrig/state.json", json.dumps(state))
     assert "unreachable" in sglrig("status", host, expect=1)
     assert "so sandbox:gone keeps its services" in sglrig("deploy", host)

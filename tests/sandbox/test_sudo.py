@@ -7,7 +7,7 @@ from tests.support.cli import sglrig
 from tests.support.sandbox import BY_SUDO, add_admin, sh
 from tests.support.stack import client
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.drill
 
 MODEL = "distilbert/distilgpt2"
 HOST = f"""\

@@ -107,6 +107,7 @@ def test_a_deleted_runtime_is_seen_even_after_it_was_built_again(plan, wanted):
     assert seen == [False, True, True]
 
 
+@pytest.mark.drill
 def test_a_start_that_makes_no_progress_is_ended_and_tried_again(plan, wanted):
     start(plan, wanted(STUCK=1, SGLRIG_STALL_SECONDS=1))
     eventually(lambda: shown(WORKER, "NRestarts") != "0", seconds=90)
@@ -119,6 +120,7 @@ def test_a_worker_that_listens_beyond_loopback_does_not_start_without_a_firewall
     assert shown(WORKER, "ActiveState") != "active"
 
 
+@pytest.mark.drill
 def test_a_stale_apt_source_fails_nothing_and_the_owners_prometheus_is_left_alone(plan, host_file, capsys):
     unit = "[Service]\nExecStart=/usr/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
     sh("cat > /lib/systemd/system/prometheus.service && systemctl enable --now prometheus", unit)

@@ -1,10 +1,14 @@
 """What an upgrade reports of a host's flags, variables and kernel hooks."""
 
+from pathlib import Path
+
 import pytest
 
 from sglrig.plan import make_plan
+from sglrig.series import command
 from sglrig.series.hooks import changed_hooks
 from sglrig.series.impact import KnownSettings, Setting, changes_to_own, other_defaults
+from tests.support.plans import TWO_MODELS
 from tests.support.trees import write_files
 
 OLD = {"--old-size": Setting(field="size", default="1"), "--unset": Setting(field="unset", default="1")}
@@ -81,3 +85,13 @@ def test_a_hook_whose_function_has_gone_is_named(tmp_path):
     write_files(tmp_path / "old", HOOKED)
     (line,) = changed_hooks(tmp_path / "old", tmp_path / "new")
     assert line.endswith("flash_mla_with_kvcache_sm120 is gone, so its hook will not load")
+
+
+def test_an_upgrade_checks_each_worker_with_its_own_profile(host_file, monkeypatch, capsys):
+    flag = "--mamba-full-memory-ratio"  # only Qwen's profile has it
+    known = {"0.5.23": {flag: Setting()}, "1.0.1": {}}
+    monkeypatch.setattr(command, "rebase", lambda *_: None)
+    monkeypatch.setattr(command, "stock_tree", Path)
+    monkeypatch.setattr(command, "_settings", lambda host, *_: KnownSettings(known[host.sglang], {}))
+    command.upgrade("1.0.1", host_file("blackwell", workers=TWO_MODELS))
+    assert f"{flag} is removed" in capsys.readouterr().out

@@ -40,6 +40,7 @@ def test_packages_add_to_the_lock_or_override_it_and_the_other_pins_stay(host_fi
     assert recipes_of(plan)[plan.workers[0].runtime] == new
 
 
+@pytest.mark.drill
 def test_a_package_that_does_not_exist(refusal):
     assert "needs xgrammar==99, which" in refusal(packages=["xgrammar==99", "cowsay"])
 

@@ -31,7 +31,7 @@ def status(method, url, headers=None):
 
 
 def test_nothing_listens_beyond_loopback(serving):
-    assert listeners.of_processes(service_processes()) == []
+    assert listeners.of_processes(service_processes(serving)) == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=str)

@@ -9,6 +9,7 @@ import pytest
 from sglrig.series.cases import body_for
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.replies import APIS
+from tests.support.drills import drills_but
 from tests.support.running import slots_in_use
 from tests.support.schemas import drawn
 from tests.support.stack import post
@@ -45,7 +46,7 @@ def test_a_request_that_would_end_a_worker_is_served_or_refused(serving, api, fi
     eventually(lambda: is_idle(serving))
 
 
-@pytest.mark.parametrize("path", [*(PATHS[api] for api in APIS), COMPLETIONS])
+@pytest.mark.parametrize("path", drills_but([*(PATHS[api] for api in APIS), COMPLETIONS], PATHS["chat"]))
 def test_any_value_of_any_field_is_served_or_gets_a_client_error(serving, path):
     """The fields and their types come from the schemas that the worker publishes."""
     described = httpx2.get(f"{serving.workers[0].url}/openapi.json", trust_env=False).json()

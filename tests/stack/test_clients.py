@@ -17,6 +17,7 @@ from sglrig_scripted.calls import written
 from sglrig_scripted.markers import END, END_THINK
 from sglrig_scripted.script import SUMMARY, dictation
 from tests.support.cli import SGLRIG
+from tests.support.drills import drills_but
 from tests.support.sessions import CLIENTS, Session
 
 pytestmark = pytest.mark.slow
@@ -35,7 +36,7 @@ def is_a_summary(one):
     return SUMMARY in one.reply.content
 
 
-@pytest.fixture(scope="module", params=CLIENTS)
+@pytest.fixture(scope="module", params=drills_but(CLIENTS, "claude"))
 def session(request, serving, tmp_path_factory):
     """Ten of the user's turns or more, which end after the agent has compacted by its own count."""
     # opencode's count would reach its limit only where the server's does.
@@ -150,7 +151,7 @@ def test_each_of_qwens_prompts_extends_the_last(session, as_qwen):
         assert after.tokens[: len(before.tokens) - 1] == before.tokens[:-1]  # its last line break may merge
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("client", drills_but(CLIENTS, "claude"))
 def test_an_agent_recovers_from_a_prompt_past_the_context(serving, client, tmp_path):
     """The results of one step overflow it. The agent takes four bytes for a token, so it does not notice."""
     agent = Session(CLIENTS[client], serving, tmp_path)

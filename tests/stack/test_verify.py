@@ -26,6 +26,7 @@ def test_every_check_passes_and_only_the_kernels_are_skipped(serving):
     assert ran.returncode == 0
 
 
+@pytest.mark.drill
 def test_pytest_runs_each_check_as_a_test(serving):
     argv = [sys.executable, "-m", "pytest", "tests/gpu", f"--host={serving.file}"]
     ran = subprocess.run(argv, cwd=CHECKOUT, capture_output=True, text=True)

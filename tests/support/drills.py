@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from sglrig.verify.checks import SMOKE_TEST
 from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.suite import verify
@@ -57,3 +59,8 @@ def listening(host):
 
 def reachable(namespace, address, host):
     return from_within(namespace, _SCAN, address, *sorted(listening(host)))
+
+
+def drills_but(values, *kept):
+    """Parameters of which only the kept ones run in `make test`."""
+    return [pytest.param(one, marks=[] if one in kept else pytest.mark.drill) for one in values]

@@ -1,4 +1,4 @@
-"""Sandbox hosts for the drills and their benchmark: each is a copy of one that has the runtime."""
+"""Sandbox hosts for the tests and the benchmarks: each is a copy of one that has the runtime."""
 
 import shutil
 import subprocess
@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from sglrig.agent import layout
 from sglrig.base.apt import install_packages
 from sglrig.base.paths import HOSTS
 from sglrig.deploy.prepare.preflight import checked
@@ -62,13 +63,14 @@ def _template() -> Path:
             TEMPLATE, Path(folder), monitoring={"prometheus": True}, base_port=28000, router={"port": 28090}
         )
         plan, disk = host.plan, host.sandbox.folder
-        if not all((disk / completion_mark(one).lstrip("/")).exists() for one in plan.runtimes):
+        built = [plan.base_runtime, plan.router.runtime]
+        if not all((disk / completion_mark(one).lstrip("/")).exists() for one in built):
             try:
                 with Connections(plan, boot=plan.addresses) as connections:
                     facts = checked(connections, Release.of(plan), warns=False)[MAIN]
                     prepare_host(connections.main, facts)
                     outdated = [
-                        one for one in disk.glob("opt/sglrig/runtimes/[!.]*") if one.name not in plan.runtimes
+                        one for one in disk.glob("opt/sglrig/runtimes/[!.]*") if one.name not in built
                     ]
                     for runtime in outdated:
                         shutil.rmtree(runtime)
@@ -76,6 +78,14 @@ def _template() -> Path:
             finally:
                 host.sandbox.halt()
     return disk
+
+
+def lend_base_runtime(sandbox: Sandbox) -> None:
+    """Gives a sandbox the template's base runtime, which would take two minutes to build again."""
+    runtimes = layout.RUNTIMES.relative_to("/")
+    (sandbox.folder / runtimes).mkdir(parents=True, exist_ok=True)
+    base = _template() / runtimes / make_plan("sandbox").base_runtime
+    subprocess.run(["cp", "-al", base, sandbox.folder / runtimes], check=True)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """`sglrig run` in the background, and what it holds, for the tests and the benchmarks."""
 
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,12 +9,13 @@ import httpx2
 
 from sglrig.base.paths import cache_dir
 from sglrig.plan.model import Plan
+from tests.support.cli import SGLRIG
 
 
 @contextmanager
-def running(*words: str | Path, until: str) -> Iterator[subprocess.Popen[str]]:
+def running(*words: str | Path, until: str, program: Path = SGLRIG) -> Iterator[subprocess.Popen[str]]:
     """Yields the process once it has printed `until`."""
-    argv = [Path(sys.executable).with_name("sglrig"), *words]
+    argv = [program, *words]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
         assert run.stdout
         try:
@@ -27,15 +27,17 @@ def running(*words: str | Path, until: str) -> Iterator[subprocess.Popen[str]]:
             yield run
         finally:
             run.terminate()
-            run.stdout.read()
+            if not run.stdout.closed:
+                run.stdout.read()
 
 
-def service_processes() -> set[int]:
+def service_processes(plan: Plan | None = None) -> set[int]:
     """Finds the workers, the router and all that they start. Each works in its runtime's folder."""
     found = set()
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if (process / "cwd").readlink().parent == cache_dir() / "runtimes":
+            folder = (process / "cwd").readlink()
+            if folder.parent == cache_dir() / "runtimes" and (not plan or folder.name in plan.runtimes):
                 found.add(int(process.name))
     return found
 

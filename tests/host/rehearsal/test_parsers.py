@@ -87,6 +87,7 @@ def test_each_family_gets_parsers_that_fit_or_is_refused(runtime, tmp_path, vers
 
 
 @pytest.mark.slow
+@pytest.mark.drill
 def test_smollm3_with_no_profile_gets_what_its_profile_says(runtime, host_file):
     said = sglrig("plan", host_file("smollm3", profile=None, model=SMOLLM3), "--resolve", "--json")
     plan, shipped = json.loads(said[said.index("{\n") :]), make_plan("smollm3")

@@ -1,9 +1,9 @@
 """`plan --resolve`, with SGLang's real code and the shipped descriptions of the checkpoints."""
 
+import functools
 import json
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -17,6 +17,7 @@ from sglrig.runtime.patching.series import versions
 from sglrig.verify.failed_starts import causes_in
 from sglrig_tiny_v4.serving import CARD_FLAGS
 from tests.support.cli import SGLRIG
+from tests.support.drills import drills_but
 from tests.support.plans import pair
 
 pytestmark = pytest.mark.slow
@@ -63,12 +64,7 @@ def resolve(path, shipped, keys):
 @pytest.fixture(scope="module")
 def resolved(runtime, tmp_path_factory):
     folder = tmp_path_factory.mktemp("hosts")
-    with ThreadPoolExecutor(2) as pool:
-        runs = {
-            name: pool.submit(resolve, folder / f"{name}.yml", *host)
-            for name, host in (SHIPPED | FAULTY).items()
-        }
-    return lambda name: runs[name].result()
+    return functools.cache(lambda name: resolve(folder / f"{name}.yml", *(SHIPPED | FAULTY)[name]))
 
 
 def test_every_gpu_profile_is_rehearsed():
@@ -80,7 +76,7 @@ def test_every_gpu_profile_is_rehearsed():
     }
 
 
-@pytest.mark.parametrize("profile", SHIPPED)
+@pytest.mark.parametrize("profile", drills_but(SHIPPED, "qwen3.6-27b", "deepseek-v4-flash-nvfp4"))
 def test_each_profile_gets_what_it_promises_and_room_for_an_agent(resolved, profile):
     result, workers = resolved(profile)
     assert result.returncode == 0, result.stderr
@@ -90,12 +86,12 @@ def test_each_profile_gets_what_it_promises_and_room_for_an_agent(resolved, prof
         assert worker["budget"]["requests"] >= 8
 
 
-@pytest.mark.parametrize("profile", SHIPPED)
+@pytest.mark.parametrize("profile", drills_but(SHIPPED, "qwen3.6-27b", "deepseek-v4-flash-nvfp4"))
 def test_each_profiles_size_agrees_with_the_model_that_sglang_builds(resolved, profile):
     result, workers = resolved(profile)
     plan = json.loads(result.stdout)
     built = workers[0]["budget"]["weights_gib"] * len(plan["services"][0]["gpus"]) * 2**30 / 1e9
-    assert 0.97 < built / plan["weights_gb"] < 1.16  # every rank has a copy of some layers
+    assert 0.97 < built / plan["models"][0]["weights_gb"] < 1.16  # every rank has a copy of some layers
 
 
 @pytest.mark.drill
@@ -139,6 +135,7 @@ def test_blackwell_has_its_backends_and_room_for_the_indexer(resolved):
     assert prefill["budget"]["indexer_logits_gib"] == 2 < prefill["budget"]["outside_gib"] / 4
 
 
+@pytest.mark.drill
 def test_a_limit_that_sglang_would_lower_in_silence_is_named(resolved):
     result, (worker,) = resolved("promises too much")
     assert result.returncode == 0
@@ -153,9 +150,15 @@ def test_a_limit_that_sglang_would_lower_in_silence_is_named(resolved):
     ("name", "expected"),
     [
         ("no room", "Not enough GPU memory"),
-        ("unknown flag", "--cuda-graph-max-bs"),
-        ("nvfp4 with mtp", "Mxfp4FlashinferTrtllmMoEMethod, which runs on sm_100 only"),
-        ("nvfp4 by default", "flashinfer_trtllm_routed runs on sm_100 only"),
+        pytest.param("unknown flag", "--cuda-graph-max-bs", marks=pytest.mark.drill),
+        pytest.param(
+            "nvfp4 with mtp",
+            "Mxfp4FlashinferTrtllmMoEMethod, which runs on sm_100 only",
+            marks=pytest.mark.drill,
+        ),
+        pytest.param(
+            "nvfp4 by default", "flashinfer_trtllm_routed runs on sm_100 only", marks=pytest.mark.drill
+        ),
     ],
 )
 def test_what_would_not_serve_is_refused(resolved, name, expected):
@@ -168,6 +171,7 @@ def test_sglangs_own_words_for_a_pool_that_does_not_fit_are_diagnosed(resolved):
     assert "[kv-pool]" in str(*causes_in(refusal, make_plan("kpro5").workers[0]))
 
 
+@pytest.mark.drill
 def test_without_a_profile_the_parsers_that_fit_qwens_template_are_chosen(runtime, tmp_path):
     folder = write_described("qwen3.6-27b", tmp_path / "model")
     for name in ("tokenizer.json", "tokenizer_config.json"):

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.cli import SGLRIG
+from tests.support.drills import drills_but
 from tests.support.trees import write_files
 
 pytestmark = pytest.mark.slow
@@ -22,7 +23,7 @@ class Own(LlamaConfig):
 
 
 @pytest.mark.usefixtures("runtime")
-@pytest.mark.parametrize("is_pinned", [False, True])
+@pytest.mark.parametrize("is_pinned", drills_but([False, True], False))
 def test_it_runs_only_from_a_pinned_commit_and_without_the_operators_variables(
     host_file, tmp_path, is_pinned
 ):
