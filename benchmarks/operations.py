@@ -113,7 +113,7 @@ def changed_patch(stand_in: bool) -> Iterator[str]:
                 times.append(time.monotonic() - started)
                 deploy.communicate()
         median = statistics.median(times)
-        yield f"a changed patch was on the disk after {_against(median, 10)} = {median / unchanged:.2f} x a deploy of nothing"
+        yield f"a patch was on the disk after {_against(median, 10)} = {median / unchanged:.2f} x no change"
 
 
 PARTS = {"two-workers": two_workers, "pair": prefill_and_decode, "patch": changed_patch}
