@@ -114,7 +114,7 @@ def evaluate(
     out: Out = None,
     timeout: Annotated[int, typer.Option(min=1, help="Seconds for the whole run.")] = 7200,
 ) -> None:
-    """Score reasoning, tool calls and long-context recall with sgl-eval, each with a confidence interval."""
+    """Score reasoning, tool calls and long-context recall, each with a confidence interval."""
     from sglrig.measure.evaluation import commands
 
     asked = _given(samples=samples, recall_tokens=recall_tokens, output_tokens=output_tokens)

@@ -75,7 +75,9 @@ def test_only_the_values_that_are_known_to_be_harmless_stay(host_file):
     }
     args = {"model-loader-extra-config": {"where": SECRET}, "max-running-requests": 77}
     release, withheld = Release.of(make_plan(host_file("kpro5", env=env, args=args))), Withheld()
-    stored = json.loads(Path(__file__).parents[1].joinpath("host/state-format-1.json").read_text())["release"]
+    stored = json.loads(
+        Path(__file__).parents[1].joinpath("host/format-1/state-before-the-canary.json").read_text()
+    )["release"]
     stored["units"]["a.service"] = f'{MARK}\nEnvironment="ANY={SECRET}"\nExecStart="a" "--b" "x@{SECRET}"\n'
     masked = withheld.masked([release.model_dump(), stored])
     assert SECRET not in json.dumps(masked)

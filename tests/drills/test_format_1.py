@@ -1,5 +1,6 @@
 """A host that commit a9e8010 has deployed, under today's sglrig."""
 
+import functools
 import ssl
 import subprocess
 import sys
@@ -26,7 +27,7 @@ def old_sglrig(tmp_path):
         pytest.skip("this checkout lacks commit a9e8010")
     (folder := tmp_path / "old").mkdir()
     subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-    return lambda *words: sglrig("-m", "sglrig", *words, program=sys.executable, cwd=folder)
+    return functools.partial(sglrig, "-m", "sglrig", program=sys.executable, cwd=folder)
 
 
 def test_it_is_upgraded_and_rolled_back(old_sglrig, tmp_path, monkeypatch):
@@ -70,4 +71,4 @@ def test_it_is_upgraded_and_rolled_back(old_sglrig, tmp_path, monkeypatch):
         assert f"Rolled back to release {old}" in sglrig("rollback", host.file)
         assert (serves(host), asks(named)) == (True, True)
         eventually(lambda: status(host)["ok"])
-        assert "Nothing changed" in old_sglrig("deploy", host.file)
+        assert "upgrade sglrig" in old_sglrig("deploy", host.file, expect=2)

@@ -45,7 +45,7 @@ V4 = {
 def test_units_and_their_script_become_a_host_with_the_same_cards_flags_and_port(imported, newline):
     plan, _ = imported({name: text.replace("\n", newline) for name, text in V4.items()}, "rtx-pro-6000")
     prefill, decode = plan.workers
-    assert (plan.models[0].models[0].profile, plan.models[0].name) == (
+    assert (plan.models[0].profile, plan.models[0].name) == (
         "deepseek-v4-flash-nvfp4",
         "nvidia/DeepSeek-V4-Flash-NVFP4",
     )
