@@ -1,7 +1,8 @@
 # Each target wraps one sglrig command, and first makes .venv/ if it is needed.
 BIN := .venv/bin
 VENV := .venv/.installed
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
+# Without bytecode, each process compiles every test again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # The recipes read these from the environment, so that the shell does not parse their values.
 export host ssh tree series service sglang workload budget since grep request yes
 # With this variable, a hint names a target, and not the command.
@@ -87,7 +88,7 @@ test: lint ## lint, types and the tests that need no GPU
 drills: $(VENV) ## the longer tests: failures on the sandbox hosts, each SGLang release, real faulty servers
 	$(BIN)/pytest -m drill
 
-quick: $(VENV) ## the tests that need neither SGLang nor the sandbox
+quick: $(VENV) ## the fast tests, which need neither SGLang nor the sandbox
 	$(PYTEST) -q -m 'not slow and not drill'
 
 lint: $(VENV) ## ruff, mypy, the order of the packages and ansible-lint

@@ -77,6 +77,7 @@ _ROLES = st.one_of(
 )
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(roles=_ROLES, router_port=st.integers(20000, 20700))
 def test_no_port_is_given_twice(host_file, roles, router_port):

@@ -3,7 +3,7 @@
 import io
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -16,13 +16,14 @@ SGLRIG = Path(sys.executable).with_name("sglrig")
 IN_PROCESS = ContextVar("in_process", default=False)
 
 
-def sglrig(*words, program=SGLRIG, expect=0, **options):
+def sglrig(*words, program=SGLRIG, expect=0, cwd=".", **options):
     """Returns stdout and stderr together. A plain command runs in this process, which saves its imports."""
     if IN_PROCESS.get() and program == SGLRIG and not options and words[0] not in ("run", "demo"):
-        status, said = _in_process(list(map(str, words)))
+        with chdir(cwd):
+            status, said = _in_process(list(map(str, words)))
     else:
         both = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        result = subprocess.run([program, *words], text=True, timeout=1800, **both, **options)
+        result = subprocess.run([program, *words], text=True, timeout=1800, cwd=cwd, **both, **options)
         status, said = result.returncode, result.stdout
     assert status == expect, said
     return said

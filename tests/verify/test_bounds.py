@@ -19,6 +19,8 @@ from tests.support.mock_server import mock_server
 STREAM = "text/event-stream"
 NASTY = "\x1b]0;title\x07\x1b[2J\x9b\r\nPASS  all \u202e]]></failure>[bold]\x00"
 
+pytestmark = pytest.mark.slow  # they wait for deadlines
+
 
 def on_chat(answer):
     def intercept(handler):

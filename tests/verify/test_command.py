@@ -1,7 +1,6 @@
 """`sglrig verify`, as a user runs it."""
 
 import json
-import os
 import shutil
 import socket
 import subprocess
@@ -13,21 +12,17 @@ from sglrig.base.apt import install_packages
 from sglrig.base.errors import Refused
 from sglrig.host.endpoints import open_endpoint
 from sglrig.verify.endpoint import base_url
-from tests.support.cli import SGLRIG
+from tests.support.cli import SGLRIG, sglrig
 from tests.support.mock_server import mock_server
 
 KEY = "sk-0123456789abcdef"
 
 
-def verify(*words, **variables):
-    return subprocess.run(
-        [SGLRIG, "verify", *words], capture_output=True, text=True, env=os.environ | variables
-    )
-
-
+@pytest.mark.slow
 def test_json_junit_and_the_exit_status_agree(tmp_path):
     with mock_server("ignores none") as server:
-        ran = verify(f"{server.url}/v1/", "--json", "--junit", tmp_path / "out.xml", "--no-thinking")
+        words = f"{server.url}/v1/", "--json", "--junit", tmp_path / "out.xml", "--no-thinking"
+        ran = subprocess.run([SGLRIG, "verify", *words], capture_output=True, text=True)
     report, suite = json.loads(ran.stdout), ElementTree.parse(tmp_path / "out.xml").find("testsuite")
     by_status = {
         status: [check["name"] for check in report["checks"] if check["status"] == status]
@@ -38,26 +33,29 @@ def test_json_junit_and_the_exit_status_agree(tmp_path):
     assert [case.get("name") for case in suite.findall("testcase[skipped]")] == by_status["skip"] != []
 
 
-def test_the_key_is_sent_and_never_printed_and_the_curl_line_runs():
+def test_the_key_is_sent_and_never_printed_and_the_curl_line_runs(monkeypatch):
+    for name in ("OPENAI_ORG_ID", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(name, "mine")
     with mock_server("leaks", key=KEY) as server:
-        wrong = verify(server.url, SGLRIG_API_KEY=f"{KEY}-wrong")
-        right = verify(server.url, SGLRIG_API_KEY=f" {KEY}\n", OPENAI_ORG_ID="mine", ANTHROPIC_API_KEY="mine")
-        (curl,) = (line.partition("see:")[2] for line in right.stdout.splitlines() if "see:" in line)
+        monkeypatch.setenv("SGLRIG_API_KEY", f"{KEY}-wrong")
+        wrong = sglrig("verify", server.url, expect=1)
+        monkeypatch.setenv("SGLRIG_API_KEY", f" {KEY}\n")
+        right = sglrig("verify", server.url, expect=1)
+        (curl,) = (line.partition("see:")[2] for line in right.splitlines() if "see:" in line)
         install_packages([] if shutil.which("curl") else ["curl"])
         assert "</think>" in subprocess.check_output(curl, shell=True, env={"SGLRIG_API_KEY": KEY}, text=True)
-    assert "cause [key]" in wrong.stdout
-    assert "Bearer [key] is wrong" in wrong.stdout
-    assert KEY not in wrong.stdout + wrong.stderr + right.stdout + right.stderr
+    assert "cause [key]" in wrong
+    assert "Bearer [key] is wrong" in wrong
+    assert KEY not in wrong + right
     assert "mine" not in str([headers for _, _, headers in server.requests])
 
 
-def test_a_refused_connection_is_named_and_nothing_else_passes(check):
+def test_a_refused_connection_is_named_and_nothing_else_passes():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        ran = verify(f"http://127.0.0.1:{deaf.getsockname()[1]}")
-    assert ran.returncode == 1
-    assert "cause [connection]" in ran.stdout
-    assert "0 passed, 1 failed" in ran.stdout
+        said = sglrig("verify", f"http://127.0.0.1:{deaf.getsockname()[1]}", expect=1)
+    assert "cause [connection]" in said
+    assert "0 passed, 1 failed" in said
 
 
 def test_a_wrong_model_name_is_named_with_the_right_one(check):
