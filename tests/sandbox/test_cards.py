@@ -21,7 +21,7 @@ def test_the_device_nodes_and_the_compiler_are_tried_without_root_and_inside_the
     plan = make_plan(host_file("kpro5", ssh="sandbox", env={"CUDA_HOME": "/srv/cuda"}))
     try:
         with reach(plan) as connection:
-            nodes, compiler = try_as_workers(connection, plan, Facts(cuda=Cuda(nvcc="13.0")))
+            nodes, compiler = try_as_workers(connection, plan.machines[0], Facts(cuda=Cuda(nvcc="13.0")))
     finally:
         sh("rm /dev/nvidia*")
     assert nodes.evidence == "/dev/nvidiactl: Permission denied"

@@ -62,6 +62,6 @@ def test_each_value_reaches_the_process_unchanged(sandbox, host_file, monkeypatc
         finally:
             apply_on(connection, Stop(MAIN, {worker.unit: "the test is over"}))
             apply_on(connection, Install(MAIN, delete=[str(UNITS / worker.unit)]))
-    assert argv == worker.argv
+    assert argv == idle + worker.argv
     assert {name, *VALUES} <= set(argv)
     assert dict(entry.split("=", 1) for entry in environ if entry.startswith("ODD_")) == env

@@ -29,7 +29,7 @@ def refusal(host_file, monkeypatch):
 def test_packages_add_to_the_lock_or_override_it_and_the_other_pins_stay(host_file, tmp_path, monkeypatch):
     wheel = write_wheel(tmp_path, "mine", "1.0+cu13", requires=["cowsay==6.1"])
     plan, plain = make_plan(host_file("kpro5", packages=["xgrammar==0.2.8", wheel.name])), make_plan("kpro5")
-    new, old = (recipes_of(one)[one.workers[0].runtime] for one in (plan, plain))
+    new, old = (recipes_of(one)[one.base_runtime] for one in (plan, plain))
     after, before = (locks.versions_in(one.inputs["lock.txt"].decode()) for one in (new, old))
     assert dict(after.items() - before.items()) == {"xgrammar": "0.2.8", "cowsay": "6.1", "mine": wheel.name}
     assert before.keys() <= after.keys()
@@ -37,7 +37,7 @@ def test_packages_add_to_the_lock_or_override_it_and_the_other_pins_stay(host_fi
     assert plan.custom.packages[1].sha256 in new.inputs["lock.txt"].decode()
 
     monkeypatch.setattr(locks, "lock", lambda *_, **__: pytest.fail("it was resolved again"))
-    assert recipes_of(plan)[plan.workers[0].runtime] == new
+    assert recipes_of(plan)[plan.base_runtime] == new
 
 
 @pytest.mark.drill

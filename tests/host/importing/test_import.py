@@ -9,6 +9,7 @@ from sglrig.host.importing import flags
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import router_recipe
 from tests.support.cli import CHECKOUT, sglrig
+from tests.support.drills import drills_but
 
 QWEN = "python -m sglang.launch_server --model-path Qwen/Qwen3.6-27B --tp 2"
 V4_SCRIPT = """\
@@ -194,7 +195,7 @@ def test_bad_arguments_exit_2(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("program", ["sglang", "smg"])
+@pytest.mark.parametrize("program", drills_but(["sglang", "smg"], "smg"))
 def test_the_list_of_flags_is_that_of_the_real_parser(runtime, program):
     python = (runtime if program == "sglang" else local_runtime(router_recipe())) / "bin/python"
     argv = ["env", "SGLANG_HOST_IP=127.0.0.1", python, "-I", CHECKOUT / "scripts/list_flags.py", program]

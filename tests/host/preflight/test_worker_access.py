@@ -18,6 +18,7 @@ def said(facts):
 
 
 @pytest.mark.slow
+@pytest.mark.drill
 def test_the_real_nvcc_compiles_and_links_for_each_card_and_a_missing_library_is_named(runtime, tmp_path):
     home = cuda_toolkit(runtime, tmp_path / "cuda")
     for sm in (86, 120):

@@ -46,7 +46,7 @@ def ninja(folder, script):
 def test_blackwells_modules_reach_ninja_with_the_limit_on_jobs(compile_for, tmp_path):
     compile_for("blackwell", ninja(tmp_path, f'echo "$@" >> {tmp_path}/calls'))
     calls = (tmp_path / "calls").read_text().splitlines()
-    assert all(call.endswith("-j 2") and "/cache/runtimes/0.5.23-" in call for call in calls)
+    assert all(call.endswith("-j 2") and "/cache/runtimes/base-0.5.23-" in call for call in calls)
     for module in ("sampling", "sparse_mla_sm120", "fp4_quantization_120f", "fused_moe_120"):
         assert any(f"/{module}/build.ninja" in call for call in calls), calls
 

@@ -6,6 +6,7 @@ import pytest
 
 from sglrig.measure.evaluation import questions
 from tests.support.cli import sglrig
+from tests.support.drills import drills_but
 from tests.support.mock_server import mock_server
 
 pytestmark = pytest.mark.slow
@@ -88,7 +89,7 @@ def test_a_loss_in_one_task_is_named_and_the_key_is_sent(tmp_path, monkeypatch):
     assert "12 no call" in said
 
 
-@pytest.mark.parametrize("status", [400, 503])
+@pytest.mark.parametrize("status", drills_but([400, 503], 503))
 def test_a_request_that_fails_gives_no_score(tmp_path, status):
     with mock_server() as server:
         answering(server, lambda text: status if "jar" in text else "1")
