@@ -1,6 +1,6 @@
 """A host that commit a9e8010 has deployed, under today's sglrig."""
 
-import functools
+import os
 import ssl
 import subprocess
 import sys
@@ -27,7 +27,12 @@ def old_sglrig(tmp_path):
         pytest.skip("this checkout lacks commit a9e8010")
     (folder := tmp_path / "old").mkdir()
     subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-    return functools.partial(sglrig, "-m", "sglrig", program=sys.executable, cwd=folder)
+
+    def run(*words, **options):
+        env = os.environ | {"PYTHONPATH": str(folder / "simulation")}
+        return sglrig("-m", "sglrig", *words, program=sys.executable, cwd=folder, env=env, **options)
+
+    return run
 
 
 def test_it_is_upgraded_and_rolled_back(old_sglrig, tmp_path, monkeypatch):
@@ -42,10 +47,12 @@ def test_it_is_upgraded_and_rolled_back(old_sglrig, tmp_path, monkeypatch):
         files = f"{TLS['key']} /opt/sglrig/secrets/api-key /opt/sglrig/secrets/keys.json"
         return 3 - host.sh(f"runuser -u sglrig -- cat {files} 2>&1 || true").count("Permission denied")
 
-    pair, router = certificate(tmp_path / "tls"), {"port": 31000, "expose": "127.0.0.1", "tls": TLS}
+    pair, router = certificate(tmp_path / "tls"), {"port": 29090, "expose": "127.0.0.1", "tls": TLS}
     monkeypatch.setenv("SGLRIG_API_KEY", KEY)
     # It shares this machine's network, since the old release builds its own runtime.
-    with new_host("format-1", workers=[{"role": "both"}] * 2, router=router, env={"A": "b"}) as host:
+    with new_host(
+        "format-1", workers=[{"role": "both"}] * 2, router=router, base_port=29000, env={"A": "b"}
+    ) as host:
         host.sh("userdel sglrig-router")
         for source, path in zip(pair, TLS.values(), strict=True):
             host.sh(f"install -D -m 640 -g sglrig /dev/stdin {path}", Path(source).read_text())
