@@ -46,9 +46,7 @@ class Goal:
     verify: bool = False  # wait for the services, and run the smoke test
     rolling: bool = False  # replace workers one at a time, where that is safe
     restart: list[str] = field(default_factory=list)  # units to restart although their text allows it
-    jobs: dict[str, list[Job]] = field(
-        default_factory=dict
-    )  # by worker unit: to run while its cards are free
+    jobs: dict[str, list[Job]] = field(default_factory=dict)  # by worker unit, to run while it is stopped
     key_digest: str = ""  # of the API key; empty keeps the host's
     keep: list[str] | None = None  # the runtimes and files in use; None deletes nothing
     purge: bool = False  # delete all that sglrig stores

@@ -102,9 +102,8 @@ class Service(Frozen):
 
     @property
     def ready_url(self) -> str:
-        return self.url + (
-            "/readiness" if self.role == "router" else "/health"
-        )  # smg's is 200 with no worker
+        # smg's /health is 200 with no worker.
+        return self.url + ("/readiness" if self.role == "router" else "/health")
 
 
 class Worker(Service):

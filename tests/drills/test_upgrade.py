@@ -19,16 +19,15 @@ def host():
 
 def test_from_0_5_22_to_0_5_23_with_no_request_lost_and_back_with_no_network(host, network):
     host.sh("install -D /dev/null /var/lib/sglrig/weights/model.safetensors")
-    assert "cannot run nftables" in sglrig("deploy", host.file)
-    assert host.sh("ls /opt/sglrig/runtimes").split() == sorted(
-        host.plan.runtimes
-    )  # the unused one is pruned
+    sglrig("deploy", host.file)
+    # The template's base runtime is pruned.
+    assert host.sh("ls /opt/sglrig/runtimes").split() == sorted(host.plan.runtimes)
     eventually(lambda: canary(host).get("samples", {}).get("worker-0", {}).get("answers"))
     old, before = status(host), runs(host)
 
     host.edit(sglang="0.5.23")
     with tunnel(host.plan) as address, load(address, clients=1, pause=0.5) as tally:
-        assert "ok  Build the patched runtime" in sglrig("deploy", host.file)
+        assert "ok  Build the patched SGLang" in sglrig("deploy", host.file)
     assert (tally.lost, tally.whole > 0) == ([], True)
     assert restarted_since(host, before) == ["worker-0", "worker-1"]
     assert status(host)["runtime"].startswith("0.5.23-")

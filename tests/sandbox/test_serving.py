@@ -8,15 +8,11 @@ import tarfile
 import pytest
 import yaml
 
-from sglrig.agent.layout import MAIN
-from sglrig.agent.messages import RunJob
 from sglrig.agent.probe.facts import Facts, Gpu, Gpus
 from sglrig.agent.probe.machine import answering
 from sglrig.base.errors import Failed
 from sglrig.base.paths import HOSTS
-from sglrig.deploy.host import apply_on
 from sglrig.deploy.prepare.rehearsal import precompile, rehearse_on
-from sglrig.deploy.tuning import tuning_jobs
 from sglrig.host.rehearsal.checkpoints import write_described
 from sglrig.host.rehearsal.model import Rehearsal, RehearsedWorker
 from sglrig.host.remote.connections import reach
@@ -180,14 +176,6 @@ def test_stock_kernels_are_not_tuned(host):
 
 
 @pytest.mark.drill
-def test_a_tuning_that_fails_is_reported(capsys, host_file):
-    (job,), _ = tuning_jobs(make_plan(host_file("sandbox-tiny-v4", args={"no-such-flag": 1}))).values()
-    with reach(PLAN) as connection:
-        assert not apply_on(connection, RunJob(MAIN, job)).succeeded
-    assert "--no-such-flag" in capsys.readouterr().err
-
-
-@pytest.mark.drill
 def test_check_refuses_a_misspelt_flag_and_shows_a_new_key(host, host_file, monkeypatch):
     said = sglrig("deploy", host_file("sandbox", args={"max-runing-requests": 8}), "--check", expect=1)
     assert "unrecognized arguments: --max-runing-requests" in said
@@ -300,7 +288,7 @@ def test_an_installed_sglrig_changes_one_flag_and_restarts_one_service(host, ins
 def test_a_release_that_fails_gives_way_to_the_one_before(host, host_file):
     before = runs()
     router = {"port": PLAN.router.port, "args": {"max-payload-size": 10}}
-    said = sglrig("deploy", host_file("sandbox", router=router), expect=1)
+    said = sglrig("deploy", host_file("sandbox", router=router, env={"DB_PASS": SECRET}), expect=1)
     assert "HTTP 413" in said
     assert "is back (verified)" in said
     assert restarted_since(before) == ["router"]

@@ -7,11 +7,18 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from sglrig.agent import layout
+from sglrig.agent.messages import RunJob
+from sglrig.agent.router import SMG_KEY
+from sglrig.deploy.host import apply_on
+from sglrig.deploy.tuning import tuning_jobs
+from sglrig.host.remote.connections import reach
 from sglrig.plan import make_plan
 from sglrig.runtime.build import TINY_V4_WEIGHTS
 from sglrig_tiny_v4.cases import prompt
 from sglrig_tiny_v4.serving import TOP_TOKENS
 from tests.support.cli import sglrig
+from tests.support.lab import lend_base_runtime
 from tests.support.sandbox import sh
 from tests.support.waiting import eventually
 
@@ -25,6 +32,7 @@ DROP_IN = "/etc/systemd/system/sglrig-decode-0.service.d"
 
 @pytest.fixture(scope="module", autouse=True)
 def deployed(sandbox):
+    lend_base_runtime(sandbox)
     yield sglrig("deploy", HOST)
     sh(f"rm -rf {DROP_IN}")
     sglrig("remove", "--yes", HOST)
@@ -36,12 +44,24 @@ def test_the_deploy_tunes_and_the_ranks_serve_on_our_kernels(deployed):
     assert json.loads(sglrig("status", HOST, "--json"))["kernels"].startswith(OURS)
 
 
+def test_a_tuning_that_fails_is_reported(capsys, host_file):
+    (job,), _ = tuning_jobs(make_plan(host_file(HOST, args={"no-such-flag": 1}))).values()
+    with reach(PLAN) as connection:
+        assert not apply_on(connection, RunJob(layout.MAIN, job)).succeeded
+    assert "--no-such-flag" in capsys.readouterr().err
+
+
 def test_the_log_probabilities_through_the_router_are_the_references(runtime, tmp_path):
     def reply(tokens):
         sampling = {"temperature": 0, "max_new_tokens": 7, "ignore_eos": True}
         body = {"model": PLAN.models[0].name, "input_ids": tokens, "sampling_params": sampling}
         body |= {"return_logprob": True, "top_logprobs_num": TOP_TOKENS}
-        answer = httpx2.post(f"{PLAN.url}/generate", json=body, trust_env=False, timeout=900).json()
+        url, key = (
+            f"{PLAN.router.url}/generate",
+            sh(f"cat {layout.ROUTER_RUN / SMG_KEY}"),
+        )  # not a client's route
+        headers = {"Authorization": f"Bearer {key}"}
+        answer = httpx2.post(url, json=body, headers=headers, trust_env=False, timeout=900).json()
         return (answer[0] if isinstance(answer, list) else answer)["meta_info"] | {"prompt": tokens}
 
     # Decode pools rows from the states that prefill sent, at the tokens 128 and 260.

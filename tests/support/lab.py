@@ -125,9 +125,8 @@ def new_network(name: str) -> Iterator[dict[str, Path]]:
 
     with ExitStack() as stack:
         for end, namespace in names.items():
-            subprocess.run(
-                ["ip", "netns", "delete", namespace], capture_output=True
-            )  # of a run that was killed
+            # A run that was killed may have left it.
+            subprocess.run(["ip", "netns", "delete", namespace], capture_output=True)
             subprocess.run(["ip", "netns", "add", namespace], check=True)
             stack.callback(subprocess.run, ["ip", "netns", "delete", namespace])
             ip(end, "link set lo up")
