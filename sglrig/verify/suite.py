@@ -41,9 +41,8 @@ class Report:
     model: str | None
     results: list[Result]
     findings: list[Finding]
-    settings: ServerSettings = field(
-        default_factory=ServerSettings
-    )  # what the workers say of themselves, together
+    # What the workers say of themselves, together.
+    settings: ServerSettings = field(default_factory=ServerSettings)
 
     @property
     def ok(self) -> bool:

@@ -56,10 +56,11 @@ def test_the_log_probabilities_through_the_router_are_the_references(runtime, tm
         sampling = {"temperature": 0, "max_new_tokens": 7, "ignore_eos": True}
         body = {"model": PLAN.models[0].name, "input_ids": tokens, "sampling_params": sampling}
         body |= {"return_logprob": True, "top_logprobs_num": TOP_TOKENS}
+        # The proxy does not pass this route.
         url, key = (
             f"{PLAN.router.url}/generate",
             sh(f"cat {layout.ROUTER_RUN / SMG_KEY}"),
-        )  # not a client's route
+        )
         headers = {"Authorization": f"Bearer {key}"}
         answer = httpx2.post(url, json=body, headers=headers, trust_env=False, timeout=900).json()
         return (answer[0] if isinstance(answer, list) else answer)["meta_info"] | {"prompt": tokens}

@@ -37,9 +37,8 @@ _PLAIN = (
     "日本",
     "🙂",
 )
-_ANY = st.characters(
-    codec="utf-8", exclude_characters="¦\ufffd"
-)  # the harness's token break; half a character
+# The harness's token break; half a character.
+_ANY = st.characters(codec="utf-8", exclude_characters="¦\ufffd")
 
 prose = st.lists(st.sampled_from(_PLAIN), max_size=6).map("".join)
 any_text = (

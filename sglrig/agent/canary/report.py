@@ -30,9 +30,8 @@ class CanaryReport:
     busy: bool = False
     asked: float = 0  # when it last asked for a thought and a tool call
     unanswered: int = 0  # how many of those requests in a row have timed out
-    models: dict[str, "CanaryReport"] = field(
-        default_factory=dict
-    )  # each one's own checks, if there are several
+    # Each one's own checks, if there are several.
+    models: dict[str, "CanaryReport"] = field(default_factory=dict)
     age: float = 0  # the probe sets it
 
 

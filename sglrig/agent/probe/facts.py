@@ -104,9 +104,8 @@ class Unit:
     restarts: int = 0
     job: str = ""
     text: str = ""  # of sglrig's own units only
-    links: dict[str, str] = field(
-        default_factory=dict
-    )  # the symbolic links that enable it, and where each points
+    # The symbolic links that enable it, and where each points.
+    links: dict[str, str] = field(default_factory=dict)
     other_starters: list[str] = field(default_factory=list)  # units that start it without such a link
     orphaned: bool = False  # it runs in a runtime that has been deleted since
     started_from: str = ""  # the router's text at its start. A deploy writes the new one before it stops it

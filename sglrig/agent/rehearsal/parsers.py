@@ -157,9 +157,8 @@ def _conversations(layer: ChatLayer, template: Template, is_named: bool) -> list
     elif template.opens_the_thought:
         found += [_Conversation("when asked not to think", fields, plain) for fields in _OFF]
     elif not (thoughtful and is_named):  # with a parser's name, the owner says that the model does think
-        usual = prompt_of(
-            {}
-        )  # a request that changes it may be asking for a thought, in the template's own way
+        # A request that changes it may be asking for a thought, in the template's own way.
+        usual = prompt_of({})
         same = [fields for fields in ({}, _ON, _HIGH) if prompt_of(fields) == usual]
         found += [_Conversation("without a thought", fields, plain) for fields in (*same, *_OFF)]
     return [one for one in found if prompt_of(one.fields)]

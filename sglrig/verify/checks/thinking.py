@@ -39,9 +39,8 @@ async def switched_off(switch: Json, attempt: Attempt) -> None:
         if "reasoning_effort" in switch:
             await attempt.ask(QUESTION, **switch)
         raise Skip("this model is not known to have a switch for thinking")
-    reply = await attempt.chat(
-        QUESTION, max_tokens=128, **switch
-    )  # a thought that leaks shows only at its end
+    # A thought that leaks shows only at its end.
+    reply = await attempt.chat(QUESTION, max_tokens=128, **switch)
     if reply.reasoning.strip():
         raise Miss(Symptom.STILL_THINKS, "the reply has reasoning")
     attempt.clean(reply)
