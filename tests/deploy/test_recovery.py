@@ -117,6 +117,7 @@ def test_a_kill_in_the_rollback_of_a_broken_release_still_restores_the_old_one(r
         assert (host.serves(old), host.state.release) == (True, old)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reboot", [False, True])
 @pytest.mark.parametrize("keys", [{"workers": PAIR}, TWO_HOSTS], ids=["one host", "two hosts"])
 def test_a_search_ends_with_the_recorded_release_wherever_it_is_killed(release, keys, reboot):

@@ -21,6 +21,8 @@ from sglrig.plan.candidates import Configuration
 from tests.measure.bench.test_agent import STORED
 from tests.support.cli import sglrig
 
+pytestmark = pytest.mark.slow
+
 CANDIDATES = {
     "in the noise": {"env": {"GAIN": 1.05}},
     "good": {"env": {"GAIN": 1.5}},
