@@ -66,14 +66,14 @@ def test_the_series_itself_is_no_hand_edit(tree, tmp_path):
 
 
 @pytest.mark.drill
-def test_an_edit_is_covered_if_it_mends_the_same_cases_in_other_words(tree, tmp_path):
+def test_an_edit_is_covered_if_it_fixes_the_same_cases_in_other_words(tree, tmp_path):
     opening = '"""Process chat messages and apply chat template"""\n'
     thinks = 'request.chat_template_kwargs = {"thinking": True, **(request.chat_template_kwargs or {})}'
     edit(tree, CHAT, opening, f"{opening}        {thinks}\n")
     edit(tree, CHAT, "logger = logging.getLogger(__name__)\n", "logger = logging.getLogger('mine')\n")
     edit(tree, CHAT, "_encode_messages(\n            copy.deepcopy(", "_encode_messages(\n            list(")
     said = sglrig("patch", "capture", tree, tmp_path / "out")
-    assert "thinking-by-default, which mends the same cases: default" in said
+    assert "thinking-by-default, which fixes the same cases: default" in said
     assert said.count("conflicts with the series") == 1
     assert thinks in next(tmp_path.glob("out/covered/*")).read_text()
     assert "list(messages)" in next(tmp_path.glob("out/conflicts/*")).read_text()
