@@ -1,4 +1,4 @@
-"""Measures the proxy, with a key and TLS. Run it as `python -m benchmarks.entrance`."""
+"""Measures the proxy, with a key and TLS. Run it as `python -m benchmarks.proxy`."""
 
 import argparse
 import asyncio

@@ -1,4 +1,4 @@
-# This series mends chat completions, for the original checkpoint and for Qwen.
+# This series fixes chat completions, for the original checkpoint and for Qwen.
 apis: [chat]
 checkpoint: original
 without: [server-flag-off, server-flag-yields]  # it has no such flag

@@ -32,11 +32,11 @@ def test_stock_fails_a_case_of_each_patch(release):
 
 def test_a_patch_whose_cases_stock_passes_is_dropped_unless_another_needs_it(release):
     patches = [
-        Patch("mended-upstream", "Cases: kwargs-off", ""),
+        Patch("fixed-upstream", "Cases: kwargs-off", ""),
         Patch("foundation", "Cases: kwargs-off", ""),
-        Patch("half-mended", "Cases: kwargs-off, default\nRequires: foundation", ""),
+        Patch("half-fixed", "Cases: kwargs-off, default\nRequires: foundation", ""),
     ]
-    assert no_longer_needed(patches, CaseRunner(release.scope, release.harness, {})) == {"mended-upstream"}
+    assert no_longer_needed(patches, CaseRunner(release.scope, release.harness, {})) == {"fixed-upstream"}
 
 
 @pytest.mark.drill

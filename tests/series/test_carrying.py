@@ -11,11 +11,11 @@ from sglrig.series.workbench import Workbench
 from tests.support.trees import write_files
 
 LINES = "".join(f"line {number}\n" for number in range(9))
-HEADER = "Description: Mend it\nCases: default\nForwarded: no"
+HEADER = "Description: Fix it\nCases: default\nForwarded: no"
 RELEASES = {
     "1": {},
     "2": {"a.py": "new\n" + LINES, "b.py": LINES.replace("line 2", "moved on")},
-    "3": {"a.py": LINES.replace("line 4", "theirs"), "b.py": LINES.replace("line 4", "mended")},
+    "3": {"a.py": LINES.replace("line 4", "theirs"), "b.py": LINES.replace("line 4", "fixed")},
 }
 
 
@@ -33,12 +33,12 @@ def first(tmp_path):
     bench = Workbench.create(tmp_path / "first", "1", "1")
     bench.commit_release("1")
     for name in "abc":
-        mend(bench, name, "mended")
+        fix(bench, name, "fixed")
         bench.commit(Patch(name, HEADER, ""))
     return bench
 
 
-def mend(bench, name, line):
+def fix(bench, name, line):
     (bench.folder / f"sglang/srt/{name}.py").write_text(LINES.replace("line 4", line))
     bench.git("add", "--all")
 
@@ -86,7 +86,7 @@ def test_a_conflict_leaves_git_at_that_patch_and_can_be_finished(first, tmp_path
     with pytest.raises(Refused, match="git is not finished"):
         third.patches()
 
-    mend(third, "a", "theirs, mended")
+    fix(third, "a", "theirs, fixed")
     third.git("-c", "core.editor=true", "cherry-pick", "--continue")
     assert [(patch.name, patch.header) for patch in third.patches()] == [("a", HEADER), ("c", HEADER)]
 
@@ -144,7 +144,7 @@ def test_changing_a_shared_patch_leaves_the_other_series_as_it_was(first, tmp_pa
     save(second, root)
     before = [path.read_text() for path in load_series("2", root).patches]
 
-    mend(first, "c", "better")
+    fix(first, "c", "better")
     first.git("commit", "--amend", "--no-edit")
     save(first, root)
     assert "+better" in (root / "1/c.patch").read_text()
@@ -160,14 +160,14 @@ def test_changing_a_shared_patch_leaves_the_other_series_as_it_was(first, tmp_pa
     ],
 )
 def test_a_commit_that_is_no_patch_is_refused(first, message, complaint):
-    mend(first, "a", "again")
+    fix(first, "a", "again")
     first.git("commit", "--message", message)
     with pytest.raises(Refused, match=complaint):
         first.patches()
 
 
 def test_work_that_is_in_no_commit_is_refused(first):
-    mend(first, "a", "forgotten")
+    fix(first, "a", "forgotten")
     with pytest.raises(Refused, match="in no commit"):
         first.patches()
 

@@ -18,7 +18,7 @@ def diff(name, new):
 @pytest.fixture
 def series(tmp_path):
     files = {"9.9/series": "a.patch\nb.patch\n", "modules/logic/__init__.py": "added\n"}
-    write_files(tmp_path / "patches", files | {f"9.9/{x}.patch": diff(f"{x}.py", "mended") for x in "ab"})
+    write_files(tmp_path / "patches", files | {f"9.9/{x}.patch": diff(f"{x}.py", "fixed") for x in "ab"})
     return load_series("9.9", tmp_path / "patches")
 
 
@@ -56,7 +56,7 @@ def test_a_series_applies_whole_or_not_at_all(tree, series):
 def test_a_hard_link_into_a_cache_is_left_alone(tree, series, tmp_path):
     (tmp_path / "cached").hardlink_to(tree.root / "sglang/srt/a.py")
     tree.apply(series)
-    assert (tree.root / "sglang/srt/a.py").read_text() == "mended\n"
+    assert (tree.root / "sglang/srt/a.py").read_text() == "fixed\n"
     assert (tmp_path / "cached").read_text() == "stock\n"
 
 
