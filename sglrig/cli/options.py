@@ -53,5 +53,5 @@ def plan_and_warn(host: str, ssh: str | None) -> "Plan":
 
     plan = plan_for(host, ssh)
     for warning in plan_warnings(plan):
-        warn(f"{warning}")
+        warn(warning)
     return plan

@@ -24,7 +24,7 @@ from sglrig.host.clients import directions
 from sglrig.host.records import Records
 from sglrig.host.rehearsal.model import with_detections
 from sglrig.host.remote.connections import Connections
-from sglrig.host.state import Release, deployed_plan, read_state
+from sglrig.host.state import Release, State, deployed_plan, read_state
 from sglrig.plan import hub, plan_if_it_can
 from sglrig.plan.model import HostRef, Plan, Stack
 from sglrig.series.prepare import recipes_of
@@ -49,8 +49,8 @@ def _outlook(connections: Connections, plan: Plan) -> _Outlook:
     return _Outlook(preparation, now, release, [*preparation.steps, *todo])
 
 
-def _say_what_moves(now: Situation, stack: Stack) -> None:
-    for line in hub.moves(now.state.commits, stack.commits):
+def _say_what_moves(state: State, stack: Stack) -> None:
+    for line in hub.moves(state.commits, stack.commits):
         note(line)
 
 
@@ -76,7 +76,7 @@ def check(plan: Plan, resolve: bool = True) -> None:
     """Prints the steps of a deploy, and refuses what a deploy would refuse. It changes nothing."""
     with _connect(plan) as connections:
         ahead = _outlook(connections, plan)
-        _say_what_moves(ahead.now, ahead.release.stack)
+        _say_what_moves(ahead.now.state, ahead.release.stack)
         rehearse_changes(connections, ahead.preparation.plan, ahead.release, ahead.preparation.facts, resolve)
     if not any(step.changes for step in ahead.steps):
         say(f"Release {ahead.release.id} is installed. A deploy would change nothing.")
@@ -95,7 +95,7 @@ def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
             confirm_the_key(plan)
         ready = prepared(connections, ahead.preparation)
         plan, facts, release = ready.plan, ready.facts, Release.of(ahead.now.state.completing(ready.plan))
-        _say_what_moves(ahead.now, plan)
+        _say_what_moves(ahead.now.state, plan)
         rehearsals = rehearse_changes(connections, plan, release, facts, resolve)
         for machine, rehearsal in rehearsals.items():
             precompile(connections[machine], plan, rehearsal, facts[machine])
@@ -125,8 +125,7 @@ def rollback(host: HostRef) -> None:
         if (previous := state.previous) is None:
             raise Refused(f"{host.ssh} has no earlier release", "it keeps one from its second deploy on")
         refuse_unless_it_can_start(connections, previous)
-        for line in hub.moves(state.commits, previous.stack.commits):
-            note(line)
+        _say_what_moves(state, previous.stack)
         put_in_service(connections, previous)
         _warn_of_the_dead(connections, previous.stack)
     say(f"Rolled back to release {previous.id}. Another rollback undoes this one.")

@@ -63,7 +63,7 @@ class Measurement(BaseModel):
                 if (document := _read(path)).get("kind") == cls._kind():
                     found[path] = cls._parsed(document, path)
             except Refused as error:
-                warn(f"{error.problems[0].message}")
+                warn(error.problems[0].message)
         return dict(sorted(found.items(), key=lambda item: item[1].started, reverse=True))
 
     @classmethod

@@ -36,7 +36,7 @@ class Recipe:
     base: "Recipe | None" = None  # which must be built first
 
     def pack(self, path: Path) -> Path:
-        """Writes the archive: `python BUNDLE UV FOLDER` builds the runtime in FOLDER."""
+        """Writes the archive: `python ARCHIVE UV FOLDER` builds the runtime in FOLDER."""
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr("__main__.py", _MAIN)
             archive.writestr("sglrig/__init__.py", "")

@@ -77,7 +77,7 @@ def show(ref: HostRef, as_json: bool = False) -> None:
         live = deployed_plan(connections)
         rows = usage(connections, live)
         if fault := usage_fault(connections, live):
-            warn(f"{fault}")
+            warn(fault)
     document = json.dumps({"keys": list(map(asdict, rows))}, indent=2)
     say(document if as_json else as_table(rows) or f"{ref.ssh} has no named keys.")
 

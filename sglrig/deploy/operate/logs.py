@@ -46,7 +46,7 @@ def logs(
         readers = []
         for machine, units in wanted.items():
             if len(wanted) > 1 and machine and not connections.reaches(machine):
-                warn(f"{connections.unreachable[machine].problems[0].message}")
+                warn(connections.unreachable[machine].problems[0].message)
                 continue
             argv = connections[machine].argv(command(units, period, lines, follow, pattern))
             readers.append(
@@ -63,7 +63,7 @@ def _units(connections: Connections, service: str | None) -> dict[str, list[str]
     try:
         release = read_state(connections).release
     except Refused as error:
-        warn(f"{error.problems[0].message}")
+        warn(error.problems[0].message)
     live, planned = (
         release.plan_for(connections.host) if release else None,
         plan_if_it_can(connections.host),

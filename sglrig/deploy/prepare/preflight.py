@@ -18,7 +18,7 @@ from sglrig.host.preflight.survey import survey
 from sglrig.host.preflight.worker_access import try_as_workers
 from sglrig.host.remote.agent import question
 from sglrig.host.remote.connections import Connections
-from sglrig.host.state import Release, read_state
+from sglrig.host.state import Release
 from sglrig.plan.model import MAIN
 
 
@@ -57,9 +57,8 @@ def checked(
             )
         ]
     problems += weights.differences(facts.values())
-    read_state(connections)  # refuses a state that it cannot read
     for warning in warnings if warns else ():
-        warn(f"{warning}")
+        warn(warning)
     refuse_any([*problems, *secrets.key_problems(plan, facts[MAIN], sets_key)])
     return facts
 

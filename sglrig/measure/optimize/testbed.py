@@ -106,9 +106,7 @@ class HostTestbed:
         finally:
             if self.touched:
                 note(f"\nReturning to release {release.id}")
-                host = RemoteHost(
-                    self.connections, release.plan_for(self.connections.host), quiet=True, needs_all=False
-                )
+                host = RemoteHost(self.connections, self.plan).verifying(release)
                 now = observe(host)
                 execute(host, steps(now.machines, recorded_goal(now)))
                 note(f"Release {release.id} is {'serving again' if now.runs else 'stopped, as it was'}.")

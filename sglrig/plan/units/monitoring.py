@@ -47,7 +47,7 @@ def host_folder(plan: Plan) -> Path:
 
 def host_files(plan: Plan) -> dict[str, str]:
     """Returns what sglrig's own Prometheus and Grafana read, by path."""
-    if not (plan.monitoring.prometheus_port):
+    if not plan.monitoring.prometheus_port:
         return {}
     folder, shared = host_folder(plan), shared_files(plan)
     source = {"name": "sglrig", "type": "prometheus", "access": "proxy", "isDefault": True}
