@@ -10,7 +10,7 @@ SGLRIG = SGLRIG_CALLER=make exec $(BIN)/sglrig
 TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
 YES = $(if $(filter 1 yes true,$(yes)),--yes)
 
-.PHONY: help demo plan resolve preflight deploy rollback status stop start restart logs prune verify gpu-test bench eval optimize tune remove patch upgrade test drills quick lint lock goals
+.PHONY: help demo plan resolve preflight deploy rollback status stop start restart logs requests prune verify gpu-test bench eval optimize tune remove patch upgrade test drills quick lint lock goals
 
 help: ## list the targets
 	@sed -n 's/^\([a-z -]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -51,6 +51,9 @@ restart: $(VENV) ## host=H [service=S]: restart, one worker of a role at a time
 logs: $(VENV) ## host=H [service=S] [since=10m] [grep=REGEX] [request=ID]: show the journal
 	@$(SGLRIG) logs $(TARGET) $${service:+"$$service"} $${since:+"--since=$$since"} \
 		$${grep:+"--grep=$$grep"} $${request:+"--request=$$request"}
+
+requests: $(VENV) ## host=H [request=ID] [since=1h]: list the requests that it has served, or explain one
+	@$(SGLRIG) requests $(TARGET) $${request:+"$$request"} $${since:+"--since=$$since"}
 
 prune: $(VENV) ## host=H [yes=1]: list what takes up its disk, and with yes=1 delete what nothing needs
 	@$(SGLRIG) prune $(TARGET) $(YES)

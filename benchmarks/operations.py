@@ -79,7 +79,7 @@ def two_workers(stand_in: bool) -> Iterator[str]:
 
 
 def prefill_and_decode(stand_in: bool) -> Iterator[str]:
-    with new_host("benchmark-pair", None, canary={"restart": True}, stand_in=stand_in, **PORTS) as host:
+    with new_host("benchmark-pair", None, stand_in=stand_in, **PORTS) as host:
         first, again = _deploy(host), statistics.median(_deploy(host) for _ in range(3))
         yield f"a second deploy took {_against(again, 30)} = {again / first:.2f} x the first, less its build"
         address, decode = Address(host.plan.url), host.plan.workers[1]

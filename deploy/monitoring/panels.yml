@@ -1,5 +1,6 @@
 ---
 # The dashboard, a panel to an entry. RIG stands for the host that is chosen in it.
+# In the place of a query, `odd` names a kind of odd answer, whose share the panel shows.
 - {title: Canary, unit: bool, legend: "{{check}}", query: "sglrig_canary_ok{RIG}"}
 - {title: Services up, unit: bool, legend: "{{service}}", query: 'up{job=~"sglrig-.+", RIG}'}
 - title: Restarts by the canary, in an hour
@@ -33,6 +34,13 @@
   legend: "{{key}} {{kind}}"
   query: rate(sglrig_key_tokens_total{kind=~"prompt|output", RIG}[5m])
 - {title: Requests running by key, unit: short, legend: "{{key}}", query: "sglrig_key_running{RIG}"}
+- {title: Empty answers, unit: percentunit, legend: share, odd: empty}
+- {title: Answers cut by a limit, unit: percentunit, legend: share, odd: cut}
+- {title: Answers without a thought, unit: percentunit, legend: share, odd: no-thought}
+- {title: Half calls, unit: percentunit, legend: share, odd: half-call}
+- {title: Repaired calls, unit: percentunit, legend: share, odd: repaired-call}
+- {title: Later turns that missed the cache, unit: percentunit, legend: share, odd: cache-miss}
+- {title: Abandoned requests, unit: percentunit, legend: share, odd: abandoned}
 - {title: KV cache in use, unit: percentunit, legend: "{{service}}", query: "max by (service) (sglang:token_usage{RIG})"}
 - title: Prefix cache hits
   unit: percentunit

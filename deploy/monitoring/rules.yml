@@ -2,30 +2,33 @@
 groups:
   - name: sglrig
     rules:
+      # A deploy or a restart is under way. The exporter may be among what it restarts, so its last word stands.
+      - record: sglrig:planned
+        expr: last_over_time(sglrig_changing[10m]) == 1
       - alert: SglrigServiceDown
-        expr: up{job=~"sglrig-.+"} == 0 unless on (rig) sglrig_stopped == 1
+        expr: up{job=~"sglrig-.+"} == 0 unless on (rig) sglrig_stopped == 1 unless on (rig) sglrig:planned
         for: 3m  # longer than a restart with warm caches
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.service }} on {{ $labels.rig }} is down"
       - alert: SglrigWorkerFrozen
-        expr: sglrig_worker_frozen == 1
+        expr: sglrig_worker_frozen == 1 unless on (rig) sglrig:planned
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.service }} on {{ $labels.rig }} is frozen"
       - alert: SglrigCanaryFailing
-        expr: sglrig_canary_ok{check="answer"} == 0
+        expr: sglrig_canary_ok{check="answer"} == 0 unless on (rig) sglrig:planned
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "a request through the router of {{ $labels.rig }} fails"
       - alert: SglrigCanarySilent
-        expr: time() - sglrig_canary_timestamp_seconds > 300
+        expr: time() - sglrig_canary_timestamp_seconds > 300 unless on (rig) sglrig:planned
         labels: {severity: warning}
         annotations:
           summary: "the canary of {{ $labels.rig }} has stopped"
       - alert: SglrigThinkingOrToolCallsBroken
-        expr: sglrig_canary_ok{check=~"thinking|tool_call"} == 0
+        expr: sglrig_canary_ok{check=~"thinking|tool_call"} == 0 unless on (rig) sglrig:planned
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -40,10 +43,11 @@ groups:
       - alert: SglrigTransferFailing
         expr: >-
           count by (rig, service) (
-            increase(sglang:num_transfer_failed_reqs_total{job="sglrig-workers"}[10m]) > 0
-            or (sglang:num_transfer_failed_reqs_total{job="sglrig-workers"} > 0
-                unless sglang:num_transfer_failed_reqs_total offset 10m)
-            or sglrig_transfer_hung == 1
+            (increase(sglang:num_transfer_failed_reqs_total{job="sglrig-workers"}[10m]) > 0
+             or (sglang:num_transfer_failed_reqs_total{job="sglrig-workers"} > 0
+                 unless sglang:num_transfer_failed_reqs_total offset 10m))
+            unless on (rig) max_over_time(sglrig:planned[11m])
+            or (sglrig_transfer_hung == 1 unless on (rig) sglrig:planned)
           )
         labels: {severity: warning}
         annotations:
@@ -57,6 +61,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "a tenth of the requests to {{ $labels.rig }} wait over 20 s for their first token"
+      # The canary tells the owner by the same limits.
+      - alert: SglrigOddAnswers
+        expr: >-
+          increase(sglrig_odd_answers_total[15m]) / ignoring (kind) group_left increase(sglrig_answers_total[15m])
+          > 0.1
+          and increase(sglrig_odd_answers_total[15m]) >= 5
+          unless
+          increase(sglrig_odd_answers_total[15m]) / ignoring (kind) group_left increase(sglrig_answers_total[15m])
+          <= 3 * increase(sglrig_odd_answers_total[1d] offset 15m)
+          / ignoring (kind) group_left increase(sglrig_answers_total[1d] offset 15m)
+        labels: {severity: warning}
+        annotations:
+          summary: "more answers of {{ $labels.rig }} than usual are {{ $labels.kind }}: run sglrig requests --odd"
       - alert: SglrigCardsUnreadable
         expr: sglrig_gpu_readable == 0
         for: 2m

@@ -91,6 +91,7 @@ class Deregister(Step):
 class Stop(Step):
     units: dict[str, str]  # the reason for each
     outage: bool = False
+    following: list[str] = field(default_factory=list)  # units that stop next, and that these may wait for
 
     def __str__(self) -> str:
         return f"stop: {' '.join(self.units)}"

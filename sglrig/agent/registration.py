@@ -39,15 +39,16 @@ def register(step: Register) -> None:
     until(lambda: add_missing(step.router, step.workers, smg_key()))
 
 
+def remove(router: str, worker: ListedWorker, key: str) -> bool:
+    """Asks the router to take a worker out. Returns whether it was out already."""
+    if entry := listed(router, key).get(worker.url):
+        fetch(f"{router}/workers/{entry['id']}", method="DELETE", key=key)
+    return not entry
+
+
 @remote
 def deregister(step: Deregister) -> None:
-    def is_gone() -> bool:
-        entry = listed(step.router, smg_key()).get(step.worker.url)
-        if entry:
-            fetch(f"{step.router}/workers/{entry['id']}", method="DELETE", key=smg_key())
-        return not entry
-
-    until(is_gone)
+    until(lambda: remove(step.router, step.worker, smg_key()))
 
 
 def until(done: Callable[[], bool]) -> None:

@@ -169,7 +169,7 @@ def _all_at_once(
         if name in _ROUTER_AND_CANARY and not goal.machines[MAIN].enabled
     }
     if first:
-        yield Stop(MAIN, first, outage=bool(essential & set(first)))
+        yield Stop(MAIN, first, outage=bool(essential & set(first)), following=list(left[MAIN]))
     for machine, own in left.items():
         if now := {name: why for name, why in own.items() if name not in {*later, *first}}:
             yield Stop(machine, now, outage=bool(essential & set(now)))
@@ -177,15 +177,44 @@ def _all_at_once(
         install = _install(machine, have[machine], want, rolled)
         if install.write or install.delete or install.link:
             yield install
+    starts = {
+        machine: _to_start(have[machine], want, left[machine], rolled)
+        for machine, want in goal.machines.items()
+    }
+    if later and _can_hold_requests(have, goal) and essential - set(later):
+        # The router holds the requests until the workers are back, and would drop them if it stopped first.
+        for machine, units in starts.items():
+            yield from _start(machine, [name for name in units if name not in later], goal)
+        workers = [one.worker for one in _new_workers(goal).values()]
+        yield WaitReady(MAIN, [one.name for one in workers])
+        yield Register(MAIN, _running_router(have).router_url, workers)
+        starts = {MAIN: [name for name in starts[MAIN] if name in later]}
     if later:
         yield Stop(MAIN, later)
-    for machine, want in goal.machines.items():
-        units = have[machine].units
-        stopped = want.units if layout.TARGET in left[machine] else left[machine]  # it takes all with it
-        alive = {name for name, unit in units.items() if unit.alive} - set(stopped)
-        wanted = [name for name in _running(want) if name != layout.CANARY_UNIT]
-        wanted += [name for name, was in want.give.items() if was.active and units[name].load == "loaded"]
-        yield from _start(machine, [name for name in wanted if name not in {*alive, *rolled}], goal)
+    for machine, units in starts.items():
+        yield from _start(machine, units, goal)
+
+
+def _to_start(have: Facts, want: Desired, stopping: dict[str, str], rolled: list[str]) -> list[str]:
+    stopped = want.units if layout.TARGET in stopping else stopping  # it takes all with it
+    alive = {name for name, unit in have.units.items() if unit.alive} - set(stopped)
+    wanted = [name for name in _running(want) if name != layout.CANARY_UNIT]
+    wanted += [name for name, was in want.give.items() if was.active and have.units[name].load == "loaded"]
+    return [name for name in wanted if name not in {*alive, *rolled}]
+
+
+def _can_hold_requests(have: dict[str, Facts], goal: Goal) -> bool:
+    """Whether the running router holds requests in an outage, and can send them to the new workers."""
+    if not (
+        goal.rolling and have[MAIN].units[layout.ROUTER_UNIT].running and _running_router(have).holds_requests
+    ):
+        return False
+    old, new = (
+        {name: (one.worker, one.pool) for name, one in each.items()}
+        for each in (_old_workers(have), _new_workers(goal))
+    )
+    next_router = facts_of(goal.machines[MAIN].units[layout.ROUTER_UNIT])
+    return old == new and _running_router(have).sends_envelopes == next_router.sends_envelopes
 
 
 def _deregistrations(have: dict[str, Facts], goal: Goal, essential: set[str]) -> Iterator[Step]:

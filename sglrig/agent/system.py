@@ -59,3 +59,10 @@ def read(path: str | Path) -> str:
         return Path(path).read_text("utf-8", "replace")
     except OSError:
         return ""
+
+
+def journal_command(lines: int, invocation: str, unit: str = "") -> list[str]:
+    """Returns the command for the last lines of one start, systemd's own among them, or else of a unit."""
+    which = [f"_SYSTEMD_INVOCATION_ID={invocation}", "+", f"INVOCATION_ID={invocation}"]
+    argv = ["journalctl", "--quiet", "--all", "--output=cat", f"--lines={lines}"]
+    return [*argv, *(which if invocation else [f"--unit={unit}"])]

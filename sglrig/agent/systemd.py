@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from sglrig.agent import layout, registration, secrets, unit_files
+from sglrig.agent.canary.freezes import SAMPLE_SECONDS, FreezeDetector
+from sglrig.agent.canary.report import CanaryReport, last_report
 from sglrig.agent.jobs.download import COMPLETE
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import (
@@ -29,6 +32,7 @@ from sglrig.agent.probe.machine import units
 from sglrig.agent.protocol import remote
 from sglrig.agent.stored import write_file
 from sglrig.agent.system import systemctl
+from sglrig.agent.unit_facts import facts_of
 
 _ROLLBACK_UNIT = f"""\
 [Unit]
@@ -58,12 +62,29 @@ def stop(step: Stop) -> None:
     """Stops the units in one transaction, so that they all drain at once."""
     # systemctl fails for a job that has ended meanwhile, so a second look decides.
     before = units(list(step.units))
-    systemctl("stop", "--", *step.units)
+    with subprocess.Popen(["systemctl", "stop", "--", *step.units], stdout=subprocess.DEVNULL) as stopping:
+        _kill_the_frozen(
+            stopping, {name: before[name].text for name in before if name in (*step.units, *step.following)}
+        )
     after = units(list(step.units))
     # The canary's timer and the router's socket start theirs again.
     left = [one for one in step.units if after[one].alive and after[one].invocation == before[one].invocation]
     if left:
         raise OSError(f"systemd did not stop {', '.join(left)}")
+
+
+def _kill_the_frozen(stopping: "subprocess.Popen[bytes]", texts: dict[str, str]) -> None:
+    """Waits for the stop. A frozen worker would never finish draining, and nor would the router."""
+    workers = {name: worker for name, text in texts.items() if (worker := facts_of(text).worker)}
+    watched = {worker.name: (worker.url, unit) for unit, worker in workers.items()}
+    detector = FreezeDetector(watched, (last_report() or CanaryReport()).history)
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            stopping.wait(SAMPLE_SECONDS)
+            return
+        detector.sample()
+        for name in detector.frozen():
+            systemctl("kill", "--signal=KILL", "--", watched[name][1])
 
 
 def install(step: Install) -> None:

@@ -48,6 +48,7 @@ class UnitFacts:
     kv_format: str = ""  # what must stay the same for a worker to go on exchanging KV caches with its peers
     router_url: str = ""  # smg's own
     sends_envelopes: bool = False
+    holds_requests: bool = False  # while their workers restart
     tls_files: list[str] = field(default_factory=list)
 
 

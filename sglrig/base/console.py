@@ -6,11 +6,13 @@ import threading
 import time
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 from sglrig.base import hints
 from sglrig.base.errors import Refused
 
 HEARTBEAT_SECONDS = 30
+POSITION = ContextVar("position", default="")  # such as "step 2 of 9", while that step runs
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -69,14 +71,18 @@ class Progress:
         self.title = title
         self.detail = ""
         self.failed = False
-        self._started = time.monotonic()
+        self._started, self._position = time.monotonic(), POSITION.get()
 
     def elapsed(self) -> str:
         return f"{time.monotonic() - self._started:.0f} s"
 
+    @property
+    def heading(self) -> str:
+        return f"{printable(self.title)} ({', '.join(filter(None, [self._position, self.elapsed()]))})"
+
     def __str__(self) -> str:
         detail = " ".join(printable(self.detail).split())[:110]
-        return f"{printable(self.title)} ({self.elapsed()}) {detail}".rstrip()
+        return f"{self.heading} {detail}".rstrip()
 
 
 @contextmanager
@@ -84,7 +90,7 @@ def step(title: str) -> Iterator[Progress]:
     progress = Progress(title)
     with _spinner(progress) if sys.stderr.isatty() else _heartbeat(progress):
         yield progress
-    note(f"{'!!' if progress.failed else 'ok'}  {title} ({progress.elapsed()})")
+    note(f"{'!!' if progress.failed else 'ok'}  {progress.heading}")
 
 
 @contextmanager

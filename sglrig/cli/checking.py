@@ -85,8 +85,11 @@ def gpu_test(
 @app.command()
 def prompt(
     host: HostOrUrl,
-    file: Annotated[Path, typer.Argument(help="The JSON body of a request.")],
-    later: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A later one.")] = None,
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE|ID", help="A request's JSON body, or the id of one whose text is kept."),
+    ],
+    later: Annotated[Path | None, typer.Argument(metavar="[FILE|ID]", help="A later one.")] = None,
     ssh: Ssh = None,
     api: Annotated[
         Literal["chat", "responses", "messages"] | None, typer.Option(help="If its fields do not tell.")

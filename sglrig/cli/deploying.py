@@ -9,6 +9,7 @@ from sglrig.base.errors import Refused
 from sglrig.cli.options import AsJson, Host, Ssh, plan_and_warn, ref_for
 
 app = typer.Typer()
+Check = Annotated[bool, typer.Option("--check", help="Print the steps, and change nothing.")]
 
 
 @app.command()
@@ -92,7 +93,7 @@ def preflight(host: Host, ssh: Ssh = None) -> None:
 def deploy(
     host: Host,
     ssh: Ssh = None,
-    check: Annotated[bool, typer.Option("--check", help="Print the steps, and change nothing.")] = False,
+    check: Check = False,
     no_resolve: Annotated[
         bool, typer.Option("--no-resolve", help="Neither rehearse the workers nor compile ahead.")
     ] = False,
@@ -108,11 +109,11 @@ def deploy(
 
 
 @app.command()
-def rollback(host: Host, ssh: Ssh = None) -> None:
+def rollback(host: Host, ssh: Ssh = None, check: Check = False) -> None:
     """Return to the release before this one, and verify it. The host needs no network."""
     from sglrig.deploy import commands
 
-    commands.rollback(ref_for(host, ssh))
+    commands.rollback(ref_for(host, ssh), check)
 
 
 @app.command()

@@ -5,10 +5,11 @@ import sys
 from dataclasses import asdict
 from functools import partial
 
+from sglrig.agent.diagnosis.log import BLOCK
 from sglrig.base.console import say
 from sglrig.base.errors import Refused
 from sglrig.plan.model import Service
-from sglrig.verify.failed_starts import BLOCK, diagnose
+from sglrig.verify.failed_starts import diagnose
 
 STDIN = "-"
 

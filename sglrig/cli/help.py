@@ -8,7 +8,7 @@ TASKS = {
     "Describe a host": "import plan resolve",
     "Try it on this machine": "demo run sandbox",
     "Deploy": "preflight deploy rollback remove",
-    "Operate": "status logs stop start restart prune monitoring report",
+    "Operate": "status requests logs stop start restart prune monitoring report",
     "Connect clients": "client keys prompt",
     "Check": "verify gpu-test diagnose",
     "Measure and tune": "bench eval compare optimize tune",

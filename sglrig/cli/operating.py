@@ -10,17 +10,48 @@ from sglrig.cli.options import AsJson, Host, ModelName, Ssh, plan_for, ref_for
 
 app = typer.Typer()
 keys_app = typer.Typer(cls=Commands, help="Named API keys, for a team.", no_args_is_help=True)
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 10m, 7d or '2026-12-30 14:00'.")]
+Expires = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 30d, 2027-03-01 or never.")]
 Service = Annotated[
     str | None, typer.Argument(help="A service, a role or a model, such as decode-0, decode or router.")
 ]
 
 
 @app.command()
-def status(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
+def status(
+    host: Host,
+    ssh: Ssh = None,
+    as_json: AsJson = False,
+    history: Annotated[
+        bool, typer.Option("--history", help="List each release, and what it changed.")
+    ] = False,
+) -> None:
     """Show the release, each service and the last canary. Exits 1 unless all is well."""
-    from sglrig.deploy.operate.status import status
+    import sglrig.deploy.operate.status as command
 
-    status(ref_for(host, ssh), as_json)
+    (command.history if history else command.status)(ref_for(host, ssh), as_json)
+
+
+@app.command()
+def requests(
+    host: Host,
+    request: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="From an answer's header or its body.")
+    ] = None,
+    ssh: Ssh = None,
+    since: Since = None,
+    key: Annotated[str | None, typer.Option(metavar="NAME", help="Only that key's.")] = None,
+    odd: Annotated[bool, typer.Option("--odd", help="Only empty, cut and other odd answers.")] = False,
+    last: Annotated[
+        int | None,
+        typer.Option("--last", "-n", min=1, max=50_000, help="How many: 100, or all with --since."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the requests that the host has served, or explain one."""
+    from sglrig.deploy.operate.requests import show
+
+    show(ref_for(host, ssh), request, since, key, odd, last, as_json)
 
 
 @app.command()
@@ -77,9 +108,7 @@ def logs(
         int | None, typer.Option("--lines", "-n", min=0, help="How many: 100, or all with --since.")
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Such as 10m, 2h or '2026-12-30 14:00'.")
-    ] = None,
+    since: Since = None,
     grep: Annotated[
         str | None, typer.Option(metavar="REGEX", help="Only lines that match, in any case.")
     ] = None,
@@ -124,19 +153,47 @@ def keys_add(
     name: str,
     ssh: Ssh = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Requests at once. More get a 429.")] = None,
+    expires: Expires = None,
 ) -> None:
     """Make a key, and print it this once. It works at once."""
     from sglrig.deploy.operate import keys
 
-    keys.add(ref_for(host, ssh), name, limit)
+    keys.add(ref_for(host, ssh), name, limit, expires)
 
 
 @keys_app.command("list")
-def keys_list(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
-    """Show each key's name, limit, requests and tokens."""
+def keys_list(host: Host, ssh: Ssh = None, since: Since = None, as_json: AsJson = False) -> None:
+    """Show each key's limit, requests, errors, tokens and last use. A period is shown by model."""
+    from sglrig.deploy.operate import usage
+
+    usage.show(ref_for(host, ssh), since, as_json)
+
+
+@keys_app.command("rotate")
+def keys_rotate(
+    host: Host,
+    name: str,
+    ssh: Ssh = None,
+    overlap: Annotated[str, typer.Option(metavar="SPAN", help="For which the old key still works.")] = "24h",
+) -> None:
+    """Replace a key, and print the new one this once."""
     from sglrig.deploy.operate import keys
 
-    keys.show(ref_for(host, ssh), as_json)
+    keys.rotate(ref_for(host, ssh), name, overlap)
+
+
+@keys_app.command("set")
+def keys_set(
+    host: Host,
+    name: str,
+    ssh: Ssh = None,
+    limit: Annotated[str | None, typer.Option(metavar="N", help="Requests at once, or none.")] = None,
+    expires: Expires = None,
+) -> None:
+    """Change a key's limit, or when it expires."""
+    from sglrig.deploy.operate import keys
+
+    keys.change(ref_for(host, ssh), name, limit, expires)
 
 
 @keys_app.command("revoke")

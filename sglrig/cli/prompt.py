@@ -10,9 +10,13 @@ from typing import Any
 
 import httpx2
 
-from sglrig.base.console import note, say, table
+from sglrig.agent.router import OWN_CLIENT, VALID_ID
+from sglrig.base.console import note, say, table, warn
+from sglrig.base.durations import span
 from sglrig.base.errors import Failed, Refused
-from sglrig.host.endpoints import open_endpoint
+from sglrig.host.endpoints import is_url, open_endpoint
+from sglrig.host.requests import request_records
+from sglrig.plan.files import read_ref
 from sglrig.verify.endpoint import Endpoint
 from sglrig.verify.exchange import PATHS
 from sglrig.verify.key import conceal, excerpt
@@ -38,10 +42,44 @@ class PromptComparison:
     extends: bool
 
 
+@dataclass(frozen=True)
+class _Request:
+    body: Json
+    api: str | None = None
+    tokens: int | None = None  # of its prompt, when it was served
+
+
+def _is_an_id(host: str, typed: Path) -> bool:
+    return bool(VALID_ID.fullmatch(str(typed))) and not (
+        typed.exists() or typed.suffix == ".json" or is_url(host)
+    )
+
+
+def _kept(host: str, ssh: str | None, typed: str) -> _Request:
+    with request_records(read_ref(host, ssh)) as records:
+        record = records.named(typed)[-1]
+        text, seconds = records.texts(record).get("request"), records.file.text_seconds
+    if text is None:
+        hint = "set `router: {keep_text: 24h}` and deploy, to keep that of later requests"
+        how_long = f"it is kept for {span(seconds)}, or until the records fill router.records_size"
+        raise Refused(f"the text of {typed} is not kept", how_long if seconds else hint)
+    if record.api == "completions":
+        raise Refused(f"{typed} was sent to /v1/completions", "the model read its `prompt` as it was sent")
+    return _Request(
+        _parsed(text, typed), record.api.replace("count_tokens", "messages"), record.prompt_tokens
+    )
+
+
 def run(host: str, ssh: str | None, files: list[Path], api: str | None, as_json: bool) -> None:
-    requests = list(map(_read, files))
-    with open_endpoint(host, ssh, str(requests[0].get("model"))) as endpoint:
-        prompts = [prompt_of(endpoint, api or api_of(one), one) for one in requests]
+    requests = [_kept(host, ssh, str(one)) if _is_an_id(host, one) else _Request(_read(one)) for one in files]
+    with open_endpoint(host, ssh, str(requests[0].body.get("model"))) as endpoint:
+        prompts = [prompt_of(endpoint, api or one.api or api_of(one.body), one.body) for one in requests]
+    for name, request, prompt in zip(files, requests, prompts, strict=True):
+        if request.tokens not in (None, len(prompt.tokens)):
+            warn(
+                f"{name} had {request.tokens:,} tokens, and has {len(prompt.tokens):,} now. "
+                "It held media, or the host has changed since"
+            )
     if len(prompts) == 2:
         first, second = prompts
         said = comparison(first, second)
@@ -80,7 +118,7 @@ def prompt_of(endpoint: Endpoint, api: str, request: Json) -> Prompt:
         answer = httpx2.post(
             endpoint.address.from_here + PATHS[api],
             content=json.dumps(body | {"sglrig_only_the_prompt": True}),
-            headers=headers | {"Content-Type": "application/json"},
+            headers=headers | {"Content-Type": "application/json", "User-Agent": OWN_CLIENT},
             timeout=60,
             trust_env=False,
         )
@@ -125,15 +163,20 @@ def _read(file: Path) -> Json:
     try:
         with file.open("rb") as opened:
             data = opened.read(LARGEST_FILE + 1)
-        if len(data) > LARGEST_FILE:
-            raise Refused(f"{file} is larger than {LARGEST_FILE // 2**20} MiB", "the router takes no more")
-        request = json.loads(data)
     except OSError as error:
         raise Refused(f"{file} cannot be read: {error.strerror}") from None
+    if len(data) > LARGEST_FILE:
+        raise Refused(f"{file} is larger than {LARGEST_FILE // 2**20} MiB", "the router takes no more")
+    return _parsed(data, file)
+
+
+def _parsed(data: str | bytes, name: object) -> Json:
+    try:
+        request = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise Refused(f"{file} is not JSON: {error}", "save the body of one request in it") from None
+        raise Refused(f"{name} is not JSON: {error}", "it must be the body of one request") from None
     if not (isinstance(request, dict) and request.keys() & {"messages", "input"}):
-        raise Refused(f"{file} has neither `messages` nor `input`", "save the body of one request in it")
+        raise Refused(f"{name} has neither `messages` nor `input`", "it must be the body of one request")
     return request
 
 

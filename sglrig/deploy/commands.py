@@ -1,8 +1,10 @@
 """`preflight`, `deploy`, `rollback`, `tune` and `remove`."""
 
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 
-from sglrig.agent import layout
+from sglrig.agent import keys, layout
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Job, SetKey, Step
 from sglrig.agent.probe.deployment import digest_of_key
@@ -15,17 +17,20 @@ from sglrig.deploy.goals import Situation, job_goal, release_goal, removal_goal
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.jobs import JobOutcome
 from sglrig.deploy.preparation import Preparation, prepared, surveyed
+from sglrig.deploy.prepare.notifications import trial_of_the_urls
 from sglrig.deploy.prepare.preflight import checked
 from sglrig.deploy.prepare.provision import unbuilt
 from sglrig.deploy.prepare.rehearsal import precompile, rehearse_changes
-from sglrig.deploy.transaction import change, observe
+from sglrig.deploy.transaction import carry_out, change, observe
 from sglrig.deploy.tuning import tuning_jobs
 from sglrig.host.clients import directions
 from sglrig.host.records import Records
 from sglrig.host.rehearsal.model import with_detections
+from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, State, deployed_plan, read_state
 from sglrig.plan import hub, plan_if_it_can
+from sglrig.plan.changes import changes
 from sglrig.plan.model import HostRef, Plan, Stack
 from sglrig.series.prepare import recipes_of
 from sglrig.verify.key import VARIABLE, api_key
@@ -38,7 +43,12 @@ class _Outlook:
     preparation: Preparation
     now: Situation
     release: Release
-    steps: list[Step]
+    trial: list[Step]  # of the owner's URLs
+    change: list[Step]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [*self.preparation.steps, *self.trial, *self.change]
 
 
 def _outlook(connections: Connections, plan: Plan) -> _Outlook:
@@ -46,7 +56,9 @@ def _outlook(connections: Connections, plan: Plan) -> _Outlook:
     _warn_of_the_dead(connections, plan)
     release = Release.of(now.state.completing(preparation.plan))
     todo = steps(now.machines, release_goal(now, release, _new_key(plan)))
-    return _Outlook(preparation, now, release, [*preparation.steps, *todo])
+    return _Outlook(
+        preparation, now, release, trial_of_the_urls(connections.main, plan, now.state.release), todo
+    )
 
 
 def _say_what_moves(state: State, stack: Stack) -> None:
@@ -81,8 +93,13 @@ def check(plan: Plan, resolve: bool = True) -> None:
     if not any(step.changes for step in ahead.steps):
         say(f"Release {ahead.release.id} is installed. A deploy would change nothing.")
         return
-    lines = [*preview.diffs(ahead.steps, ahead.now.machines), *preview.numbered(ahead.steps, plan.ssh)]
-    say("\n".join([*lines, *preview.restarts(ahead.steps, plan.ssh)]))
+    _preview(ahead.steps, ahead.now, ahead.release, plan.ssh)
+
+
+def _preview(todo: list[Step], now: Situation, release: Release, ssh: str) -> None:
+    differing = changes(now.state.release.stack, release.stack) if now.state.release else []
+    lines = [*preview.diffs(todo, now.machines), *(f"changes {line}" for line in differing)]
+    say("\n".join([*lines, *preview.numbered(todo, ssh), *preview.restarts(todo, ssh)]))
 
 
 def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
@@ -93,7 +110,9 @@ def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
             note(line)
         if SetKey(MAIN, replaces=True) in ahead.steps and not yes:
             confirm_the_key(plan)
-        ready = prepared(connections, ahead.preparation)
+        done, total = len(ahead.preparation.steps), len(ahead.steps)
+        ready = prepared(connections, ahead.preparation, later=total - done)
+        carry_out(RemoteHost(connections, plan), ahead.trial, done, total)
         plan, facts, release = ready.plan, ready.facts, Release.of(ahead.now.state.completing(ready.plan))
         _say_what_moves(ahead.now.state, plan)
         rehearsals = rehearse_changes(connections, plan, release, facts, resolve)
@@ -104,7 +123,10 @@ def deploy(plan: Plan, resolve: bool = True, yes: bool = False) -> None:
             release = Release.of(ahead.now.state.completing(with_detections(plan, found)))
             for model in (one for one in release.stack.models if one.detected):
                 note(f"By the chat template of {model.name}: {model.detected}")
-        taken = [*ahead.preparation.steps, *put_in_service(connections, release, _new_key(plan))]
+        taken = [
+            *ahead.preparation.steps,
+            *put_in_service(connections, release, _new_key(plan), done + len(ahead.trial)),
+        ]
     changed = any(step.changes for step in taken)
     say(
         f"Deployed release {release.id}." if changed else f"Release {release.id} is serving. Nothing changed."
@@ -118,17 +140,35 @@ def confirm_the_key(plan: Plan) -> None:
         raise Refused(f"the API key of {plan.ssh} was not replaced", f"to keep it, `unset {VARIABLE}`")
 
 
-def rollback(host: HostRef) -> None:
+def rollback(host: HostRef, only_check: bool = False) -> None:
     """Returns to the previous release. The host holds all of it, so nothing is fetched."""
-    with Connections(host, lock=True) as connections:
+    with Connections(host, lock=not only_check) as connections:
         state = read_state(connections)
         if (previous := state.previous) is None:
             raise Refused(f"{host.ssh} has no earlier release", "it keeps one from its second deploy on")
         refuse_unless_it_can_start(connections, previous)
         _say_what_moves(state, previous.stack)
+        _warn_of_keys_that_stop(connections, previous)
+        if only_check:
+            now = observe(RemoteHost(connections, previous.plan_for(host)), previous.stack.replaces)
+            say(f"A rollback would return to release {previous.id}.")
+            _preview(steps(now.machines, release_goal(now, previous)), now, previous, host.ssh)
+            return
         put_in_service(connections, previous)
         _warn_of_the_dead(connections, previous.stack)
     say(f"Rolled back to release {previous.id}. Another rollback undoes this one.")
+
+
+def _warn_of_keys_that_stop(connections: Connections, release: Release) -> None:
+    if not release.stack.router.proxy.retention:
+        with suppress(Failed):  # a damaged file of keys must not stand in a rollback's way
+            file = Agent(connections.main).call(keys.key_file)
+            names = {name for name, key in file.keys.items() if key.expires}
+            if names := names | {one.name for one in file.retired if one.until > time.time()}:
+                warn(
+                    f"release {release.id} takes no key that has an end, "
+                    f"as those of {', '.join(sorted(names))} do"
+                )
 
 
 def refuse_unless_it_can_start(connections: Connections, stored: Release) -> None:
@@ -152,13 +192,13 @@ def refuse_if_stopped(now: Situation, host: HostRef) -> None:
         )
 
 
-def put_in_service(connections: Connections, release: Release, key: str = "") -> list[Step]:
-    """Starts a release whose runtimes the host has, and returns the steps that this took."""
+def put_in_service(connections: Connections, release: Release, key: str = "", done: int = 0) -> list[Step]:
+    """Starts a release whose runtimes the host has, and returns its steps. `done` others came before them."""
     host = RemoteHost(connections, release.plan_for(connections.host))
     now = observe(host, release.stack.replaces)
     if now.stopped:
         note(f"{connections.host.ssh} was stopped on purpose, and this starts it.")
-    taken = change(host, now, release_goal(now, release, key), host.verifying)
+    taken = change(host, now, release_goal(now, release, key), host.verifying, done)
     Records.of(connections.host).save_commits(release.stack.commits)
     return taken
 
@@ -192,7 +232,9 @@ def run_on_free_cards(connections: Connections, live: Plan, jobs: dict[str, list
 
 
 def remove(ref: HostRef, yes: bool = False) -> None:
-    question = f"Stop the services on {ref.ssh}, and delete its runtimes, its releases and its API keys?"
+    question = (
+        f"Stop the services on {ref.ssh}, and delete its runtimes, releases, API keys and request records?"
+    )
     if not (yes or confirmed(question)):
         raise Refused(f"sglrig stays on {ref.ssh}", f"to free the cards: {hints.command('stop', ref.file)}")
     with Connections(ref, lock=True) as connections:

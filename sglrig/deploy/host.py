@@ -4,10 +4,21 @@ from dataclasses import dataclass, field
 
 from sglrig.agent import layout, secrets, systemd, unit_files
 from sglrig.agent.layout import MAIN
-from sglrig.agent.messages import Install, Register, RunJob, SetKey, SmokeTest, Step, WaitReady
+from sglrig.agent.messages import (
+    Deregister,
+    Install,
+    Register,
+    RunJob,
+    SetKey,
+    SmokeTest,
+    Start,
+    Step,
+    Stop,
+    WaitReady,
+)
 from sglrig.agent.probe import deployment
 from sglrig.agent.probe.facts import Facts
-from sglrig.base.console import say, step, warn
+from sglrig.base.console import POSITION, say, step, warn
 from sglrig.deploy import readiness
 from sglrig.deploy.goals import Situation
 from sglrig.deploy.jobs import JobOutcome, run_job
@@ -57,6 +68,9 @@ class RemoteHost:
         return have
 
     def apply(self, todo: Step) -> None:
+        doing = ": ".join(filter(None, [POSITION.get(), str(todo)]))
+        for machine in self.connections.reached:
+            self.connections[machine].announce(doing, isinstance(todo, Deregister | Stop | Install | Start))
         match todo:
             case WaitReady():
                 services = [one for one in self.plan.services if one.name in todo.names]

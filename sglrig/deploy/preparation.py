@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from sglrig.agent.executor import execute
 from sglrig.agent.messages import Step
 from sglrig.agent.probe.facts import Facts
 from sglrig.base.errors import Failed
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.prepare.preflight import checked
 from sglrig.deploy.prepare.provision import provisioning
+from sglrig.deploy.transaction import carry_out
 from sglrig.host.preflight import weights
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import Release, read_state
@@ -37,11 +37,16 @@ def surveyed(connections: Connections, plan: Plan, warns: bool = True, sets_key:
     return Preparation(plan, facts, steps)
 
 
-def prepared(connections: Connections, ahead: Preparation, sets_key: bool = True) -> Preparation:
-    """Carries out the steps. A second round gives all machines one commit, if the hub moved meanwhile."""
+def prepared(
+    connections: Connections, ahead: Preparation, sets_key: bool = True, later: int = 0
+) -> Preparation:
+    """Carries out the steps, which `later` more will follow.
+
+    A second round gives all machines one commit, if the hub moved meanwhile.
+    """
     for _ in range(2):
         if ahead.steps:
-            execute(RemoteHost(connections, ahead.plan), ahead.steps)
+            carry_out(RemoteHost(connections, ahead.plan), ahead.steps, 0, len(ahead.steps) + later)
             ahead = surveyed(connections, ahead.plan, warns=False, sets_key=sets_key)
     lacking = [one for facts in ahead.facts.values() for one in weights.absent(facts)]
     if lacking := hub.unpinned(ahead.plan) or lacking:

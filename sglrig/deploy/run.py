@@ -158,7 +158,7 @@ def started(plan: Plan) -> Iterator[Foreground]:
                 jobs
                 | launch.local_environment(service, runtime)
                 | {"SGLRIG_KERNELS_REPORTS": str(_reports(plan, service))}
-                | ({"RUNTIME_DIRECTORY": str(router_folder(plan))} if service.role == "router" else {}),
+                | (_routers_folders(plan) if service.role == "router" else {}),
                 runtime,
             )
         note(f"Started {', '.join(running)}. Their logs are in {logs}")
@@ -172,6 +172,12 @@ def started(plan: Plan) -> Iterator[Foreground]:
             key = registration.smg_key(router_folder(plan))
             registration.until(lambda: registration.add_missing(plan.router.url, workers, key))
         yield foreground
+
+
+def _routers_folders(plan: Plan) -> dict[str, str]:
+    """Returns the variables by which systemd would name them. The records outlast the run."""
+    (state := Records.of(plan).router_state).mkdir(parents=True, exist_ok=True)
+    return {"RUNTIME_DIRECTORY": str(router_folder(plan)), "STATE_DIRECTORY": str(state.absolute())}
 
 
 def _tune(plan: Plan, runtimes: dict[str, Path], env: dict[str, str]) -> None:

@@ -1,12 +1,12 @@
 """Carries out the steps to a goal, and rolls back if one of them fails."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
-from sglrig.agent.executor import Host, converge, execute
+from sglrig.agent.executor import Host, converge
 from sglrig.agent.layout import MAIN
 from sglrig.agent.messages import Commit, Desired, Goal, SmokeTest, Step
 from sglrig.agent.steps import steps
-from sglrig.base.console import note
+from sglrig.base.console import POSITION, note
 from sglrig.base.errors import Failed, Problem
 from sglrig.base.processes import Interrupted
 from sglrig.deploy.goals import Situation
@@ -22,7 +22,19 @@ def observe(host: Host, replaces: Collection[str] = ()) -> Situation:
     return now if others == set(replaces) else Situation(host.observe(sorted(others)))
 
 
-def change(host: Host, now: Situation, goal: Goal, verifying: Callable[[Release], Host]) -> list[Step]:
+def carry_out(host: Host, todo: Sequence[Step], done: int, total: int) -> None:
+    """Applies the steps, and numbers them on from the `done` that came before."""
+    for number, step in enumerate(todo, start=done + 1):
+        before = POSITION.set(f"step {number} of {total}")
+        try:
+            host.apply(step)
+        finally:
+            POSITION.reset(before)
+
+
+def change(
+    host: Host, now: Situation, goal: Goal, verifying: Callable[[Release], Host], done: int = 0
+) -> list[Step]:
     """Returns the steps that it took. `verifying` gives the host that can verify the old release."""
     todo = steps(now.machines, goal)
     committed = max(
@@ -31,7 +43,7 @@ def change(host: Host, now: Situation, goal: Goal, verifying: Callable[[Release]
     if not any(step.changes for step in todo[:committed]):  # there would be nothing to roll back
         committed = 0
     try:
-        execute(host, todo[:committed])
+        carry_out(host, todo[:committed], done, done + len(todo))
     except LeaseLost:
         raise  # each machine rolls back by itself
     except Failed as error:
@@ -43,7 +55,7 @@ def change(host: Host, now: Situation, goal: Goal, verifying: Callable[[Release]
         note("\n".join(map(str, _roll_back(host, now, goal, None))))
         raise
     _report_given_back(now, goal.machines[MAIN])
-    execute(host, todo[committed:])
+    carry_out(host, todo[committed:], done + committed, done + len(todo))
     return todo
 
 

@@ -153,8 +153,6 @@ def _codex(provider: Provider, *_: Provider) -> str:
         f'name = "{provider.name}"',
         f"base_url = {_quoted(f'{provider.url}/v1')}",
         'wire_api = "responses"',
-        "request_max_retries = 0  # a retry hides a hang, and multiplies it",
-        "stream_max_retries = 0",
     ]
     return "\n".join([*lines, f'env_key = "{provider.key_variable}"'] if provider.needs_key else lines)
 
@@ -168,7 +166,6 @@ def _claude(provider: Provider, *_: Provider) -> str:
         **{f"ANTHROPIC_{tier}": provider.model for tier in tiers},
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(context),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(provider.output),
-        "CLAUDE_CODE_MAX_RETRIES": "0",
         "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # it varies, which defeats the prefix cache
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
@@ -186,7 +183,7 @@ def _openai(provider: Provider, *_: Provider) -> str:
     key = f'os.environ["{provider.key_variable}"]' if provider.needs_key else '"none"'
     return (
         ("import os\n\n" if provider.needs_key else "") + "from openai import OpenAI\n\n"
-        f"client = OpenAI(base_url={_quoted(f'{provider.url}/v1')}, api_key={key}, max_retries=0)\n"
+        f"client = OpenAI(base_url={_quoted(f'{provider.url}/v1')}, api_key={key})\n"
         'messages = [{"role": "user", "content": "What is the capital of France?"}]\n'
         f"reply = client.chat.completions.create(model={_quoted(provider.model)}, messages=messages)\n"
         'print("thought:", reply.choices[0].message.reasoning_content)\n'

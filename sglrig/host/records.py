@@ -32,6 +32,11 @@ class Records:
         plain = re.sub(r"[^A-Za-z0-9]+", "-", model.name)[:80]
         return cls(cls.of(plan).folder / "models" / f"{plain}-{_digest(model.name.encode())}")
 
+    @property
+    def router_state(self) -> Path:
+        """Returns the folder in which the router keeps its counts and its records under `sglrig run`."""
+        return self.folder / "router"
+
     def save(self, name: str, document: dict[str, Any]) -> None:
         """Saves a record. One that this sglrig cannot read, such as a later one's, is first set aside."""
         path = self.folder / f"{name}.json"

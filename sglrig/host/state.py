@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 
 from pydantic import BaseModel
 
@@ -9,18 +10,22 @@ from sglrig.agent import layout, stored
 from sglrig.agent.messages import Replaced
 from sglrig.agent.probe import deployment
 from sglrig.base import hints
+from sglrig.base.durations import as_iso
 from sglrig.base.errors import Refused
 from sglrig.base.version import version
 from sglrig.host.migration import to_format_2
 from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connections import Connections
+from sglrig.host.remote.lease import operator
 from sglrig.plan import hub
+from sglrig.plan.changes import changes
 from sglrig.plan.model import HostRef, Model, Plan, Service, Stack
 from sglrig.plan.units import monitoring
 from sglrig.plan.units.rendering import render_units
 from sglrig.runtime.archives import router_archive
 
 FORMAT = 2
+LONGEST_HISTORY = 200
 
 
 class Release(BaseModel):
@@ -52,11 +57,27 @@ class Release(BaseModel):
         return self.units[service.machine][service.unit]
 
 
+class HistoryEntry(BaseModel):
+    """One time that a release went into service. An earlier sglrig noted neither when nor by whom."""
+
+    release: str
+    time: str | None = None
+    by: str | None = None
+    sglrig: str | None = None
+    changes: list[str] = []
+
+    @classmethod
+    def of(cls, release: Release, before: Release | None) -> "HistoryEntry":
+        said = changes(before.stack, release.stack) or ["sglrig's own units"] if before else []
+        return cls(release=release.id, sglrig=release.sglrig, changes=said)
+
+
 class State(BaseModel):
     format: int = FORMAT
     release: Release | None = None  # the last one that passed the smoke test
     previous: Release | None = None
     replaced: dict[str, Replaced] = {}
+    history: list[HistoryEntry] = []
 
     @property
     def text(self) -> str:
@@ -73,7 +94,16 @@ class State(BaseModel):
     def serving(self, release: Release) -> "State":
         if self.release and self.release.id == release.id:
             return self
-        return self.model_copy(update={"release": release, "previous": self.release})
+        entry = HistoryEntry.of(release, self.release)
+        entry.time, entry.by = as_iso(time.time()), operator()
+        history = [*self.whole_history, entry][-LONGEST_HISTORY:]
+        return self.model_copy(update={"release": release, "previous": self.release, "history": history})
+
+    @property
+    def whole_history(self) -> list[HistoryEntry]:
+        """Returns the history, oldest first. A state from before there was one has its two releases."""
+        pairs = ((self.previous, None), (self.release, self.previous))
+        return self.history or [HistoryEntry.of(release, before) for release, before in pairs if release]
 
     def completing(self, plan: Plan) -> Plan:
         """Returns the plan, with its last deploy's commits, and what that detected in the same checkpoint."""

@@ -8,7 +8,7 @@ from sglrig.plan import hub
 from sglrig.plan.files import Sources, read_sources, shipped_profiles
 from sglrig.plan.grouping import by_model
 from sglrig.plan.guards import setting_problems
-from sglrig.plan.model import MAIN, HostRef, Model, Monitoring, Plan, Worker
+from sglrig.plan.model import MAIN, HostRef, Model, Monitoring, Notifications, Plan, Worker
 from sglrig.plan.ports import router_block
 from sglrig.plan.rules import host_problems
 from sglrig.plan.schema import MAX_PROBLEMS
@@ -46,8 +46,9 @@ def plan_of(sources: Sources) -> Plan:
     problems = [*host_problems(*groups), *(one for group in groups for one in setting_problems(group))]
     refuse_any(list(dict.fromkeys(problems))[:MAX_PROBLEMS])
     workers = plan_workers(*groups)
+    name, notify = sources.host_path.stem, sources.host.notify
     return Plan(
-        host=sources.host_path.stem,
+        host=name,
         file=str(sources.host_path),
         ssh=sources.host.ssh,
         card=sources.card,
@@ -56,6 +57,9 @@ def plan_of(sources: Sources) -> Plan:
         models=[_model(group, [workers[index] for index in group.workers]) for group in groups],
         router=plan_router(sources, workers, list(map(served_name, groups))),
         monitoring=_monitoring(sources),
+        notifications=Notifications(
+            urls=notify, heartbeat=sources.host.heartbeat, host=name if notify else ""
+        ),
         agent=agent_archive().name,
         address=sources.address(MAIN),
         replaces=sources.host.replaces,

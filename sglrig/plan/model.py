@@ -146,6 +146,10 @@ class Router(Service):
     proxy: ProxySettings
 
     @property
+    def counts_url(self) -> str:
+        return f"http://{LOOPBACK}:{self.proxy.usage_port}"
+
+    @property
     def argv(self) -> list[str]:
         return ["smg", "launch", *self.routes, *words_of(self.flags)]
 
@@ -200,6 +204,14 @@ class Monitoring(Frozen):
         return list(filter(None, [self.exporter_port, self.prometheus_port, self.grafana_port]))
 
 
+class Notifications(Frozen):
+    """Where the owner is told. Each URL is a secret."""
+
+    urls: list[str] = []
+    heartbeat: str = ""
+    host: str = ""  # its name in the messages. It is empty without a URL
+
+
 class Stack(Frozen):
     """What runs on a host. A release stores this, and so never says how the host is reached."""
 
@@ -210,6 +222,7 @@ class Stack(Frozen):
     commits: dict[str, str] = {}  # see hub.py
     router: Router
     monitoring: Monitoring
+    notifications: Notifications = Notifications()
     agent: str = ""  # the name of the agent's archive
     address: str = LOOPBACK  # of the main machine, as the others reach it
     replaces: list[str]

@@ -70,6 +70,10 @@ class RouterSection(Section):
     origins: Annotated[list[str], BeforeValidator(values.origins)] = []
     media_hosts: Annotated[list[str], BeforeValidator(values.hosts)] = []
     share_cache: Switch = False
+    hold: Annotated[float, BeforeValidator(values.hold)] = 120
+    keep_records: Annotated[float, BeforeValidator(values.lifetime)] = 30 * 24 * 3600
+    keep_text: Annotated[float, BeforeValidator(values.duration)] = 0
+    records_size: Annotated[int, BeforeValidator(values.size)] = 10**9
     _declines_tls: bool = False
 
     @model_validator(mode="wrap")
@@ -88,7 +92,7 @@ class RouterSection(Section):
 
 
 class CanarySection(StrictKeys):
-    restart: Switch = False
+    restart: Switch = True
 
 
 class MonitoringSection(StrictKeys):
@@ -125,6 +129,8 @@ class HostFile(Section):
     replaces: Annotated[list[str], BeforeValidator(values.units)] = []
     canary: CanarySection = Field(default_factory=CanarySection)
     monitoring: MonitoringSection = Field(default_factory=MonitoringSection)
+    notify: Annotated[list[str], BeforeValidator(values.notify_urls)] = []
+    heartbeat: Annotated[str, BeforeValidator(values.heartbeat_url)] = ""
     candidates: Candidates = {}
 
 
@@ -159,7 +165,7 @@ _EXAMPLES = {
     **dict.fromkeys(
         ("tls", "cert", "key"), "write it as in `tls: {cert: /etc/tls/cert.pem, key: /etc/tls/key.pem}`"
     ),
-    "canary": "write it as in `canary: {restart: true}`",
+    "canary": "write it as in `canary: {restart: false}`",
     "monitoring": "write it as in `monitoring: {prometheus: true}`",
 }
 _SHAPES = {

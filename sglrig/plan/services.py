@@ -6,7 +6,7 @@ from collections import Counter
 
 from sglrig.agent import layout
 from sglrig.agent.flags import Flags, FlagValue, flag_value
-from sglrig.agent.router import ProxySettings
+from sglrig.agent.router import ProxySettings, Retention
 from sglrig.base.errors import Refused
 from sglrig.plan import hub
 from sglrig.plan.files import Sources
@@ -29,6 +29,9 @@ _WORKER_ENV = {
     "NCCL_SOCKET_IFNAME": "lo",
     # A health check that generates a token would wait behind a long prefill, and fail.
     "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
+    # After a crash, SGLang would wait over a minute for dumps that nothing here has turned on.
+    "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0",
+    "SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0",
 }
 _PROBED = ["/health", "/metrics", "/v1/loads", "/loads", "/v1/models"]
 _LOGGED_BY_ID = ["/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"]
@@ -42,7 +45,7 @@ _CUDA_ENV = {"CUDA_HOME": "/usr/local/cuda", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} 
 
 _AN_HOUR, _A_DAY = str(3600), str(24 * 3600)
 _ROUTER_FLAGS: Flags = {
-    # By default a request that times out is silently sent four more times.
+    # By default a request that times out is silently sent four more times. The proxy decides what to resend.
     "disable-retries": True,
     # This limits a whole answer, even one that is still streaming.
     "request-timeout-secs": _A_DAY,
@@ -224,8 +227,11 @@ def plan_router(sources: Sources, workers: list[Worker], models: list[str]) -> R
         share_cache=router.share_cache,
         stores=sorted(one.url for one in workers if one.role == "both"),
         models=models if models[1:] else [],
-        workers=[one.url for one in workers if models[1:]],
+        workers=sorted(one.url for one in workers),
         registers=[one.url for one in workers if one not in listed],
+        hold_seconds=router.hold,
+        canary_file=str(layout.CANARY),
+        retention=Retention(router.keep_records, router.keep_text, router.records_size),
     )
     fixed: Flags = {"host": LOOPBACK, "port": str(block.smg)}
     fixed |= {"prometheus-host": LOOPBACK, "prometheus-port": str(block.metrics)}

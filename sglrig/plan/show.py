@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from sglrig.base.console import table
+from sglrig.base.durations import span
 from sglrig.plan.model import Model, Plan, Service
 from sglrig.plan.simulations import STAND_IN
 from sglrig.runtime.recipe import lock_file
@@ -11,8 +12,9 @@ from sglrig.runtime.recipe import lock_file
 
 def as_document(plan: Plan) -> dict[str, Any]:
     """Returns what `plan --json` prints. Each service stands once, with its command."""
-    services = [one.model_dump() | {"argv": one.argv} for one in plan.services]
+    services, told = [one.model_dump() | {"argv": one.argv} for one in plan.services], plan.notifications
     document: dict[str, Any] = plan.model_dump(exclude={"router"}) | {"services": services}
+    document["notifications"] |= {"urls": list(map(_scheme, told.urls)), "heartbeat": _scheme(told.heartbeat)}
     for model in document["models"]:
         model["workers"] = [worker["name"] for worker in model["workers"]]
     return document
@@ -38,9 +40,22 @@ def describe(plan: Plan) -> str:
         *(("media", f"from {host}") for host in proxy.media_hosts),
         ("cache", proxy.share_cache and "shared by all keys"),
         ("tls", ", with the key ".join(proxy.tls)),
+        (
+            "text",
+            proxy.retention
+            and proxy.retention.text_seconds
+            and f"kept for {span(proxy.retention.text_seconds)}",
+        ),
+        ("notify", ", ".join(map(_scheme, plan.notifications.urls))),
+        ("heartbeat", _scheme(plan.notifications.heartbeat)),
         ("replaces", " ".join(plan.replaces)),
     ]
     return "\n\n".join([table(row for row in rows if row[1]), *map(_service, plan.services)])
+
+
+def _scheme(url: str) -> str:
+    """Returns what may be shown of a URL that is a secret."""
+    return url and f"{url.partition(':')[0]}://..."
 
 
 def _model(plan: Plan, model: Model) -> list[tuple[str, object]]:

@@ -3,6 +3,7 @@
 import difflib
 import ipaddress
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
@@ -10,12 +11,14 @@ from typing import Any, get_args
 from packaging.version import InvalidVersion, Version
 
 from sglrig.agent.flags import FlagValue
+from sglrig.base.durations import seconds_in
 from sglrig.plan.cards import CARDS
 from sglrig.plan.document import Unquoted
 from sglrig.plan.model import Card, Kernels, WorkerRole
 
 MAX_TEXT = 32_000  # in UTF-8 this stays under Linux's 128 KiB for one argument
 MAX_GPU = 255
+LONGEST_HOLD = 240  # seconds
 
 
 _SWITCH_WORDS = {"true": True, "yes": True, "false": False, "no": False}
@@ -74,14 +77,14 @@ def card(value: object) -> str | Card:
     if absent := [key for key in keys if not (isinstance(value.get(key), str) and value[key].strip())]:
         raise BadValue(f"has no {absent[0]}", hint)
     name, memory, sm = (" ".join(text(value[key]).split()) for key in keys)
-    size = re.fullmatch(r"([1-9][0-9]{0,2}(?:\.[0-9]{1,9})?) ?(?:gi?b?)?", memory.lower())
-    if not size:
+    amount = re.fullmatch(r"([1-9][0-9]{0,2}(?:\.[0-9]{1,9})?) ?(?:gi?b?)?", memory.lower())
+    if not amount:
         raise BadValue(f"has memory_gb {memory!r}, which is not a size from 1 to 999 GB", hint)
     capability = re.fullmatch(r"(?:sm[_ -]?)?([5-9]|1[0-9])\.?([0-9])[af]?", sm.lower())
     if not capability:
         raise BadValue(f"has sm {sm!r}, which is not a compute capability, such as 86 or 12.0", hint)
     return Card(
-        name=name, memory_gb=json.loads(size[1]), sm=int("".join(capability.groups())), reported_as=""
+        name=name, memory_gb=json.loads(amount[1]), sm=int("".join(capability.groups())), reported_as=""
     )
 
 
@@ -145,6 +148,62 @@ def switch(value: object) -> bool:
     if (word := text(value).strip().lower()) not in words:
         raise BadValue(f"is {value!r}, which is neither true nor false", "write true or false")
     return words[word]
+
+
+def duration(value: object) -> float:
+    """Returns the seconds in a span of time. `false` is none."""
+    typed = text(value).strip()
+    if (seconds := 0 if typed.lower() in ("false", "no", "off") else seconds_in(typed)) is None:
+        raise BadValue(f"is {value!r}, which is not a span of time", "give it a unit, as in 90s, 24h or 30d")
+    return seconds
+
+
+def hold(value: object) -> float:
+    if (seconds := duration(value)) > LONGEST_HOLD:
+        raise BadValue(
+            f"is over {LONGEST_HOLD} s", "Claude Code and opencode give up after 300 s without a byte"
+        )
+    return seconds
+
+
+def lifetime(value: object) -> float:
+    if (seconds := duration(value)) < 60:
+        raise BadValue(f"is {value!r}, which is under a minute", "give a longer span, such as 24h or 30d")
+    return seconds
+
+
+def size(value: object) -> int:
+    found = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?([mgt])(i?)b?", text(value).strip().lower())
+    if not (
+        found
+        and (count := float(found[1]) * (1024 if found[3] else 1000) ** ("mgt".index(found[2]) + 2)) >= 1e6
+    ):
+        raise BadValue(f"is {value!r}, which is not a size of 1 MB or more", "write it as in 500MB or 2GB")
+    return int(count)
+
+
+def notify_urls(value: object) -> list[str]:
+    """Returns Apprise's URLs. They are secrets, so no error repeats one."""
+    from apprise import Apprise
+
+    urls = [text(one).strip() for one in (value if isinstance(value, list) else [value])]
+    logging.getLogger("apprise").disabled = True
+    for place, url in enumerate(urls):
+        if not (re.match(r"\w+://", url) and Apprise.instantiate(url)):
+            raise BadValue(
+                f"has a URL that Apprise does not take, at [{place}]",
+                "write each as in ntfy://TOPIC, slack://A/B/C or mailtos://USER:PASSWORD@DOMAIN, in a list",
+            )
+    return list(dict.fromkeys(urls))
+
+
+def heartbeat_url(value: object) -> str:
+    if not re.fullmatch(r"(?i)https?://[!-.0-?A-~]+([/?][!-~]*)?", url := text(value).strip()):
+        raise BadValue(
+            "is not an http:// or https:// URL",
+            "give the URL that your service wants called, without a login",
+        )
+    return url
 
 
 def address(value: object, everywhere: bool = False) -> str:

@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator
 
 import httpx2
 
+from sglrig.agent.router import OWN_CLIENT
 from sglrig.verify.key import conceal
 
 MAX_BYTES = 4_000_000
 # The clients add others from the environment, and those belong to OpenAI's and Anthropic's servers.
-_HEADERS = {"host", "accept", "content-type", "content-length", "user-agent", "anthropic-version"}
+_HEADERS = {"host", "accept", "content-type", "content-length", "anthropic-version"}
 
 
 class Flood(Exception):
@@ -39,7 +40,9 @@ class _Bounded(httpx2.AsyncHTTPTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         kept = {name: value for name, value in request.headers.items() if name in _HEADERS}
-        request.headers = httpx2.Headers(kept | self._credentials | {"accept-encoding": "identity"})
+        request.headers = httpx2.Headers(
+            kept | self._credentials | {"accept-encoding": "identity", "user-agent": OWN_CLIENT}
+        )
         response = await super().handle_async_request(request)
         response.headers.pop("content-encoding", None)  # unpacked, it could be of any size
         assert isinstance(response.stream, httpx2.AsyncByteStream)

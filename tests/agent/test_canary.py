@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from sglrig.agent.canary import questions
-from sglrig.agent.canary import run as canary
+from sglrig.agent.canary import checks, health, questions, transfers
+from sglrig.agent.canary.freezes import SAMPLE_SECONDS, FreezeDetector
 from sglrig.agent.canary.health import STARVED_SECONDS, HealthSample, frozen, starvation
 from sglrig.agent.canary.questions import RouterClient
 from sglrig.agent.canary.report import CanaryFinding, CanaryReport
-from sglrig.agent.canary.run import CanaryWorker, Route
+from sglrig.agent.canary.settings import CanaryWorker, Route
 from sglrig.agent.messages import ListedWorker
 from tests.support.mock_server import mock_server
 
@@ -82,7 +82,7 @@ def restarts_while_starving(machines, seconds):
             ]
             report.time, report.samples = now, {"decode": HealthSample(now, starved=starved)}
             if starved >= STARVED_SECONDS:
-                chosen += canary.culprits(CanaryFinding("transfer", "decode", ""), report, workers)
+                chosen += transfers.culprits(CanaryFinding("transfer", "decode", ""), report, workers)
         if chosen:
             starved, restarted = 0, [*restarted, chosen]
     return restarted
@@ -105,7 +105,7 @@ def checks_after(runs, intercept):
         report = CanaryReport(checks={"thinking": None, "tool_call": None})
         for run in range(1, runs + 1):
             last, report = report, CanaryReport(time=run * 1000)
-            canary.ask(Route(server.url, "", False, "demo", True, True), report, last)
+            checks.ask(Route(server.url, "", False, "demo", True, True), report, last)
     return {problem.kind: problem.detail for problem in report.problems}
 
 
@@ -176,6 +176,37 @@ def test_a_busy_model_does_not_excuse_another_that_hangs(monkeypatch):
         models={"busy": CanaryReport(samples={"a": idle}), "hung": CanaryReport(samples={"b": idle})}
     )
     report = CanaryReport(samples={"a": replace(idle, progress=9), "b": idle})
-    canary.ask_each(routes, {"a": "busy", "b": "hung"}, report, last)
+    checks.ask_each(routes, {"a": "busy", "b": "hung"}, report, last)
     assert [(one.kind, one.service) for one in report.problems] == [("answer", "hung")]
     assert (report.busy, bool(report.checks["answer"])) == (True, True)
+
+
+def test_a_hang_after_a_cure_is_no_evidence_against_prefill():
+    """Otherwise any second hang within the hour would restart prefill, and not decode."""
+    restarted = HealthSample(0, "b", answers=True)
+    last = CanaryReport(samples={"decode": restarted}, blamed={"decode": 100})
+
+    def blamed(**now):
+        return transfers.still_blamed(last, CanaryReport(200, samples={"decode": replace(restarted, **now)}))
+
+    assert (blamed(), blamed(progress=1)) == ({"decode": 100}, {})
+
+
+@pytest.mark.parametrize("first_look", [1, 4, 11])
+@pytest.mark.parametrize("spins", [False, True])
+def test_a_scheduler_that_stands_still_is_found_within_30_s_at_the_timers_pace(
+    monkeypatch, first_look, spins
+):
+    clock = first_look
+
+    def take(*_):
+        return HealthSample(clock, "a", cpu_seconds=clock * spins, answers=True, silence=clock)
+
+    monkeypatch.setattr(health, "take", take)
+    detector = FreezeDetector(
+        {"worker": ("", "")}, {"worker": [HealthSample(first_look - 12, "a", answers=True)]}
+    )
+    while detector.sample() or not (detector.silent() if spins else detector.frozen()):
+        clock += SAMPLE_SECONDS if detector.is_in_doubt() else 12
+        assert clock < 25
+    assert bool(detector.frozen()) != spins

@@ -65,6 +65,7 @@ def test_it_serves_the_canarys_result_and_what_each_card_reports(scrape):
         "temperature_celsius": 51,
     }
     assert scrape() == {
+        "sglrig_changing": 0,
         "sglrig_stopped": 0,
         "sglrig_canary_timestamp_seconds": 1000.5,
         "sglrig_canary_ok answer": 1,

@@ -4,6 +4,7 @@ import asyncio
 import grp
 import json
 import os
+import time
 
 import pytest
 from aiohttp import web
@@ -11,7 +12,8 @@ from prometheus_client import generate_latest
 
 from sglrig.agent import keys, layout
 from sglrig.agent.probe.deployment import digest_of_key
-from sglrig.agent.router import proxy
+from sglrig.agent.router import PROBE, upload
+from sglrig.agent.router.ledger import Ledger
 from sglrig.agent.router.usage import Usage
 from sglrig_worker.owners import CACHE_HEADER, OWNER_HEADER
 from tests.support.proxy import KEY, events, streaming, through_the_proxy
@@ -49,8 +51,8 @@ def file(monkeypatch, tmp_path):
     return layout.NAMED_KEYS
 
 
-def add(name, limit=None):
-    return keys.add_key(name, keys.NamedKey(digest_of_key(f"{name}-secret"), limit, "2026-01-01"))
+def add(name, limit=None, expires=None):
+    return keys.add_key(name, keys.NamedKey(digest_of_key(f"{name}-secret"), limit, "2026-01-01", expires))
 
 
 def ask(client, key, path=CHAT, **body):
@@ -69,6 +71,54 @@ def test_a_key_works_and_stops_working_without_a_restart(file):
         assert await statuses() == [200, 401, 401]
 
     through_the_proxy(use, named_keys=str(file))
+
+
+async def outcome(client, key):
+    answer = await ask(client, key)
+    return answer.status if answer.ok else (await answer.json())["error"]["message"].partition(" on ")[0]
+
+
+@pytest.mark.parametrize("own_key", [lambda: KEY, None], ids=["exposed", "on loopback"])
+def test_a_key_that_has_ended_is_told_how(file, own_key):
+    add("old", expires=time.time() - 1), add("new", expires=time.time() + 60), add("gone"), add("leaked")
+    keys.revoke_key("gone"), keys.rotate_key("leaked", digest_of_key("next"), 0)
+
+    async def use(client):
+        return [await outcome(client, f"{name}-secret") for name in ("old", "new", "gone", "leaked")]
+
+    assert through_the_proxy(use, key=own_key, named_keys=str(file))[0] == [
+        "The key old expired",
+        200,
+        "The key gone was revoked",
+        "The key leaked was replaced",
+    ]
+    assert list(json.loads(file.read_text())["keys"]) == ["leaked"]  # all that a release of format 1 reads
+
+
+def test_both_keys_of_a_rotation_are_one_caller_until_the_name_is_revoked(file):
+    async def use(client):
+        add("ci")
+        await ask(client, "ci-secret")
+        keys.rotate_key("ci", digest_of_key("next"), 3600)
+        both = [await outcome(client, key) for key in ("ci-secret", "next")]
+        keys.revoke_key("ci")
+        keys.add_key("ci", keys.NamedKey(digest_of_key("third"), None, "2026-01-02"))
+        return both, [await outcome(client, key) for key in ("ci-secret", "next", "third")]
+
+    (both, later), reached = through_the_proxy(use, named_keys=str(file))
+    assert (both, later) == ([200, 200], ["The key ci was revoked"] * 2 + [200])
+    assert [one.headers[OWNER_HEADER] == reached[0].headers[OWNER_HEADER] for one in reached] == [
+        True
+    ] * 3 + [False]
+
+
+def test_a_named_key_cannot_hide_behind_the_canarys_id(file):
+    add("ci")
+    headers, usage = {"x-api-key": "ci-secret", "x-request-id": PROBE}, Usage()
+    _, (reached,) = through_the_proxy(
+        lambda client: client.post(CHAT, json={}, headers=headers), named_keys=str(file), ledger=Ledger(usage)
+    )
+    assert (list(usage.totals), reached.headers["x-request-id"] == PROBE) == (["ci"], False)
 
 
 @pytest.mark.parametrize("damage", ["{", "[]", '{"format": 1, "keys": {"ci": {}}}'])
@@ -146,7 +196,7 @@ def test_a_response_in_the_background_holds_its_slot_and_is_counted(file, hangs_
         while usage.running["ci"]:
             await asyncio.sleep(0.05)
 
-    through_the_proxy(use, answer, named_keys=str(file), usage=usage)
+    through_the_proxy(use, answer, named_keys=str(file), ledger=Ledger(usage))
     assert (usage.totals["ci"]["output_tokens"], usage.totals["ci"]["requests"]) == (20, 1)
 
 
@@ -170,7 +220,7 @@ def test_a_key_at_its_limit_gets_a_429_until_a_request_ends_and_others_do_not(fi
         release.set()
         assert [(await slow).status, (await ask(client, "ci-secret")).status] == [200, 200]
 
-    through_the_proxy(use, answer, named_keys=str(file), usage=usage)
+    through_the_proxy(use, answer, named_keys=str(file), ledger=Ledger(usage))
     assert usage.totals == {"ci": {"requests": 2, "limited": 1}, "default": {"requests": 1}}
     assert usage.running.total() == 0
 
@@ -183,7 +233,7 @@ def test_each_apis_tokens_are_counted_alike_and_outlast_a_restart(file, path, tm
     async def use(client):
         return await (await ask(client, "ci-secret", path, stream=True)).text()
 
-    through_the_proxy(use, streaming(STREAMS[path]), named_keys=str(file), usage=usage)
+    through_the_proxy(use, streaming(STREAMS[path]), named_keys=str(file), ledger=Ledger(usage))
     usage.save()
     metrics = generate_latest(Usage(tmp_path / "usage.json")).decode()
     for kind, count in {"prompt": 100, "cached": 60, "output": 20, "reasoning": 5}.items():
@@ -235,6 +285,6 @@ def test_an_upload_that_stalls_gives_its_slot_back(file, monkeypatch, trickles):
         writer.close()
         return statuses
 
-    monkeypatch.setattr(proxy, "UPLOAD_SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(upload, "UPLOAD_SILENCE_SECONDS", 0.2)
     add("ci", limit=1)
     assert through_the_proxy(use, named_keys=str(file))[0] == (b"408", 200)

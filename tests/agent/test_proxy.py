@@ -4,7 +4,7 @@ import json
 import pytest
 from aiohttp import ClientPayloadError, web
 
-from sglrig.agent.router import proxy
+from sglrig.agent.router import upload
 from sglrig.agent.router.codex import for_smg
 from sglrig_chat.envelope import opened
 from tests.support.proxy import BEARER, KEY, documents, events, streaming, through_the_proxy
@@ -116,7 +116,7 @@ def test_a_body_that_is_no_json_object_is_refused_here(body):
 
 @pytest.mark.parametrize("chunked", [None, True])
 def test_a_body_past_the_limit_is_refused_here(monkeypatch, chunked):
-    monkeypatch.setattr(proxy, "LARGEST_REQUEST", 100)
+    monkeypatch.setattr(upload, "LARGEST_REQUEST", 100)
     response, text, reached = post(APIS[2], json={"a": "a" * 100}, chunked=chunked)
     assert (response.status, json.loads(text)["error"]["type"], reached) == (413, "request_too_large", [])
 
@@ -139,12 +139,6 @@ def test_a_workers_error_comes_in_its_own_words(form):
     quoted = form % json.dumps({"object": "error", "message": message, "code": 400})[:-3]
     for path in APIS:
         assert json.loads(post(path, refusing(400, {"error": quoted}))[1])["error"]["message"] == message
-
-
-@pytest.mark.parametrize(("model", "status"), [("served", 503), ("other", 404)])
-def test_an_unknown_model_is_not_taken_for_an_outage(model, status):
-    answer = refusing(503, {"error": "no workers"})
-    assert post(APIS[0], answer, json={"model": model}, options={"model": "served"})[0].status == status
 
 
 def test_a_response_that_stops_half_way_ends_as_failed():

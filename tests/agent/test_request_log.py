@@ -1,10 +1,9 @@
 import logging
 
 import pytest
-from aiohttp import web
 
 from sglrig.agent.router import PROBE
-from sglrig.agent.router.request_log import relay
+from sglrig.agent.router.smg import relay
 from tests.support.proxy import BEARER, through_the_proxy
 
 
@@ -40,13 +39,3 @@ def test_a_refusal_is_logged_and_a_probe_is_not(caplog):
 def test_the_routers_output_loses_its_colours_and_its_probes(capsys):
     relay([f'request_id\x1b[0m="{PROBE}" finished\n', '\x1b[1mrequest_id="mine"\n', "a warning\n"])
     assert capsys.readouterr().out == 'request_id="mine"\na warning\n'
-
-
-@pytest.mark.parametrize(
-    ("model", "smgs", "wanted"), [("b", 404, 503), ("b", 503, 503), ("c", 503, 404), ("c", 404, 404)]
-)
-def test_a_model_that_loads_is_told_from_one_that_is_unknown(model, smgs, wanted):
-    async def answer(_):
-        return web.json_response({"error": {"message": "No worker available for model"}}, status=smgs)
-
-    assert ask(BEARER, answer, model, models=["a", "b"])[0][0] == wanted

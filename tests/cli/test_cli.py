@@ -71,7 +71,7 @@ def test_remove_asks_at_a_terminal_before_it_contacts_the_host(monkeypatch, caps
     monkeypatch.setattr("sglrig.deploy.commands.Connections", None)
     with pytest.raises(Refused, match="sglrig stays on"):
         remove(make_plan("sandbox"))
-    assert "its API keys? [y/N]" in capsys.readouterr().err
+    assert "request records? [y/N]" in capsys.readouterr().err
 
 
 def test_a_build_says_how_far_it_is(tmp_path):

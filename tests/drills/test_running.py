@@ -4,7 +4,6 @@ import base64
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlencode
 
 import pytest
 
@@ -16,6 +15,7 @@ from tests.support.drills import (
     canary,
     from_within,
     listening,
+    prometheus,
     reachable,
     restarted_since,
     runs,
@@ -48,7 +48,6 @@ except web.HTTPError as error:
 def host(network, tmp_path_factory):
     keys = {
         "router": {"port": PORT, "expose": True, "tls": False},
-        "canary": {"restart": True},
         "monitoring": {"prometheus": True},
     }
     with new_host("running", network["a"], **keys) as host, pytest.MonkeyPatch.context() as patched:
@@ -73,13 +72,6 @@ def from_outside(network, route, **headers):
     return from_within(
         network["outside"], ASK, f"http://{ADDRESSES['a']}:{PORT}{path}", method, json.dumps(headers)
     )
-
-
-def prometheus(host, route, **parameters):
-    url = f"http://127.0.0.1:{host.plan.monitoring.prometheus_port}/api/v1/{route}?{urlencode(parameters)}"
-    return json.loads(
-        host.sh("python3", f"import urllib.request as w; print(w.urlopen({url!r}).read().decode())")
-    )["data"]
 
 
 def test_only_the_proxy_can_be_reached_from_outside_even_after_a_firewall_reload(host, network):

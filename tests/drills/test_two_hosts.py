@@ -102,7 +102,6 @@ def test_a_frozen_worker_on_the_other_host_is_named_and_left_alone_unless_asked(
 
 
 def test_a_hung_transfer_restarts_decode_alone(host, other):
-    host.edit(canary={"restart": True})
     sglrig("deploy", host.file)
     prefill, decode = host.shown("prefill-0", "InvocationID"), other.shown("decode-0", "InvocationID")
     ports = [str(port) for port in listening(other) if port - host.plan.workers[1].port in range(50, 100)]

@@ -57,7 +57,7 @@ def new(tmp_path):
 def test_it_says_what_its_host_file_says_today(new):
     def gist(stack):
         models = [(one.name, one.source, [worker.name for worker in one.workers]) for one in stack.models]
-        return models, stack.url, stack.exposed, stack.monitoring, stack.router.proxy.usage_port
+        return models, stack.url, stack.exposed, stack.monitoring.ports, stack.router.proxy.usage_port
 
     assert gist(parse_state(STATE).release.stack) == gist(new.stack)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sglrig.series.cases import BASH_SCHEMA
 from sglrig_chat.call_formats import DSML, QWEN
 from sglrig_chat.calls import CallReader
-from sglrig_chat.cut_off import _ends_inside_a_call
+from sglrig_chat.cut_off import _state_of_its_calls
 from sglrig_chat.exchange import Offer
 from sglrig_chat.values import as_declared, declared_types, is_json_object, leads_only_to_itself
 from tests.support.damage import damaged
@@ -46,7 +46,7 @@ def test_a_call_cut_at_any_point_is_whole_or_does_not_parse(model, call):
     text = written(model, [call])
     for length in range(len(text) + 1):
         _, calls, cut_off = read(model, text[:length])
-        assert _ends_inside_a_call(text[:length], FORMS[model], False, BASH) == cut_off
+        assert _state_of_its_calls(text[:length], FORMS[model], False, BASH)[0] == cut_off
         for found in calls:
             assert is_json_object(found) != cut_off
             assert cut_off or json.loads(found) == call

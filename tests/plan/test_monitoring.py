@@ -15,6 +15,8 @@ pytestmark = pytest.mark.slow
 WORKER = 'job="sglrig-workers", rig="box", service="decode-0"'
 FIRST_TOKEN = f"sglang:time_to_first_token_seconds_bucket{{{WORKER}, le="
 FAILED = f"sglang:num_transfer_failed_reqs_total{{{WORKER}}}"
+ANSWERS, EMPTY = "sglrig_answers_total", 'sglrig_odd_answers_total{kind="empty"}'
+CHANGING = 'sglrig_changing{rig="box"}'
 # An alert, series that fire it by the 20th minute, and series that must not. A value stands for a minute.
 CASES = [
     (
@@ -63,6 +65,22 @@ CASES = [
         },
         {f'{FIRST_TOKEN}"20"}}': "0+10x20", f'{FIRST_TOKEN}"+Inf"}}': "0+10x20"},
     ),
+    *(
+        (
+            "OddAnswers",
+            {ANSWERS: "0+100x20", EMPTY: "0+1x5 5+30x15"},
+            {ANSWERS: "0+100x20", EMPTY: usual},
+        )
+        for usual in ("0+30x20", "0x5 0+5x15")
+    ),
+    *(
+        (name, {series: values, CHANGING: "0x20"}, {series: values, CHANGING: changing})
+        for name, series, values, changing in [
+            ("ServiceDown", f"up{{{WORKER}}}", "1x10 0x10", "0x10 1x3 stale"),  # the exporter restarts too
+            ("CanaryFailing", 'sglrig_canary_ok{check="answer", rig="box"}', "1x10 0x10", "0x10 1x10"),
+            ("TransferFailing", FAILED, "1x12 2x7", "0x11 1x2 0x6"),
+        ]
+    ),
     ("CardsUnreadable", {"sglrig_gpu_readable": "1x10 0x10"}, {"sglrig_gpu_readable": "1x20"}),
 ]
 
@@ -92,7 +110,9 @@ def test_the_scrape_config_is_valid(exported):
 
 def test_every_alert_has_a_case(exported):
     (group,) = yaml.safe_load((exported / RULES).read_text())["groups"]
-    assert {rule["alert"] for rule in group["rules"]} == {f"Sglrig{name}" for name, _, _ in CASES}
+    assert {rule["alert"] for rule in group["rules"] if "alert" in rule} == {
+        f"Sglrig{name}" for name, _, _ in CASES
+    }
 
 
 @pytest.mark.parametrize(("alert", "firing", "quiet"), CASES, ids=[name for name, _, _ in CASES])

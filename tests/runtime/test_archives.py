@@ -8,10 +8,10 @@ from sglrig.runtime import archives
 @pytest.mark.parametrize(
     ("file", "old", "new", "restarts"),
     [
-        ("canary/run.py", "BLAME_SECONDS = ", "BLAME_SECONDS = 1 + ", False),
+        ("canary/transfers.py", "BLAME_SECONDS = ", "BLAME_SECONDS = 1 + ", False),
         ("router/proxy.py", "\nROUTES", "\n# A comment.\n\nROUTES", False),
         ("router/proxy.py", '"""Passes', '"""It passes\n', False),
-        ("router/proxy.py", "64 * 2**20", "128 * 2**20", True),
+        ("router/upload.py", "64 * 2**20", "128 * 2**20", True),
     ],
 )
 def test_only_a_change_to_its_own_code_renames_the_routers_bundle(

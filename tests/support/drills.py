@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from urllib.parse import urlencode
 
 import pytest
 
@@ -31,6 +32,13 @@ def status(host):
 
 def canary(host):
     return json.loads(host.sh("cat /run/sglrig-canary/last.json 2>/dev/null || echo {}"))
+
+
+def prometheus(host, route, **parameters):
+    url = f"http://127.0.0.1:{host.plan.monitoring.prometheus_port}/api/v1/{route}?{urlencode(parameters)}"
+    return json.loads(
+        host.sh("python3", f"import urllib.request as w; print(w.urlopen({url!r}).read().decode())")
+    )["data"]
 
 
 def from_within(namespace, script, *arguments):

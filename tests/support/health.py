@@ -7,8 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from sglrig.agent.canary import health
-from sglrig.agent.canary import run as canary
+from sglrig.agent.canary import health, transfers
 from sglrig.agent.canary.questions import RouterClient
 from sglrig.agent.messages import ListedWorker
 
@@ -53,7 +52,8 @@ def samples(plan, stack, seconds=300):
                 one.name: health.take(one.url, stack.children[one.name].process.pid, before.get(one.name))
                 for one in plan.workers
             }
-        yield now, [(one.service, one.kind) for one in canary.stuck(workers, now, before)]
+        frozen = [(name, "frozen") for name in now if health.frozen(now[name], before.get(name))]
+        yield now, frozen + [(one.service, one.kind) for one in transfers.hung(workers, now, before)]
         with suppress(TimeoutError):
             RouterClient(plan.url, plan.models[0].name, "").answer_fault()
         before = now

@@ -7,10 +7,11 @@ from itertools import chain, repeat
 
 import pytest
 
+from sglrig.agent.diagnosis.causes import CAUSES
+from sglrig.agent.diagnosis.log import BLOCK, LogDiagnosis
 from sglrig.agent.hooks.stages import STALLED, Startup
 from sglrig.plan import make_plan
-from sglrig.verify.failed_starts import BLOCK, LogDiagnosis, causes_in, diagnose
-from sglrig.verify.start_causes import CAUSES
+from sglrig.verify.failed_starts import causes_in, diagnose
 from tests.support.cli import sglrig
 
 WORKER = make_plan("kpro5").workers[0]

@@ -4,9 +4,10 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
 
+from . import well_formed
 from .call_formats import CallFormat
 from .calls import reader_for
-from .exchange import Offer, offered
+from .exchange import Offer, offered, remark
 from .scanner import Scanner
 from .thought_end import until_the_end
 from .tool_detector import format_of
@@ -55,15 +56,19 @@ async def _watched(
                 if increments:
                     earlier.setdefault(choice.get("index", 0), []).append(choice["text"])
                 reason = choice["meta_info"].get("finish_reason")
-                if reason and reason["type"] == "stop":
-                    text = "".join(earlier[choice.get("index", 0)]) if increments else choice["text"]
-                    if _ends_inside_a_call(text, form, thinking, offer):
-                        # `matched` stays, because the recipe trims the stop by it.
-                        choice["meta_info"]["finish_reason"] = {**reason, "type": "length"}
+                if not reason:
+                    continue
+                text = "".join(earlier[choice.get("index", 0)]) if increments else choice["text"]
+                is_cut_off, is_repaired = _state_of_its_calls(text, form, thinking, offer)
+                remark(half_call=is_cut_off, repaired_call=is_repaired)
+                if is_cut_off and reason["type"] == "stop":
+                    # `matched` stays, because the recipe trims the stop by it.
+                    choice["meta_info"]["finish_reason"] = {**reason, "type": "length"}
             yield output
 
 
-def _ends_inside_a_call(text: str, form: CallFormat, thinking: bool, offer: Offer) -> bool:
+def _state_of_its_calls(text: str, form: CallFormat, thinking: bool, offer: Offer) -> tuple[bool, bool]:
+    """Returns whether the output ends inside a call, and whether a call of it would need a repair."""
     scanner, thought = Scanner(), list[str]()
     scanner.add(text)
     scanner.ended = True
@@ -71,5 +76,8 @@ def _ends_inside_a_call(text: str, form: CallFormat, thinking: bool, offer: Offe
         next(until_the_end(scanner, thought.append, lambda: None), None)
     is_closed = sum(map(len, thought)) < len(text)
     reader = reader_for(form, offer)
-    reader.feed(scanner.rest if is_closed else text, last=True)
-    return reader.cut_off
+    answer = scanner.rest if is_closed else text
+    calls = sum(piece.name is not None for piece in reader.feed(answer, last=True)[1]) - reader.cut_off
+    # A call that reaches the client, and is not in the answer, was taken from the end of the thought.
+    only_thought = thinking and not (is_closed and answer.strip())
+    return reader.cut_off, only_thought or (calls > 0 and calls > well_formed.count(answer, form))

@@ -45,11 +45,14 @@ async def _watched(manager: Any, outputs: Outputs, request: Any, exchange: Excha
             raise ValueError("only the prompt was asked for")
         sampling.check(request, manager.model_config.vocab_size)
         _complete_the_sampling(request, exchange, manager.server_args)
+        if "thinking_set_by" in exchange.remarks or request.require_reasoning:
+            exchange.remarks["thinking"] = bool(request.require_reasoning)
         async with aclosing(outputs):
             async for output in outputs:
                 reason = isinstance(output, dict) and output["meta_info"].get("finish_reason")
                 if reason:
                     exchange.reasoning_tokens = output["meta_info"].get("reasoning_tokens")
+                    exchange.remarks["ended_by"] = _what_ended_it(reason)
                 if reason and isinstance(reason.get("matched"), str):
                     exchange.stop_string = reason["matched"]
                 if reason and reason["type"] == "abort" and reason.get("status_code"):
@@ -62,6 +65,12 @@ async def _watched(manager: Any, outputs: Outputs, request: Any, exchange: Excha
         status = 400 if isinstance(error, ValueError) else getattr(error, "status_code", 500)
         _refuse(exchange, status, str(getattr(error, "detail", error)))
         raise
+
+
+def _what_ended_it(reason: Json) -> str:
+    if reason["type"] == "stop":
+        return "stop string" if isinstance(reason.get("matched"), str) else "model"
+    return "limit" if reason["type"] == "length" else "server"
 
 
 def _keeps_its_text(request: Any, exchange: Exchange) -> bool:

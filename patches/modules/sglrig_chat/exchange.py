@@ -38,6 +38,7 @@ class Exchange:
     refusal: tuple[int, str] | None = None  # the engine's status and message, before any output
     stop_string: str | None = None
     reasoning_tokens: int | None = None
+    remarks: Json = field(default_factory=dict)  # those that the proxy has not been sent yet
 
 
 CURRENT: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
@@ -51,6 +52,11 @@ def offered() -> Offer:
 def served_format() -> CallFormat | None:
     exchange = CURRENT.get()
     return exchange.call_format if exchange else None
+
+
+def remark(**facts: object) -> None:
+    if exchange := CURRENT.get():
+        exchange.remarks.update(facts)
 
 
 def keep_with(request: Any) -> None:

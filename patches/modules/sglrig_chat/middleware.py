@@ -19,6 +19,7 @@ from . import (
     fields,
     messages_api,
     prompt_logprobs,
+    remarks,
     request_log,
     responses_api,
 )
@@ -73,9 +74,10 @@ class Middleware:
     ) -> None:
         if (body := await _read(receive)) is None:
             return None
-        exchange = Exchange(cache_owner=dict(scope["headers"]).get(_CACHE, b""))
+        headers = dict(scope["headers"])
+        exchange = Exchange(cache_owner=headers.get(_CACHE, b""))
         manager = server.tokenizer_manager
-        reply = Reply(send, exchange, scope["path"])
+        reply = Reply(send, exchange, scope["path"], sends_remarks=remarks.WANTED in headers)
         try:
             body, reply.rewrite = _prepared(scope["path"], body, server, adapt, exchange)
         except ValueError as refusal:
@@ -130,6 +132,8 @@ def _prepared(
     fields.check(path, body, is_adapted=bool(adapt))
     if path == "/v1/responses" and not getattr(server, "enable_response_store", True):
         body["store"] = False  # the answer repeats it
+    if manager.server_args.enable_cache_report:  # or each turn would look like a miss
+        exchange.remarks |= remarks.on_the_conversation(body)
     rewrite = None
     if path == "/v1/completions":
         rewrite = prompt_logprobs.rewrite(body, manager.server_args.disaggregation_mode)

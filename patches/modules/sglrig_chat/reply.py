@@ -5,6 +5,7 @@ import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from . import remarks
 from .exchange import Exchange, Json
 
 Send = Callable[[Json], Awaitable[None]]
@@ -19,12 +20,13 @@ class Rewrite:
 
 
 class Reply:
-    def __init__(self, send: Send, exchange: Exchange, path: str) -> None:
+    def __init__(self, send: Send, exchange: Exchange, path: str, sends_remarks: bool) -> None:
         self.rewrite: Rewrite | None = None
         self.has_begun = self.is_complete = False
         # Done when the app has ended an answer that a refusal replaces. It would linger for two seconds.
         self.withheld: asyncio.Future[None] = asyncio.Future()
         self._send, self._exchange, self._path = send, exchange, path
+        self._sends_remarks = sends_remarks
         self._start: Json = {}
         self._held: list[bytes] = []
 
@@ -44,9 +46,16 @@ class Reply:
             body, self.has_begun = b"".join(self._held), True
             headers = [pair for pair in self._start["headers"] if pair[0] != b"content-length"]
             length = [] if more else [(b"content-length", b"%d" % len(body))]
-            await self._send(self._start | {"headers": headers + length})
+            headers += length + remarks.as_headers(self._new_remarks())
+            await self._send(self._start | {"headers": headers})
+        elif self._exchange.remarks:
+            body = remarks.as_comment(self._new_remarks()) + body
         self.is_complete = not more
         await self._send(message | {"body": body})
+
+    def _new_remarks(self) -> Json:
+        new, self._exchange.remarks = self._exchange.remarks, {}
+        return new if self._sends_remarks else {}
 
     async def refuse(self, status: int, message: str) -> None:
         kind = "invalid_request_error" if status < 500 else "api_error"

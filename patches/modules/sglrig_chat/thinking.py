@@ -7,9 +7,11 @@ is where the prompt, the reasoning parser and the grammar gate all look.
 from typing import Any
 
 from . import calls_or_json
+from .exchange import exchange_of
 from .switches import TEMPLATE_SWITCHES, Effort, Wish, wish_of
 
 DEEPSEEK_V4 = "dsv4"
+_BEGUN, _FLAG = "a task, or an answer that the client had begun", "the host's default-chat-template-kwargs"
 
 
 def can_think(server: Any) -> bool:
@@ -41,15 +43,17 @@ def settle(server: Any, request: Any, envs: Any) -> None:
         return
     flags = Wish.of({"chat_template_kwargs": getattr(server, "default_chat_template_kwargs", None)})
     default_effort = flags.effort()
+    wish, variable = wish_of(request), envs.SGLANG_DEFAULT_THINKING
     votes = (
-        switch,
-        _thinks_at(effort),
-        False if _prompt_ends_elsewhere(server, request) else None,
-        flags.switch(),
-        _thinks_at(default_effort),
-        envs.SGLANG_DEFAULT_THINKING.get() or not envs.SGLANG_DEFAULT_THINKING.is_set(),
+        (next(iter(wish.switches), ""), switch),
+        (next(iter(wish.efforts), ""), _thinks_at(effort)),
+        (_BEGUN, False if _prompt_ends_elsewhere(server, request) else None),
+        (_FLAG, flags.switch()),
+        (_FLAG, _thinks_at(default_effort)),
+        ("the host's SGLANG_DEFAULT_THINKING", bool(variable.get()) if variable.is_set() else None),
+        ("default", True),
     )
-    thinks = next(vote for vote in votes if vote is not None)
+    setting, thinks = next(vote for vote in votes if vote[1] is not None)
 
     efforts = [effort, default_effort]
     if server.chat_encoding_spec == DEEPSEEK_V4:
@@ -59,6 +63,9 @@ def settle(server: Any, request: Any, envs: Any) -> None:
     kwargs = {**(request.chat_template_kwargs or {}), **dict.fromkeys(TEMPLATE_SWITCHES, thinks)}
     kwargs.pop("reasoning_effort", None)
     request.chat_template_kwargs = kwargs
+    if exchange := exchange_of(request):
+        setting = _BEGUN if exchange.continues_an_answer else setting
+        exchange.remarks |= {"thinking_set_by": setting, "effort": request.reasoning_effort}
 
 
 def _thinks_at(effort: Effort | None) -> bool | None:

@@ -1,17 +1,21 @@
 """Serves the canary's last result and the cards' readings to Prometheus."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
+from wsgiref.simple_server import WSGIRequestHandler, make_server
 
 import pynvml
-from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import ThreadingWSGIServer
 from prometheus_client.registry import Collector
 
-from sglrig.agent import layout
-from sglrig.agent.canary.report import last_report
+from sglrig.agent import layout, lock
+from sglrig.agent.canary.report import CanaryReport, last_report
+from sglrig.agent.protocol import encode
 
+_LOOPBACK = "127.0.0.1"
 _READINGS: dict[str, Callable[[Any], float]] = {
     "utilization_ratio": lambda card: pynvml.nvmlDeviceGetUtilizationRates(card).gpu / 100,
     # The first version of this call counts what the driver reserves as used, and nvidia-smi does not.
@@ -39,6 +43,9 @@ class CanaryCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         stopped = is_stopped()
         yield GaugeMetricFamily("sglrig_stopped", "Whether the host was stopped on purpose.", stopped)
+        yield GaugeMetricFamily(
+            "sglrig_changing", "Whether a command is restarting services.", lock.is_changing()
+        )
         if stopped or not (report := last_report()) or report.time < _enabled_at():
             return
         yield GaugeMetricFamily("sglrig_canary_timestamp_seconds", "When the canary last ran.", report.time)
@@ -85,5 +92,17 @@ def main(address: str, port: str) -> None:
     registry = CollectorRegistry()
     registry.register(CanaryCollector())
     registry.register(CardCollector())
-    _, serving = start_http_server(int(port), address, registry)
-    serving.join()
+    metrics = make_wsgi_app(registry)
+
+    def app(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        if environ["PATH_INFO"] != "/report" or address == _LOOPBACK:
+            return cast(Iterable[bytes], metrics(environ, start_response))
+        start_response("200 OK", [("Content-Type", "application/json")])  # for the main machine's canary
+        return [encode(last_report() or CanaryReport()).encode()]
+
+    make_server(address, int(port), app, ThreadingWSGIServer, _Silent).serve_forever()
+
+
+class _Silent(WSGIRequestHandler):
+    def log_message(self, *_: object) -> None:
+        """Keeps each scrape out of the journal."""

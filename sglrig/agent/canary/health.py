@@ -13,13 +13,15 @@ BUSY_SILENCE = 300  # and while it does: one prefill step or one compile can tak
 DEAF_SECONDS = 45  # the HTTP server is a process of its own, and waits for no prefill
 STARVED_SECONDS = 40
 _FAILURES = re.compile(r"^sglang:num_transfer_failed_reqs_total\b.* (\S+)$", re.MULTILINE)
+_MOMENTS = [f"{name}TimestampMonotonic" for name in ("ExecMainStart", "ActiveEnter", "ActiveExit")]
 _WORKING = 0.2  # of a core
 
 
 @dataclass
 class HealthSample:
     at: float  # monotonic
-    run: str = ""  # systemd's id of this start; empty on another machine, and unless the unit is active
+    run: str = ""  # systemd's id of this start; empty on another machine, and unless the unit runs or drains
+    state: str = ""  # of its unit
     cpu_seconds: float | None = None
     stopped: bool = False  # by a signal or a debugger
     answers: bool = False
@@ -29,17 +31,24 @@ class HealthSample:
     receiving: int = 0  # requests that wait for theirs
     failures: float = 0  # of transfers; a client that gives up counts too
     starved: float = 0  # seconds
+    start_seconds: float = 0  # that its last start took
+    out_since: float = 0  # the time at which it stopped serving
+    ready_at: float = 0  # and at which it will again, if this start takes as long
 
 
 def take(url: str, unit: str | None, before: HealthSample | None) -> HealthSample:
-    sample = HealthSample(time.monotonic())
+    sample = HealthSample(time.monotonic(), start_seconds=before.start_seconds if before else 0)
     if unit:
         _read_unit(sample, unit)
     try:
         report = fetch(f"{url}/v1/loads")
         if any((rank.get("disaggregation") or {}).get("mode") == "decode" for rank in report["loads"]):
             sample.failures = _failures(url)
-    except NO_ANSWER:
+    except NO_ANSWER as error:
+        is_closed = isinstance(getattr(error, "reason", None), ConnectionRefusedError)
+        if is_closed and sample.state == "deactivating" and not sample.stopped:
+            sample.run = ""  # it has closed its port to drain
+        sample.out_since = sample.out_since or (before and before.out_since) or time.time()
         if before and before.run == sample.run:
             sample.silence = sample.at - before.at + (0 if before.answers else before.silence)
         return sample
@@ -61,8 +70,20 @@ def _failures(url: str) -> float:
 
 
 def _read_unit(sample: HealthSample, unit: str) -> None:
-    state = shown(unit, "ActiveState", "InvocationID", "CPUUsageNSec", "ControlGroup")
-    if state.get("ActiveState") != "active":
+    state = shown(unit, "ActiveState", "InvocationID", "CPUUsageNSec", "ControlGroup", "Job", *_MOMENTS)
+    began, ready, left = (int(state.get(name) or 0) / 1e6 for name in _MOMENTS)
+    sample.state = (
+        "activating" if state["ActiveState"] == "inactive" and state["Job"] else state["ActiveState"]
+    )
+    if sample.state == "active":
+        sample.start_seconds = ready - began
+    else:
+        booted = time.time() - sample.at
+        sample.out_since = booted + (left or began or sample.at)
+        sample.ready_at = (
+            sample.start_seconds and booted + (began if began > left else sample.at) + sample.start_seconds
+        )
+    if sample.state not in ("active", "deactivating"):
         return
     sample.run = state["InvocationID"]
     sample.cpu_seconds = int(state["CPUUsageNSec"]) / 1e9 if state["CPUUsageNSec"].isdigit() else None

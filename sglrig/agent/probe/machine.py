@@ -15,12 +15,15 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError
 
 from sglrig.agent import layout, listeners
 from sglrig.agent.canary.report import CanaryReport, last_report
 from sglrig.agent.hooks.stages import COMPILERS
 from sglrig.agent.probe.facts import Gpu, Gpus, Holder, Process, System, Unit
 from sglrig.agent.protocol import remote
+from sglrig.agent.stored import load
 from sglrig.agent.system import NO_ANSWER, answers, fetch, read, shown, systemctl
 from sglrig.agent.unit_files import installed_text
 
@@ -277,16 +280,24 @@ def existing(paths: list[str]) -> list[str]:
 
 
 @remote
-def key_usage(url: str) -> dict[str, dict[str, int]] | None:
-    try:
+def key_usage(url: str) -> dict[str, dict[str, Any]]:
+    """Returns each key's counts: the proxy's, or else those that it last saved."""
+    with suppress(*NO_ANSWER):
         return dict(fetch(url))
-    except NO_ANSWER:
-        return None
+
+    def counts(saved: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        last_used = saved.get("last_used", {})
+        return {name: own | {"last_used": last_used.get(name)} for name, own in saved["keys"].items()}
+
+    return load(layout.USAGE, layout.USAGE.read_bytes(), counts) if layout.USAGE.exists() else {}
 
 
 @remote
-def usage_fault(url: str) -> str:
+def proxy_faults(url: str) -> list[str] | None:
+    """Returns what the proxy cannot write, or None if it does not answer."""
     try:
-        return str(fetch(url))
+        return str(fetch(url)).splitlines()
+    except HTTPError:  # a stored release's has no such route
+        return []
     except NO_ANSWER:
-        return ""
+        return None

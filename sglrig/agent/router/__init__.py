@@ -11,6 +11,18 @@ REQUEST_ID = "x-request-id"
 VALID_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 PROBE = "sglrig-probe"  # the id of the agent's own requests, which no service logs
 SMG_KEY = "smg-key"  # in the service's runtime directory, the key that smg has for this run
+SMG_IS_FROZEN = "smg is frozen"  # the canary looks for these words in the journal
+USAGE_FILE, RECORDS_FILE = "usage.json", "requests.db"  # in its state directory
+OWN_CLIENT = "sglrig"  # the User-Agent of `verify` and the smoke test, which ask for odd answers on purpose
+
+
+@dataclass
+class Retention:
+    """How long the records of requests, and their texts, are kept, and in how many bytes together."""
+
+    seconds: float
+    text_seconds: float
+    size: int
 
 
 @dataclass
@@ -29,7 +41,9 @@ class ProxySettings:
     media_hosts: list[str] = field(default_factory=list)
     share_cache: bool = False
     stores: list[str] = field(default_factory=list)  # the URLs of the workers that can keep responses
-    # On a host with several models: all their names, and the URLs of their workers.
-    models: list[str] = field(default_factory=list)
-    workers: list[str] = field(default_factory=list)
+    models: list[str] = field(default_factory=list)  # all their names, on a host with several
+    workers: list[str] = field(default_factory=list)  # their URLs
     registers: list[str] = field(default_factory=list)  # those that smg's flags cannot name
+    hold_seconds: float = 0  # for which a request waits while its model has no worker
+    canary_file: str = ""  # the canary's last report, which tells of outages
+    retention: Retention | None = None  # None in a stored release that keeps no records

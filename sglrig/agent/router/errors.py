@@ -9,6 +9,7 @@ from aiohttp import web
 Json = dict[str, Any]
 
 TOO_LONG = "context_length_exceeded"
+_CLAUDES_LONGEST_WAIT = 60  # seconds. Claude Code gives up on a longer Retry-After
 _KINDS = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -29,9 +30,20 @@ _NO_ROOM_TO_ANSWER = re.compile(
 _QUOTED = re.compile(r'(?:data: |\w+ server error [^{]*)\{.*?"message": ?("(?:[^"\\]|\\.)*")')
 
 
-def own(path: str, status: int, message: str) -> web.Response:
-    wait = {"Retry-After": "1"} if status in (429, 502, 503) else {}
-    return web.json_response({"type": "error"} | document(path, status, message), status=status, headers=wait)
+class RefusedError(Exception):
+    """An error of the proxy's own."""
+
+    def __init__(self, status: int, message: str, wait: int = 1) -> None:
+        super().__init__(message)
+        self.status, self.message, self.wait = status, message, wait
+
+
+def own(path: str, status: int, message: str, wait: int = 1) -> web.Response:
+    wait = min(wait, _CLAUDES_LONGEST_WAIT) if path.startswith("/v1/messages") else wait
+    headers = {"Retry-After": str(wait)} if status in (429, 502, 503) else {}
+    return web.json_response(
+        {"type": "error"} | document(path, status, message), status=status, headers=headers
+    )
 
 
 def restated(path: str, status: int, body: bytes) -> Json:

@@ -1,11 +1,9 @@
-"""Follows a stream of server-sent events, for its token counts and for whether it came to its end."""
+"""Follows a stream of server-sent events, for its reply and for whether it came to its end."""
 
-import json
 import re
-from contextlib import suppress
 
 from sglrig.agent.router import errors
-from sglrig.agent.router.usage import tokens_in
+from sglrig.agent.router.replies import ClientReply
 
 _BROKEN = "The worker or the router stopped in the middle of the answer."
 _ENDS = {
@@ -15,19 +13,19 @@ _ENDS = {
 _CHAT_ENDS = re.compile(rb"data: \[DONE]\n")
 # smg ends a broken stream of /v1/responses with the chat API's error event.
 _CHAT_ERROR = re.compile(rb'data: ?(\{"error".*)')
-_USAGE = re.compile(rb'"usage": ?\{')  # inside a text, the quotes would be escaped
+_REMARKS = b": sglrig "
+# These come before the first token, and repeat all of the request's tools.
+_OPENINGS = (b"event: response.created\n", b"event: response.in_progress\n")
 _RESPONSE_ID = re.compile(rb'"id": ?"(resp_[\w-]*)"')
 
 
 class Events:
-    def __init__(self, path: str, hides_usage: bool) -> None:
+    def __init__(self, path: str, reply: ClientReply, hides_usage: bool) -> None:
         """`hides_usage` leaves out the chat event that the proxy asked for, and the client did not."""
-        self.tokens: dict[str, int] = {}
         self.has_ended = False
-        self._path, self._hides_usage = path, hides_usage
+        self._path, self._reply, self._hides_usage = path, reply, hides_usage
         self._end = _ENDS.get(path, _CHAT_ENDS)
-        self._begun, self._has_failed = b"", False
-        self._count, self._id = 0, "resp_failed"
+        self._begun, self._has_failed, self._count = b"", False, 0
 
     def whole(self, chunk: bytes) -> bytes:
         """Returns the events that the chunk completes. Half an event would spoil an error after it."""
@@ -43,26 +41,26 @@ class Events:
         return self._followed(events)
 
     def failure(self, cause: str = "") -> bytes:
+        self._reply.error = self._reply.error or f"{_BROKEN} {cause}".strip()
         error = errors.document(self._path, 502, f"{_BROKEN} {cause}".strip())["error"]
-        return errors.last_event(self._path, error, self._id, self._count)
+        return errors.last_event(self._path, error, self._reply.id or "resp_failed", self._count)
 
     def _followed(self, events: bytes) -> bytes:
         """Takes note of the events, and returns those that the client gets."""
-        if not self._count and (found := _RESPONSE_ID.search(events)):
-            self._id = found[1].decode()
-        self._count += events.count(b"\n\n")
         self.has_ended = self.has_ended or bool(self._end.search(events))
-        if _USAGE.search(events):
-            return b"".join(one + b"\n\n" for one in events.split(b"\n\n")[:-1] if self._count_tokens(one))
-        return events
+        kept = list(filter(self._is_the_clients, events.split(b"\n\n")[:-1]))
+        self._count += len(kept)
+        return b"\n\n".join([*kept, b""])
 
-    def _count_tokens(self, event: bytes) -> bool:
-        """Returns whether the client gets the event."""
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
-            data = json.loads(event.partition(b"data: ")[2])
-            self.tokens |= tokens_in((data.get("response") or data.get("message") or data)["usage"])
-            return not (self._hides_usage and data["choices"] == [])
-        return True
+    def _is_the_clients(self, event: bytes) -> bool:
+        if event.startswith(_REMARKS):
+            self._reply.read_remarks(event[len(_REMARKS) :])
+            return False
+        if event.startswith(_OPENINGS):
+            self._reply.id = found[1].decode() if (found := _RESPONSE_ID.search(event)) else None
+            return True
+        data = self._reply.read(event.partition(b"data: ")[2])
+        return not (self._hides_usage and data.get("choices") == [] and data.get("usage"))
 
 
 def _split_after_the_last_event(stream: bytes) -> tuple[bytes, bytes]:

@@ -16,7 +16,10 @@ _ONE_HOP = {
 }
 # The proxy alone deals with browsers, and says whose request it is. sglrig_worker reads the last two.
 _OWNER, _CACHE = "x-request-id-owner", "x-request-id-cache"
-_THE_PROXYS = ("access-control-", "sec-fetch-", _OWNER, _CACHE)
+# With the first, it asks a worker for what only that knows of the request. The second holds the answer.
+ASK_FOR_REMARKS, REMARKS = "x-request-id-remarks", "x-sglrig-remarks"
+_THE_PROXYS = ("access-control-", "sec-fetch-", _OWNER, _CACHE, ASK_FOR_REMARKS, REMARKS)
+_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 # With these, a client could steer the KV transfer, or abort others' requests. An envelope's are ignored too.
 _THE_ROUTERS = ("routed_dp_rank", "disagg_prefill_dp_rank", "data_parallel_rank", "rid", "request_id")
 _CHAT = ("/v1/chat/completions", "/v1/completions")
@@ -30,6 +33,8 @@ class Asked:
     streams: bool = False
     hides_usage: bool = False
     in_the_background: bool = False  # whether a worker may go on after it has answered
+    max_tokens: int | None = None
+    ignores_the_end: bool = False  # whether the model is to write on until that limit
 
 
 def passed(headers: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -66,4 +71,7 @@ def prepared(path: str, fields: envelope.Fields, in_an_envelope: bool) -> tuple[
         body = msgspec.json.encode({name: fields[name] for name in fields if name not in _THE_ROUTERS})
         body = for_smg(body) if path == "/v1/responses" else body
     detaches = path == "/v1/responses" and bool(background) and streams is not True
-    return body, Asked(model, streams is True, hides_usage, detaches)
+    limits = (msgspec.json.decode(fields[name]) for name in _LIMITS if name in fields)
+    limit = next((one for one in limits if type(one) is int and abs(one) < 2**31), None)
+    ignores_the_end = bytes(fields.get("ignore_eos", b"")) == b"true"
+    return body, Asked(model, streams is True, hides_usage, detaches, limit, ignores_the_end)

@@ -3,8 +3,10 @@
 import hashlib
 import hmac
 import logging
+import math
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,19 @@ class Caller:
     name: str
     limit: int | None = None  # of requests at once
     tag: str = ""  # stands for a named key towards the workers. No other client can work it out
+    until: float = math.inf
+    fate: str = "expired"  # what became of it then: expired, was revoked or was replaced
+
+    @property
+    def refusal(self) -> str | None:
+        if time.time() < self.until:
+            return None
+        return f"The key {self.name} {self.fate} on {time.strftime('%F at %T UTC', time.gmtime(self.until))}."
 
 
 OWNER = Caller("default")  # who has the host's own key
 ANONYMOUS = Caller("anonymous")
+CANARY = "(canary)"  # in the counts. No key can have this name
 
 
 def version_of(path: str) -> tuple[int, int, int] | None:
@@ -60,10 +71,20 @@ class Keys:
 
 
 def _callers(document: dict[str, Any]) -> dict[str, Caller]:
-    return {
-        one["sha256"]: Caller(name, one["limit"] and int(one["limit"]), _digest(one["sha256"])[:32])
-        for name, one in document["keys"].items()
-    }
+    """Reads the file that agent/keys.py describes. A key that was replaced counts as its successor does."""
+    current, callers = document["keys"] | document.get("expiring", {}), {}
+    for name, one in current.items():
+        tag, until = one.get("tag") or tag_of(one["sha256"]), float(one.get("expires") or math.inf)
+        callers[one["sha256"]] = Caller(name, one["limit"] and int(one["limit"]), tag, until)
+    for one in document.get("retired", ()):
+        heir = callers[current[one["name"]]["sha256"]] if one["name"] in current else Caller(one["name"])
+        ended = replace(heir, until=float(one["until"]), fate=f"was {one['fate']}")
+        callers[one["sha256"]] = ended if ended.until <= heir.until else heir
+    return callers
+
+
+def tag_of(sha256: str) -> str:
+    return _digest(sha256)[:32]
 
 
 def _digest(text: str) -> str:

@@ -40,6 +40,9 @@ class Withheld:
             return self._command(list(map(str, document)))
         if key == "flags" and isinstance(document, dict):
             return self._command(words_of(document))
+        if key == "notifications" and isinstance(document, dict):
+            urls = filter(None, [*document["urls"], document["heartbeat"]])
+            return [url if url.endswith("://...") else self._withhold(url) for url in urls]
         if isinstance(document, dict):
             return {name: self.masked(value, name) for name, value in document.items()}
         if isinstance(document, list | tuple):

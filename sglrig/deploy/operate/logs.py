@@ -5,12 +5,16 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
-from sglrig.agent.router import VALID_ID
+from sglrig.agent import layout
+from sglrig.agent.records import RecordFilter, RecordsFile, find_records
 from sglrig.base.console import say, warn
+from sglrig.base.durations import LONGEST
 from sglrig.base.errors import Failed, Refused
 from sglrig.deploy.operate.selection import units_named
+from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connection import Connection
 from sglrig.host.remote.connections import Connections
+from sglrig.host.requests import request_id
 from sglrig.host.state import read_state
 from sglrig.plan import plan_if_it_can
 from sglrig.plan.model import MAIN, HostRef
@@ -36,11 +40,12 @@ def logs(
     """Prints the last `lines` that match. By default those are 100, or all that `since` takes in."""
     if request is not None and grep is not None:
         raise Refused("--request is a search, and so is --grep", "give one of them")
-    pattern = grep if request is None else _whole_id(request)
+    request = None if request is None else request_id(request)
     period = [] if since is None else [f"--since={_as_journalctl_takes(since)}"]
     lines = LINES if lines is None and not period else lines
     with Connections(ref) as connections, ExitStack() as stack:
         wanted = _units(connections, service)
+        pattern = grep if request is None else _lines_of(connections.main, request)
         printers = stack.enter_context(ThreadPoolExecutor(len(wanted) if follow else 1))
         _refuse_what_cannot_be_read(connections.main, period, pattern)
         readers = []
@@ -107,10 +112,15 @@ def _as_journalctl_takes(since: str) -> str:
     return f"-{typed}" if re.fullmatch(r"(\d+(\.\d+)? ?(?!ago)[a-z]+ ?)+", typed) else typed
 
 
-def _whole_id(request: str) -> str:
-    if not VALID_ID.fullmatch(request := request.strip()):
-        raise Refused(f"{request!r} is not a request's id", "an answer has it in its header x-request-id")
-    return '(request |request_id=")' + request.replace(".", r"\.") + '(: |")'
+def _lines_of(connection: Connection, request: str) -> str:
+    """Returns the pattern for a request's lines. They have the header's id, and its record has both."""
+    names = {request}
+    try:
+        file = RecordsFile(str(layout.RECORDS), LONGEST)
+        names |= {one.id for one in Agent(connection).call(find_records, file, RecordFilter(id=request))}
+    except Failed:
+        warn("the records of requests cannot be read, so only the id in an answer's header is found")
+    return '(request |request_id=")(' + "|".join(sorted(names)).replace(".", r"\.") + ')(: |")'
 
 
 def _refuse_what_cannot_be_read(connection: Connection, period: list[str], pattern: str | None) -> None:

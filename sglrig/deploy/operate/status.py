@@ -4,23 +4,24 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
-from sglrig.agent import layout
+from sglrig.agent import layout, lock
 from sglrig.agent.canary.report import CanaryReport
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts, Unit
 from sglrig.agent.unit_facts import facts_of
 from sglrig.base import hints
 from sglrig.base.console import say, table
+from sglrig.base.durations import as_iso, as_shown
 from sglrig.base.errors import Failed, Problem
 from sglrig.base.version import version
 from sglrig.deploy.goals import Situation
 from sglrig.deploy.kernels import prove_live, reports_on
-from sglrig.deploy.operate import keys
+from sglrig.deploy.operate import usage
 from sglrig.deploy.readiness import sample
 from sglrig.host.preflight.certificate import readable_key_problems
 from sglrig.host.remote.agent import Agent, question
 from sglrig.host.remote.connections import Connections
-from sglrig.host.state import Release, State, read_state
+from sglrig.host.state import HistoryEntry, Release, State, deployed, read_state
 from sglrig.plan import plan_if_it_can
 from sglrig.plan.model import MAIN, HostRef, Plan, Service, Worker
 from sglrig.plan.simulations import STAND_IN
@@ -54,6 +55,16 @@ class CanaryStatus:
     problems: list[str]
     restarts: dict[str, int]
     open_ports: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class DeployStatus:
+    """A command that holds the host's lock."""
+
+    by: str
+    since: str
+    step: str
 
 
 @dataclass
@@ -63,6 +74,8 @@ class Status:
     release: str
     previous: str | None
     planned: str | None
+    changes: list[str]  # that a deploy of the host file would bring
+    deploying: DeployStatus | None
     sglrig: str | None
     stopped: bool
     models: list[ModelStatus]
@@ -77,18 +90,19 @@ class Status:
     replaces: list[str]
     services: list[ServiceStatus]
     canary: CanaryStatus | None
-    keys: list[keys.KeyReport]
+    keys: list[usage.KeyReport]
     kernels: str | None = None
 
 
 def status(ref: HostRef, as_json: bool = False) -> None:
     with Connections(ref) as connections:
-        state, report = read_state(connections), None
-        problems = [Problem(f"no deploy has finished on {ref.ssh}", hints.command("deploy", ref.file))]
+        state, report, deploying = read_state(connections), None, _deploying(connections)
+        hint = _under_way(deploying) if deploying else hints.command("deploy", ref.file)
+        problems = [Problem(f"no deploy has finished on {ref.ssh}", hint)]
         if state.release:
-            report, problems = _gather(connections, state, state.release)
+            report, problems = _gather(connections, state, state.release, deploying)
     if as_json:
-        fields = asdict(report) if report else {"release": None}
+        fields = asdict(report) if report else {"release": None, "deploying": deploying and asdict(deploying)}
         say(
             json.dumps(
                 {"ok": not problems, **fields, "problems": [one.message for one in problems]}, indent=2
@@ -99,12 +113,40 @@ def status(ref: HostRef, as_json: bool = False) -> None:
         if report.planned is None:
             say(f"\n{ref.file} does not plan. To see why: {hints.command('plan', ref.file)}")
         elif report.planned != report.release:
-            say(f"\n{ref.file} plans another release than this one.")
+            say(f"\n{ref.file} plans another release than this one. It differs in:")
+            say("\n".join(f"  {line}" for line in report.changes))
     if problems:
         raise Failed.of(problems)
 
 
-def _gather(connections: Connections, state: State, release: Release) -> tuple[Status, list[Problem]]:
+def history(ref: HostRef, as_json: bool = False) -> None:
+    """Lists the releases that have served, oldest first."""
+    with Connections(ref) as connections:
+        deployed(connections)
+        entries = read_state(connections).whole_history
+    rows = [("TIME", "RELEASE", "BY", "CHANGES")]
+    for at, one in enumerate(entries):
+        returns = one.release in [earlier.release for earlier in entries[:at]]
+        first, *more = ["back to an earlier release"] * returns + one.changes or ["the first that is known"]
+        rows += [
+            (as_shown(one.time), one.release, one.by or "-", first),
+            *(("", "", "", line) for line in more),
+        ]
+    say(json.dumps([one.model_dump() for one in entries], indent=2) if as_json else table(rows))
+
+
+def _deploying(connections: Connections) -> DeployStatus | None:
+    found = Agent(connections.main).call(lock.activity)
+    return DeployStatus(found.who, as_iso(found.since), found.step or "preparing") if found else None
+
+
+def _under_way(deploy: DeployStatus) -> str:
+    return f"a deploy is under way, by {deploy.by} since {as_shown(deploy.since)}: {deploy.step}"
+
+
+def _gather(
+    connections: Connections, state: State, release: Release, deploying: DeployStatus | None
+) -> tuple[Status, list[Problem]]:
     live, planned, machines = release.plan_for(connections.host), plan_if_it_can(connections.host), {}
     for machine in (one for one in live.machines if connections.reaches(one.name)):
         runtimes = sorted({str(layout.RUNTIMES / worker.runtime) for worker in machine.workers})
@@ -113,10 +155,15 @@ def _gather(connections: Connections, state: State, release: Release) -> tuple[S
     machines[MAIN].state = state.text
     seen = sample(connections, [one for one in live.services if one.machine in machines])
     stopped, first = Situation(machines).stopped, live.models[0]
+    wanted, main = Release.of(state.completing(planned)) if planned else None, Agent(connections.main)
+    canaries = [facts.canary for facts in machines.values() if facts.canary and not stopped]
+    faults = usage.proxy_faults(main, live)
     report = Status(
         release=release.id,
         previous=state.previous.id if state.previous else None,
-        planned=Release.of(state.completing(planned)).id if planned else None,
+        planned=wanted.id if wanted else None,
+        changes=HistoryEntry.of(wanted, release).changes if wanted and wanted.id != release.id else [],
+        deploying=deploying,
         sglrig=release.sglrig,
         stopped=stopped,
         models=[ModelStatus(one.name, one.profile) for one in live.models],
@@ -129,14 +176,14 @@ def _gather(connections: Connections, state: State, release: Release) -> tuple[S
         url=f"{live.url}/v1",
         client_url=f"{live.client_url}/v1",
         replaces=list(state.replaced),
-        services=[_service(service, seen) for service in live.services],
-        canary=_canary([facts.canary for facts in machines.values() if facts.canary and not stopped]),
+        services=[_service(service, seen, canaries, faults is not None) for service in live.services],
+        canary=_canary(canaries),
         keys=[],
     )
     problems = [error.problems[0] for error in connections.unreachable.values()]
     problems += _problems(live, release, machines, report)
     try:
-        report.keys = [] if stopped else keys.usage(connections, live)
+        report.keys = usage.key_reports(main, live)
     except Failed as error:
         problems += error.problems
     try:
@@ -144,23 +191,27 @@ def _gather(connections: Connections, state: State, release: Release) -> tuple[S
         report.kernels = _kernels(connections, live) if is_ready else None
     except Failed as error:
         problems += error.problems
-    if fault := keys.usage_fault(connections, live):
-        hint = "fix that file or move it away. The counts since the router's start are then added"
-        problems.append(Problem(fault, hint))
+    hint = "free some space, or fix that file or move it away. What the router still holds is then written"
+    problems += [Problem(fault, hint) for fault in faults or ()]
+    hint = (
+        f"the canary tries again each minute. Check the URL in {live.file}, and that {live.ssh} can reach it"
+    )
+    problems += [Problem(fault, hint) for one in canaries for fault in one.undelivered]
     if facts_of(release.text_of(live.router)).user == layout.ROUTER_USER:
         problems += readable_key_problems(connections.main, live, layout.USER)
     return report, problems
 
 
 def _problems(live: Plan, release: Release, machines: dict[str, Facts], report: Status) -> Iterator[Problem]:
+    under_way = _under_way(report.deploying) if report.deploying else ""
     file, target = live.file, machines[MAIN].units.get(layout.TARGET)
     texts = {one: {name: unit.text for name, unit in facts.units.items()} for one, facts in machines.items()}
     if any(not release.units[machine].items() <= own.items() for machine, own in texts.items()):
-        yield Problem("the host's units are not this release's", "a deploy is under way, or was cut short")
+        yield Problem("the host's units are not this release's", under_way or "a deploy was cut short")
     if report.stopped:
         yield Problem(f"{live.ssh} was stopped on purpose", f"to start it: {hints.command('start', file)}")
     elif late := [one.name for one in report.services if one.state != "ready"]:
-        yield Problem(f"not ready: {', '.join(late)}", hints.command("logs", file, late[0]))
+        yield Problem(f"not ready: {', '.join(late)}", under_way or hints.command("logs", file, late[0]))
     if not report.stopped and target and not target.links:
         yield Problem("the services would not start at boot", hints.command("start", file))
     for runtime, names in (pair for facts in machines.values() for pair in facts.unpatched.items()):
@@ -176,14 +227,25 @@ def _kernels(connections: Connections, live: Plan) -> str:
     return named if len(set(proofs.values())) > 1 else proofs[live.models[0].name]
 
 
-def _service(service: Service, facts: Facts) -> ServiceStatus:
+def _service(
+    service: Service, facts: Facts, canaries: list[CanaryReport], proxy_answers: bool
+) -> ServiceStatus:
     unit = facts.units.get(service.unit, Unit(active="unreachable"))
     state = "restarting" if unit.sub == "auto-restart" else "starting" if unit.alive else unit.active
     if unit.running:
-        state = "ready" if service.ready_url in facts.answering else "not ready"
+        answers = service.ready_url in facts.answering and (proxy_answers or service.role != "router")
+        state = _stuck(service.name, unit, canaries) or ("ready" if answers else "not ready")
     fields = service.model_dump(include={"name", "role", "port", "gpus", "machine"})
     model = service.model_name if isinstance(service, Worker) else None
     return ServiceStatus(**fields, state=state, restarts=unit.restarts, model=model)
+
+
+def _stuck(name: str, unit: Unit, canaries: list[CanaryReport]) -> str:
+    """Returns what the canary finds of this start of a worker, which still passes its health check."""
+    found = [one for report in canaries for one in report.problems if one.service == name]
+    kinds = {one.kind for one in found if one.run in ("", unit.invocation)}
+    is_withdrawn = any(name in report.withdrawn for report in canaries)
+    return "frozen" if "frozen" in kinds else "stalled" if "transfer" in kinds or is_withdrawn else ""
 
 
 def _canary(reports: list[CanaryReport]) -> CanaryStatus | None:
@@ -198,6 +260,7 @@ def _canary(reports: list[CanaryReport]) -> CanaryStatus | None:
         problems=list(dict.fromkeys([*found, f"nothing, for {age} s"] if age > _STALE_SECONDS else found)),
         restarts={name: count for report in reports for name, count in report.restarts.items()},
         open_ports=[name for report in reports for name in report.open],
+        warnings=[f"{one.service}: {one.detail}" for one in reports[0].warnings if one.kind == "share"],
     )
 
 
@@ -206,6 +269,7 @@ def _as_text(report: Status) -> str:
         "release": report.release + (f", after {report.previous}" if report.previous else ""),
         "sglrig": f"deployed by {report.sglrig or 'an earlier one'}; this is {version()}",
         "state": report.stopped and "stopped on purpose",
+        "deploy": report.deploying and _under_way(report.deploying),
         "model": "; ".join(f"{one.name}, profile {one.profile}" for one in report.models),
         "commit": "; ".join(f"{commit} of {model}" for model, commit in report.commits.items()),
         "runtime": f"{report.runtime}, patches {report.patches}",
@@ -220,10 +284,11 @@ def _as_text(report: Status) -> str:
         rows["canary"] = (
             f"{verdict}, {canary.age_seconds} s ago; passed: {', '.join(canary.passed) or 'nothing'}"
         )
+        rows["odd"] = "; ".join(canary.warnings)
     services: list[tuple[object, ...]] = [("SERVICE", "STATE", "PORT", "RESTARTS", "GPUS")]
     for one in report.services:
         where = (",".join(map(str, one.gpus)) or "-") + (f" on {one.machine}" if one.machine else "")
         where += f", for {one.model}" if one.model and report.models[1:] else ""
         services.append((one.name, one.state, one.port, one.restarts, where))
-    tables = [table(row for row in rows.items() if row[1]), table(services), keys.as_table(report.keys)]
+    tables = [table(row for row in rows.items() if row[1]), table(services), usage.as_table(report.keys)]
     return "\n\n".join(filter(None, tables))

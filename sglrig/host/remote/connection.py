@@ -1,5 +1,6 @@
 """Runs commands on a host, through the user's own ssh or on this machine."""
 
+import json
 import re
 import shlex
 import shutil
@@ -8,7 +9,7 @@ import subprocess
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from sglrig.base import hints
@@ -49,6 +50,12 @@ class Connection:
                 f"the connection to {self.target} was lost",
                 "if a change was under way, the host rolls back by itself. Run the command again",
             )
+
+    def announce(self, step: str, interrupts: bool) -> None:
+        """Tells the host what this command is doing, through the process that holds its lock."""
+        if self.lease and self.lease.stdin:
+            with suppress(OSError):  # the next command says that the lease is lost
+                self.lease.stdin.write(json.dumps([step[:200], interrupts]).encode() + b"\n")
 
     def argv(self, command: Sequence[str]) -> list[str]:
         self.require_lease()

@@ -19,10 +19,15 @@ from sglrig.host.remote.connection import Connection
 _BEAT_SECONDS = 5
 
 
+def operator() -> str:
+    """Names who runs this command."""
+    return f"{os.environ.get('SUDO_USER') or getpass.getuser()}@{socket.gethostname()}"
+
+
 @contextmanager
 def leased(connection: Connection) -> Iterator[Connection]:
     """Takes the lock. The connection that it yields refuses all work once the lock is lost."""
-    who = f"{getpass.getuser()}@{socket.gethostname()} (pid {os.getpid()})"
+    who = f"{operator()} (pid {os.getpid()})"
     argv = connection.argv([*hosts_python(connection), *bootstrapped("lock", who)])
     pipe, done = subprocess.PIPE, threading.Event()
     # In a process group of its own, Ctrl-C does not release the lock before the deploy has rolled back.

@@ -1,11 +1,11 @@
 """`sglrig optimize`."""
 
 import hashlib
-import re
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+from sglrig.base import durations
 from sglrig.base.console import confirmed, note, say, warn
 from sglrig.base.errors import Failed, Refused
 from sglrig.base.paths import data_dir
@@ -24,14 +24,11 @@ from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import harness_recipe
 from sglrig.series.prepare import recipes_of
 
-_PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?) ?"
 _LONGEST_BUDGET = 7 * 24 * 3600
 
 
 def seconds_in(budget: str) -> float:
-    typed = budget.strip().lower()
-    parts = re.findall(_PART + "(?![a-z])", typed) if re.fullmatch(f"({_PART}){{1,3}}", typed) else []
-    seconds = sum(float(number) * {"h": 3600, "m": 60, "s": 1}[unit[0]] for number, unit in parts)
+    seconds = durations.seconds_in(budget) or 0
     if not 0 < seconds <= _LONGEST_BUDGET:
         raise Refused(f"--budget is {budget!r}", "write a time of up to a week, as in 2h, 90m or 1h30m")
     return float(seconds)

@@ -13,7 +13,7 @@ from sglrig.runtime.archives import router_archive
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The shell's own SGLang settings would make `run` differ from the plan, and from a deploy.
-_NOT_INHERITED = ("SGLANG_", "SGL_", "PYTHON", "VIRTUAL_ENV")
+_NOT_INHERITED = ("SGLANG_", "SGL_", "PYTHON", "VIRTUAL_ENV", "NOTIFY_SOCKET")
 _FOR_REMOTE_CODE = re.compile(r"HOME|USER|LANG|TMPDIR|LD_LIBRARY_PATH|XDG_CACHE_HOME")
 
 

@@ -16,6 +16,10 @@ from sglrig.plan.model import LOOPBACK, MAIN, Plan
 
 SCRAPE, RULES, DASHBOARD = "sglrig-scrape.yml", "sglrig-rules.yml", "sglrig-dashboard.json"
 _SOURCE = ASSETS / "deploy" / "monitoring"
+_SHARE = (
+    'sum(increase(sglrig_odd_answers_total{kind="%s", RIG}[15m]))'
+    " / clamp_min(sum(increase(sglrig_answers_total{RIG}[15m])), 1)"
+)
 _COLUMNS, _WIDTH, _HEIGHT = 3, 8, 7
 
 
@@ -116,7 +120,7 @@ def _dashboard() -> dict[str, Any]:
             "targets": [
                 {
                     "refId": "A",
-                    "expr": panel["query"].replace("RIG", 'rig="$rig"'),
+                    "expr": (panel.get("query") or _SHARE % panel["odd"]).replace("RIG", 'rig="$rig"'),
                     "legendFormat": panel["legend"],
                 }
             ],

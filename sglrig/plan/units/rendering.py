@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sglrig.agent import layout, unit_facts, unit_files
-from sglrig.agent.canary.run import CanarySettings, CanaryWorker, Route
+from sglrig.agent.canary.settings import HEARTBEAT, NOTIFY, CanarySettings, CanaryWorker, Route
 from sglrig.agent.hooks.firewall import Rule
 from sglrig.agent.messages import ListedWorker
 from sglrig.agent.protocol import encode
@@ -24,6 +24,8 @@ Command = tuple[str, Sequence[str]]  # a key with systemd's prefixes (- may fail
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%", "\n": "\\n", "\t": "\\t"})
 # A signal to a worker's children would cut the streams in flight.
 _LIMITS = ("KillMode=mixed", "LimitMEMLOCK=infinity", "LimitNOFILE=1048576")
+# The default signal would write a core dump, with the keys and the requests in it.
+_WATCHDOG = ("WatchdogSec=30", "WatchdogSignal=SIGKILL")
 _HOME = layout.HOME / "services"
 
 
@@ -55,10 +57,8 @@ def render_units(machine: Machine) -> dict[str, str]:
     if machine.name == MAIN:
         units[layout.ROUTER_UNIT] = _router(plan)
         units[layout.ROUTER_SOCKET] = _render("socket.j2", proxy=plan.router.proxy)
-    canary = agent_command(plan, "canary.run", _canary(plan, machine.name))
-    facts = encode(UnitFacts({"command": digest(canary)}))
     return units | {
-        layout.CANARY_UNIT: _render("canary.j2", command=canary, facts=facts),
+        layout.CANARY_UNIT: _canary(plan, machine.name),
         layout.TARGET: _render("target.j2", units=sorted(units)),
     }
 
@@ -101,7 +101,11 @@ def _daemon(
         *hardening.DIRECTIVES,
         f"SupplementaryGroups={layout.USER}" if is_router else hardening.NO_SECRETS,
     ]
-    sandbox += [*_LIMITS, *hardening.bind_directives(more.get("mounts", ()), quoted)]
+    sandbox += [
+        *_LIMITS,
+        *(_WATCHDOG if is_router else ()),
+        *hardening.bind_directives(more.get("mounts", ()), quoted),
+    ]
     public = {one: value for one, value in environment.items() if one not in private}
     # systemd applies all else when it reloads, or needs it only at the next start.
     fixed = {
@@ -109,7 +113,7 @@ def _daemon(
         "command": dict(commands)["ExecStart="],
         "model": facts.model,
         "sandbox": [user, *sandbox],
-        "firewall": [words[-1] for key, words in commands if words[3:4] == ["close"]],
+        "firewall": [words[-1] for _, words in commands if "hooks.firewall" in words and "close" in words],
     }
     facts = replace(facts, user=user, fixed={one: digest(value) for one, value in (public | fixed).items()})
     text = _render(
@@ -149,7 +153,11 @@ def _router(plan: Plan) -> str:
     commands.append(("ExecStartPost=", hook("hooks.ready", f"{router.url}/health")))
     proxy = router.proxy
     facts = UnitFacts(
-        model=proxy.model, router_url=router.url, sends_envelopes=proxy.envelope, tls_files=proxy.tls
+        model=proxy.model,
+        router_url=router.url,
+        sends_envelopes=proxy.envelope,
+        holds_requests=proxy.hold_seconds > 0,
+        tls_files=proxy.tls,
     )
     environment = hardening.unit_environment(router)
     return _daemon(
@@ -224,23 +232,41 @@ def as_the_router_lists(worker: Worker) -> ListedWorker:
     )
 
 
+def notifier_command(plan: Plan) -> list[str]:
+    return agent_command(plan, "canary.notifier", runtime=plan.router.runtime)
+
+
 def _canary(plan: Plan, machine: str) -> str:
+    """Only the main machine's asks the router, and tells the owner."""
     workers = [
         CanaryWorker(
             as_the_router_lists(one),
             one.unit if one.machine == machine else None,
             _rule(plan, _block(one)),
             one.model_name,
+            f"http://{one.address}:{plan.monitoring.exporter_port}" if one.machine else "",
         )
         for one in plan.workers
     ]
-    route, *others = (
-        Route(plan.url, plan.router.url, plan.exposed, model.name, model.thinks, model.calls_tools)
-        for model in plan.models
+    settings, told, secrets = CanarySettings(plan.monitoring.restart, workers), plan.notifications, {}
+    if machine == MAIN:
+        settings.routes = [
+            Route(plan.url, plan.router.url, plan.exposed, model.name, model.thinks, model.calls_tools)
+            for model in plan.models
+        ]
+        settings.fault_url, settings.host = f"{plan.router.counts_url}/fault", told.host
+        settings.notifier = notifier_command(plan)
+        secrets = ({NOTIFY: encode(told.urls)} if told.urls else {}) | (
+            {HEARTBEAT: told.heartbeat} if told.heartbeat else {}
+        )
+    command = agent_command(plan, "canary.run", encode(settings))
+    text = _render(
+        "canary.j2",
+        command=command,
+        facts=encode(UnitFacts({"command": digest(command)})),
+        private_file=secrets and unit_files.variables_file(layout.CANARY_UNIT),
     )
-    return encode(
-        CanarySettings(plan.monitoring.restart, workers, route if machine == MAIN else None, others)
-    )
+    return unit_files.joined(text, unit_files.as_environment_file(secrets))
 
 
 def _monitoring(machine: Machine) -> dict[str, str]:

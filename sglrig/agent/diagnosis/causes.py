@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sglrig.agent.hooks.stages import CAPTURE, CONNECT, LOAD, RANKS_WAIT, STAGES, STALLED
-from sglrig.base import hints
 
 _OUT_OF_MEMORY = (
     r"CUDA out of memory|CUDA error: out of memory|torch\.(cuda\.)?OutOfMemoryError|CUDA_ERROR_OUT_OF_MEMORY"
@@ -31,6 +30,7 @@ class Cause:
     fix: Callable[[str], str] | str  # a function gets the worker's mem-fraction-static, or ""
     stages: tuple[str, ...] = ()  # in which the signature means this; none for any
     holds_for: Callable[[str], bool] = bool  # a further test of the line
+    command: str = ""  # of sglrig, for {command} in the fix
 
 
 def _fraction(typed: str, change: float) -> str:
@@ -59,14 +59,15 @@ CAUSES = (
         "flag",
         r"error: (unrecognized arguments|argument --|ambiguous option|the following arguments are required)",
         "SGLang refuses a flag, or its value",
-        f"correct it under args. Releases rename flags, "
-        f"and `{hints.command('resolve', 'HOST')}` checks them all",
+        "correct it under args. Releases rename flags, and `{command}` checks them all",
+        command="resolve",
     ),
     Cause(
         "disk",
         r"No space left on device|Disk quota exceeded|Not enough free disk space",
         "a disk is full",
-        f"free some space: `{hints.command('prune', 'HOST')}` lists what takes it up",
+        "free some space: `{command}` lists what takes it up",
+        command="prune",
         holds_for=lambda line: not re.search(r"shm|shared memory|</torch_", line),
     ),
     Cause(
@@ -125,7 +126,8 @@ CAUSES = (
         r"|unsupported GNU version|No such file or directory: '\S*(nvcc|ninja)'",
         "a kernel did not compile",
         "set CUDA_HOME under env to a whole CUDA 13 toolkit that supports the host's g++ and glibc. "
-        f"`{hints.command('preflight', 'HOST')}` tries it",
+        "`{command}` tries it",
+        command="preflight",
     ),
     Cause(
         "weights",
@@ -263,7 +265,8 @@ CAUSES = (
         "permission",
         r"PermissionError: \[Errno 13\]|Read-only file system",
         "the worker may not read or write a file",
-        f"give it access to that path, or move the path: `{hints.command('preflight', 'HOST')}` checks them",
+        "give it access to that path, or move the path: `{command}` checks them",
+        command="preflight",
     ),
     Cause(
         "packages",
