@@ -23,8 +23,10 @@ from sglrig.verify.endpoint import Address, Endpoint
 from sglrig.verify.suite import verify
 from tests.support.cli import sglrig
 from tests.support.lab import lend_base_runtime
+from tests.support.load import load
 from tests.support.plans import in_runtime
 from tests.support.sandbox import assert_hand_made_unit_serves, sh, shown
+from tests.support.stack import post
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -80,6 +82,8 @@ def test_the_workers_are_sglang_itself_and_hand_over_through_mooncake(first_depl
 def test_a_deploy_rehearses_before_it_stops_anything_and_shows_each_stage(first_deploy):
     steps = ["ok  Rehearse prefill-0, decode-0", "ok  Stop: old-router.service", "decode-0: import SGLang"]
     assert sorted(steps, key=first_deploy.index) == steps
+    numbers = [tuple(map(int, one)) for one in re.findall(r"(?m)^ok .*step (\d+) of (\d+)", first_deploy)]
+    assert set(numbers) == {(number, numbers[0][1]) for number in range(1, numbers[0][1] + 1)}
 
 
 def test_a_deploy_says_what_the_workers_got_and_clients_get_that(first_deploy, host):
@@ -260,6 +264,13 @@ def test_status_and_logs_show_the_services(host):
     assert "/v1/chat/completions" in sglrig("logs", host, "decode", "--lines", "1000")
 
 
+def test_an_empty_answer_is_explained_and_found_in_the_logs_by_its_bodys_id(host):
+    answer = post(PLAN, "chat", {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5}).json()
+    eventually(lambda: "limit of 5 tokens" in sglrig("requests", host, "--since", "1h", "--odd"), seconds=20)
+    assert "decode-0[" in sglrig("logs", host, "--request", answer["id"])
+    assert re.search(r"anonymous.*\n +demo ", sglrig("keys", "list", host, "--since", "7d"))
+
+
 def test_a_second_deploy_changes_nothing_and_restarts_nothing(host):
     look = "find /opt/sglrig /etc/systemd/system -maxdepth 2 -printf '%p %T@\\n' | sort"
     files, before = sh(look), runs()
@@ -268,12 +279,21 @@ def test_a_second_deploy_changes_nothing_and_restarts_nothing(host):
 
 
 @pytest.mark.drill
-def test_service_returns_by_itself_after_decode_is_killed(host):
+@pytest.mark.parametrize("worker", ["decode-0", "prefill-0"])
+def test_a_worker_that_is_killed_returns_by_itself_and_new_requests_wait_for_it(host, worker):
     before = runs()
-    sh(f"kill -KILL {shown('sglrig-decode-0.service', 'MainPID')}")
-    eventually(lambda: restarted_since(before))
-    eventually(serves, seconds=600)
-    assert restarted_since(before) == ["decode-0"]
+    sh(f"kill -KILL {shown(f'sglrig-{worker}.service', 'MainPID')}")
+    with load(Address(PLAN.url)) as tally:
+        eventually(lambda: restarted_since(before))
+        eventually(serves, seconds=600)
+    assert (tally.lost, restarted_since(before)) == ([], [worker])
+
+
+@pytest.mark.drill
+def test_requests_wait_through_a_restart_of_everything(host):
+    with load(Address(PLAN.url)) as tally:
+        sglrig("restart", host)
+    assert (tally.lost, tally.whole > 0) == ([], True)
 
 
 @pytest.mark.drill

@@ -40,7 +40,7 @@ def agent(name):
     return next(folder.glob(f"node_modules/{path}"))
 
 
-def in_a_namespace(script, home, port, **variables):
+def in_a_namespace(script, home, port, seconds=120, **variables):
     """Runs a shell script in `home`, and returns its result and requests. All that it starts ends with it."""
     tools = {"socat": "socat", "ip": "iproute2", "rg": "ripgrep"}
     install_packages([package for program, package in tools.items() if not shutil.which(program)])
@@ -54,6 +54,6 @@ def in_a_namespace(script, home, port, **variables):
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=seconds,
         )
     return ended, recorded

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from threading import Thread
 
-from aiohttp import ClientSession, web
+from aiohttp import ClientSession, ClientTimeout, web
 
 from sglrig.agent.router.forwarding import passed
 from sglrig.verify.exchange import PATHS
@@ -39,7 +39,7 @@ def recording(socket, port):
         one = Recorded(_APIS.get(request.path), json.loads(body or "{}"), dict(request.headers))
         recorded.extend([one] * (request.path in _APIS))
         url, headers = f"http://127.0.0.1:{port}{request.path_qs}", passed(request.headers)
-        async with ClientSession() as session:
+        async with ClientSession(timeout=ClientTimeout()) as session:
             answer = await session.request(request.method, url, data=body, headers=headers)
             one.status = answer.status
             response = web.StreamResponse(status=answer.status, headers=passed(answer.headers))

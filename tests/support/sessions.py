@@ -86,12 +86,13 @@ class Session:
         """Takes a turn in which the model makes these calls, and then repeats the last result."""
         return self.say(dictation(written(calls)), **options)
 
-    def say(self, prompt, interrupted=False):
+    def say(self, prompt, interrupted=False, seconds=120):
         """With `interrupted`, the user presses Ctrl-C once the file `started` exists."""
         ended, requests = in_a_namespace(
             _INTERRUPTED if interrupted else self.client.command,
             self.home,
             self.plan.router.port,
+            seconds,
             AGENT=agent(self.client.name),
             PROMPT=prompt,
             RESUME=self.client.resume * bool(self.turns),
