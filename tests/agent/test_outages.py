@@ -10,6 +10,7 @@ from aiohttp import web
 
 from sglrig.agent.router import PROBE, outages, stream
 from sglrig.agent.router.outages import Outages
+from sglrig_chat.middleware import STOPPING
 from tests.support.proxy import BEARER, documents, events, streaming, through_the_proxy
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
@@ -143,11 +144,20 @@ def test_one_that_a_worker_had_taken_up_fails_unless_that_was_frozen(
     assert with_a_worker(Outages(0, str(tmp_path / "last.json")), script) == expected
 
 
-def test_a_request_of_which_two_workers_have_died_reaches_no_third():
+@pytest.mark.parametrize(("between", "expected"), [([], ([400] * 3, 2)), ([fine], ([200, 200, 200], 5))])
+def test_a_request_of_which_two_workers_have_died_reaches_no_third_unless_one_answered_it(
+    monkeypatch, between, expected
+):
     async def script(url, _):
-        return in_turn(lambda: lost(url))
+        return in_turn(lambda: lost(url), *between, lambda: lost(url), fine)
 
-    assert with_a_worker(Outages(60), script, requests=3) == ([400] * 3, 2)
+    monkeypatch.setattr(outages, "_NOTICE_SECONDS", 0)  # the one worker stands for two
+    assert with_a_worker(Outages(60), script, requests=3) == expected
+
+
+def test_a_request_that_a_stopping_worker_turns_away_goes_to_the_other():
+    response, _, attempts = post(in_turn(lambda: web.json_response({"message": STOPPING}, status=503), fine))
+    assert (response.status, attempts) == (200, 2)
 
 
 def after_a_wait(answer):

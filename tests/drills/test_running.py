@@ -169,8 +169,9 @@ def test_a_frozen_worker_is_named_and_replaced(host):
     assert "decode-0: it is frozen" in sglrig("logs", host.file, "canary")
 
 
-def test_a_hung_transfer_is_named_and_ends_with_a_restart(host):
-    """Both workers stay healthy. A new decode worker picks other ports."""
+@pytest.mark.parametrize("_time", ["first", "second"])
+def test_a_hung_transfer_is_named_and_ends_with_a_restart_of_decode(host, _time):
+    """Both workers stay healthy. The ports open again once decode has been killed."""
     before, decode = runs(host), host.plan.workers[1]
     ports = [str(port) for port in listening(host) if port - decode.port in range(50, 100)]
     chain = f"type filter hook input priority 0; tcp dport {{ {','.join(ports)} }} drop;"
@@ -181,6 +182,7 @@ def test_a_hung_transfer_is_named_and_ends_with_a_restart(host):
         host.sh("nft delete table inet hang")
     eventually(lambda: serves(host), seconds=400)
     assert restarted_since(host, before) == ["decode-0"]
+    eventually(lambda: status(host)["ok"])
     assert "its KV transfer hangs" in sglrig("logs", host.file, "canary")
 
 

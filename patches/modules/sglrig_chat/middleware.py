@@ -36,6 +36,7 @@ App = Callable[[Json, Receive, Send], Awaitable[None]]
 Adapt = Callable[[Json, bool, Exchange], Rewrite | None]
 
 ONLY_THE_PROMPT = "sglrig_only_the_prompt"
+STOPPING = "This worker is stopping, and takes no new request."  # the proxy then sends it again
 # Each route's handler in the app's state, and what adapts its requests.
 _ROUTES: dict[str, tuple[str, Adapt | None]] = {
     "/v1/chat/completions": ("openai_serving_chat", chat_api.adapt),
@@ -78,6 +79,8 @@ class Middleware:
         exchange = Exchange(cache_owner=headers.get(_CACHE, b""))
         manager = server.tokenizer_manager
         reply = Reply(send, exchange, scope["path"], sends_remarks=remarks.WANTED in headers)
+        if manager.gracefully_exit:  # SGLang would take it up even after its scheduler has ended
+            return await reply.refuse(503, STOPPING)
         try:
             body, reply.rewrite = _prepared(scope["path"], body, server, adapt, exchange)
         except ValueError as refusal:

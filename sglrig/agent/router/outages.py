@@ -8,6 +8,7 @@ import asyncio
 import hashlib
 import math
 import re
+import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
@@ -25,6 +26,8 @@ _NOTICE_SECONDS = 10  # in which smg's health checks take a dead worker out
 _SUSPECT_SECONDS = 900
 _USUAL_WAIT = 30  # seconds, where nothing tells how long a start takes
 _ERROR_CODE = "x-smg-error-code"
+_IS_STOPPING = b"This worker is stopping"  # a patched worker's words
+_KEEPALIVE = {socket.TCP_KEEPIDLE: 2, socket.TCP_KEEPINTVL: 1, socket.TCP_KEEPCNT: 3}
 _LOST = re.compile(rb"error sending request for url \((http://[^/]+)")
 
 
@@ -34,7 +37,7 @@ class Outages:
         self._is_stopping = False
         self._listening: frozenset[str] = frozenset()
         self._since: dict[str, float] = {}  # by model, when it first failed a request
-        self._deaths: dict[bytes, list[float]] = {}  # by a request's digest, of the workers that had it
+        self._deaths: dict[bytes, list[tuple[str, float]]] = {}  # of workers, by a request that they had
 
     def stop_holding(self) -> None:
         """Gives each held request one more try, so that none keeps the router from stopping."""
@@ -46,6 +49,7 @@ class Outages:
             with suppress(OSError):
                 reader, writer = await asyncio.open_connection(address.hostname, address.port)
                 with closing(writer):
+                    _notice_a_power_cut(writer.get_extra_info("socket"))
                     self._listening |= {worker}
                     await reader.read()
             self._listening -= {worker}
@@ -60,16 +64,17 @@ class Outages:
         while True:
             sent, listening, is_last = time.time(), self._listening, self._is_stopping
             answer = await send()
-            is_smgs = answer.status >= 400 and _ERROR_CODE in answer.headers
-            said = await answer.read() if is_smgs else b""
-            if lost := _LOST.search(said):
-                if lost[1].decode() in listening:
-                    self._judge_the_death(lost[1].decode(), body, sent)
+            said = await answer.read() if answer.status >= 500 or has_no_worker(answer) else b""
+            lost = _LOST.search(said) if _ERROR_CODE in answer.headers else None
+            if lost and lost[1].decode() in listening:
+                self._judge_the_death(lost[1].decode(), body, sent)
+            if lost or (answer.status == 503 and _IS_STOPPING in said):
                 if not has_lost_one:
                     deadline, has_lost_one = max(deadline, time.monotonic() + _NOTICE_SECONDS), True
-            elif not (is_smgs and has_no_worker(answer)):
+            elif not has_no_worker(answer):
                 if answer.ok:
                     self._since.pop(model, None)
+                    self._acquit(body)
                 return answer
             self._since.setdefault(model, time.time())
             if is_last or time.monotonic() >= deadline:
@@ -79,21 +84,29 @@ class Outages:
     def _judge_the_death(self, worker: str, body: bytes, sent: float) -> None:
         """Raises unless the request came too late for the worker's scheduler to have taken it up."""
         now = time.time()
-        self._deaths = {one: at for one, at in self._deaths.items() if now - at[-1] < _SUSPECT_SECONDS}
-        self._deaths.setdefault(hashlib.sha256(body).digest(), []).append(now)
+        deaths = self._deaths.setdefault(hashlib.sha256(body).digest(), [])
+        if not any(one == worker and now - at < _NOTICE_SECONDS for one, at in deaths):
+            deaths.append((worker, now))
         self._refuse_if_deadly(body)
         if sent < min(now - CRASH_SECONDS, self._from_the_canary("frozen_since").get(worker, now)):
             raise RefusedError(502, "The worker stopped while it had this request. Send it again.")
 
     def _refuse_if_deadly(self, body: bytes) -> None:
         """Clients send a failed request again, and one that crashes workers would keep the server down."""
-        deaths = self._deaths.get(hashlib.sha256(body).digest(), []) if self._deaths else []
-        if len(deaths) > 1 and time.time() - deaths[-1] < _SUSPECT_SECONDS:
+        if not self._deaths:  # as a rule, so no body is hashed
+            return
+        recent = time.time() - _SUSPECT_SECONDS
+        self._deaths = {one: deaths for one, deaths in self._deaths.items() if deaths[-1][1] > recent}
+        if len(self._deaths.get(hashlib.sha256(body).digest(), ())) > 1:
             minutes = _SUSPECT_SECONDS // 60
             raise RefusedError(
                 400,
                 f"A worker has died twice while it had this request, so it is refused for {minutes} minutes.",
             )
+
+    def _acquit(self, body: bytes) -> None:
+        if self._deaths:
+            self._deaths.pop(hashlib.sha256(body).digest(), None)
 
     def _still_out(self, model: str) -> RefusedError:
         outage, now = self._from_the_canary("outages").get(model, {}), time.time()
@@ -111,6 +124,12 @@ class Outages:
             return load(part, Path(self._canary_file).read_bytes(), lambda report: dict(report[part]))
         except OSError:  # under `sglrig run` there is no canary
             return {}
+
+
+def _notice_a_power_cut(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        connection.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 def has_no_worker(answer: ClientResponse) -> bool:
