@@ -108,3 +108,4 @@ goals: $(VENV) ## measure the goals: of the commands, then of a running host
 	$(BIN)/python benchmarks/goals.py
 	$(BIN)/python -m benchmarks.operations
 	$(BIN)/python -m benchmarks.proxy
+	$(BIN)/python -m benchmarks.recording

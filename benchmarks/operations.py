@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from sglrig.agent import layout
@@ -63,8 +64,15 @@ async def _medians(urls: dict[str, str], key: str) -> dict[str, float]:
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
+def _has_ended(host: Host, pid: str) -> bool:
+    return host.shown("worker-1", "MainPID") != pid
+
+
 def two_workers(stand_in: bool) -> Iterator[str]:
-    with new_host("benchmark-two", None, workers=[{"role": "both"}] * 2, stand_in=stand_in, **PORTS) as host:
+    keys = PORTS | {
+        "router": {"port": 23090, "args": {"policy": "round_robin"}}
+    }  # so that each gets requests
+    with new_host("benchmark-two", None, workers=[{"role": "both"}] * 2, stand_in=stand_in, **keys) as host:
         _deploy(host)
         plan = host.plan
         urls = {"direct": plan.workers[0].url, "smg": plan.router.url, "proxy and smg": plan.url}
@@ -76,6 +84,16 @@ def two_workers(stand_in: bool) -> Iterator[str]:
         with load(Address(plan.url), clients=4) as tally:
             _deploy(host)
         yield f"a rolling deploy lost {len(tally.lost)} of {tally.whole + len(tally.lost)} requests (goal 0)"
+        for signal, what, goal in (("KILL", "crashed", 10), ("STOP", "frozen", 30)):
+            pid = host.shown("worker-1", "MainPID")
+            host.sh(f"kill -{signal} $(pgrep -P {pid} -f schedul)")
+            began = time.monotonic()
+            with load(Address(plan.url), clients=4, pause=0.1) as tally:
+                ended = _when(partial(_has_ended, host, pid), every=0.5)
+                _when(lambda: answering([plan.workers[1].ready_url]), every=1)
+                time.sleep(15)  # until it has rejoined
+            lost = f"{len(tally.lost)} of {tally.whole + len(tally.lost)} new requests failed (goal 0)"
+            yield f"a {what} worker had ended after {_against(ended - began, goal)}, and {lost}"
 
 
 def prefill_and_decode(stand_in: bool) -> Iterator[str]:

@@ -40,4 +40,4 @@ def restarts(todo: list[Step], main: str) -> Iterator[str]:
                 yield f"{machine or main} would {how}: {' '.join(units)}"
                 yield from (f"  {unit}: {again[unit]}" for unit in units)
     if any(step.outage for step in stops):
-        yield "This is an outage: requests fail from that stop until the new services are ready."
+        yield "This is an outage: requests wait for the new services, and fail if router.hold runs out."

@@ -47,6 +47,8 @@ from sglrig.verify.key import api_key
 def run(plan: Plan, once: bool) -> None:
     if len(plan.machines) > 1:
         raise Refused(f"{plan.file} has workers on other machines", "`run` starts only this one's: deploy it")
+    if plan.notifications.urls or plan.notifications.heartbeat:
+        warn("`run` has no canary, so notify and heartbeat take effect only in a deploy")
     here = Connections(plan.but(ssh=LOCAL), as_root=False)
     if hub.wanted(plan, plan.workers):
         _prepare(plan)

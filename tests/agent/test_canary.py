@@ -23,6 +23,7 @@ SILENT = replace(BEFORE, at=10, silence=25)
         pytest.param(SILENT, True, id="silent and idle"),
         pytest.param(replace(SILENT, cpu_seconds=10), False, id="in a long step"),
         pytest.param(replace(SILENT, cpu_seconds=10, silence=301), True, id="spinning"),
+        pytest.param(replace(SILENT, cpu_seconds=10, silence=301, compiles=True), False, id="compiling"),
         pytest.param(replace(SILENT, cpu_seconds=30, stopped=True), True, id="one rank stopped"),
         pytest.param(replace(SILENT, cpu_seconds=10, answers=False, silence=46), True, id="deaf"),
         pytest.param(replace(SILENT, silence=0.5), False, id="stepping"),

@@ -311,3 +311,16 @@ def test_a_share_has_jumped_when_it_is_large_and_three_times_the_usual(
 
     written(path, hundred(5000, before) + hundred(1, now))
     assert [one.service for one in jumps(path, earlier)[0]] == ["empty"] * has_jumped
+
+
+def test_a_header_that_is_no_text_does_not_stop_the_recording(path):
+    async def use(client):
+        reader, writer = await asyncio.open_connection(client.host, client.port)
+        writer.write(
+            f"POST {CHAT} HTTP/1.1\r\nHost: a\r\n".encode() + b"Origin: \xff\r\nUser-Agent: \xfe\r\n\r\n"
+        )
+        await reader.readline()
+        writer.close()
+
+    served(path, use)
+    assert [(one.status, one.client) for one in found(path)] == [(403, "?")]

@@ -1,11 +1,15 @@
 """Prefill and the router on one host, decode on another."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from tests.support.cli import sglrig
 from tests.support.drills import canary, from_within, listening, reachable, status
+from tests.support.health import inside
 from tests.support.lab import ADDRESSES, new_host
 from tests.support.load import load, tunnel
+from tests.support.owner import owner_listening
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.drill
@@ -101,7 +105,16 @@ def test_a_frozen_worker_on_the_other_host_is_named_and_left_alone_unless_asked(
     assert other.shown("decode-0", "InvocationID") == run
 
 
-def test_a_hung_transfer_restarts_decode_alone(host, other):
+@pytest.fixture(scope="module")
+def owner(network):
+    with ExitStack() as stack:
+        with inside(network["a"]):
+            server = stack.enter_context(owner_listening())
+        yield server
+
+
+def test_a_hung_transfer_restarts_decode_alone_and_the_main_machine_tells_the_owner(host, other, owner):
+    host.edit(notify=[owner.notify])
     sglrig("deploy", host.file)
     prefill, decode = host.shown("prefill-0", "InvocationID"), other.shown("decode-0", "InvocationID")
     ports = [str(port) for port in listening(other) if port - host.plan.workers[1].port in range(50, 100)]
@@ -113,6 +126,12 @@ def test_a_hung_transfer_restarts_decode_alone(host, other):
         other.sh("nft delete table inet hang")
     eventually(lambda: status(host)["ok"], seconds=400)
     assert host.shown("prefill-0", "InvocationID") == prefill
+    eventually(lambda: len(owner.titles) > 2)
+    assert owner.titles[1:] == [
+        "the KV transfer of decode-0 hangs",
+        "over: the KV transfer of decode-0 hangs",
+    ]
+    assert "sglrig has killed decode-0" in owner.messages[1]["message"]
 
 
 def test_two_models_on_two_machines_both_answer(host, other):
@@ -127,9 +146,10 @@ def test_a_host_that_leaves_the_file_loses_its_services(host, other):
     assert other.sh("find /etc/systemd/system -name 'sglrig*'; pgrep --uid sglrig; nft list tables") == ""
 
 
-def test_a_host_that_has_died_can_be_dropped_and_is_cleaned_up_when_it_returns(host, other):
+def test_a_host_that_has_died_can_be_dropped_and_is_cleaned_up_when_it_returns(host, other, owner):
     sglrig("rollback", host.file)
     other.sandbox.halt()
+    eventually(lambda: owner.titles[-1] == "worker-1 is down", seconds=200)
     assert "so sandbox:second keeps its services" in sglrig("deploy", host.file)
     eventually(lambda: status(host)["ok"])
     other.sandbox.up()

@@ -39,7 +39,6 @@ def host(owner):
         assert "the test of notify[0] (json) failed" in sglrig("deploy", host.file, "--no-resolve", expect=1)
         owner.status = 200
         said = sglrig("deploy", host.file, "--no-resolve")
-        print(said)
         assert (owner.titles, bool(owner.beats), TOKEN in said) == (["a test message"], True, False)
         yield host
 
@@ -63,7 +62,6 @@ def signal_the_scheduler(host, worker, name):
 def story(owner):
     """Waits until the owner has heard that it is over, and returns the first message."""
     eventually(lambda: owner.titles and owner.titles[-1].startswith("over: "), seconds=400)
-    print(*(f"{one['title']}\n{one['message']}" for one in owner.messages), sep="\n")
     assert owner.titles == [owner.titles[0], f"over: {owner.titles[0]}"]
     return f"{owner.titles[0]}\n{owner.messages[0]['message']}"
 
@@ -78,9 +76,6 @@ def test_an_empty_answer_from_an_hour_ago_is_explained_by_one_command(host):
     host.sh("python3", f"import sqlite3; sqlite3.connect('{layout.RECORDS}').executescript('{earlier}')")
     assert "No request matches" in sglrig("requests", host.file, "--since", "50m")
     said = sglrig("requests", host.file, "--since", "2h", "--key", "laptop", "--odd")
-    print(
-        said, sglrig("requests", host.file, answer["id"]), sglrig("keys", "list", host.file, "--since", "7d")
-    )
     assert "it reached the client's limit of 8 tokens after 8 tokens of thought" in said
     assert "The plans for Monday<｜Assistant｜><think>" in sglrig("prompt", host.file, answer["id"])
     assert "odd: empty, cut" in sglrig("logs", host.file, "--request", answer["id"])
@@ -118,10 +113,8 @@ def test_a_key_is_rotated_limited_and_revoked(host):
 def test_a_frozen_worker_is_replaced_and_reported_and_no_request_fails(host, owner):
     before = runs(host)
     signal_the_scheduler(host, "worker-1", "STOP")
-    frozen = time.monotonic()
     with load(Address(URL)) as tally:
         eventually(lambda: restarted_since(host, before), seconds=120)
-        print(f"replaced after {time.monotonic() - frozen:.0f} s")
         time.sleep(10)
     said = story(owner)
     assert re.match(r"worker-1 is frozen\n.*made no step for \d+ s.\nsglrig has killed worker-1", said)
@@ -131,10 +124,8 @@ def test_a_frozen_worker_is_replaced_and_reported_and_no_request_fails(host, own
 def test_a_crashed_worker_is_reported_and_no_new_request_fails(host, owner):
     before = runs(host)
     signal_the_scheduler(host, "worker-0", "KILL")
-    crashed = time.monotonic()
     with load(Address(URL), pause=0.1) as tally:
         eventually(lambda: restarted_since(host, before), seconds=60)
-        print(f"started again after {time.monotonic() - crashed:.0f} s")
         time.sleep(10)
     assert (tally.lost, tally.whole > 0) == ([], True)
     assert "it crashed" in story(owner)
@@ -144,10 +135,8 @@ def test_a_crashed_worker_is_reported_and_no_new_request_fails(host, owner):
 def test_a_frozen_part_of_the_router_is_replaced_and_reported(host, owner, part, pid):
     before = runs(host)
     host.sh(f"kill -STOP {pid.format(host.shown('router', 'MainPID'))}")
-    frozen = time.monotonic()
     assert status(host)["services"][-1]["state"] != "ready"
     eventually(lambda: restarted_since(host, before))
-    print(f"replaced after {time.monotonic() - frozen:.0f} s")
     assert f"{part} was frozen" in story(owner)
     assert (ask().status_code, restarted_since(host, before)) == (200, ["router"])
 
@@ -169,7 +158,6 @@ def test_without_restarts_a_frozen_worker_only_leaves_the_router_and_restart_doe
         assert ([ask().status_code for _ in range(4)], restarted_since(host, before)) == ([200] * 4, [])
         assert len(owner.beats) == beats
         said = sglrig("restart", host.file, "worker-1")
-    print(said)
     assert [one.result().status_code for one in hanging] == [200, 200]
     assert int(re.search(r"ok  Stop: .*, (\d+) s\)", said)[1]) < 150  # of the 320 that a drain may take
     story(owner)
@@ -185,7 +173,7 @@ def test_a_planned_outage_holds_requests_alerts_no_one_and_enters_the_history(ho
         eventually(
             lambda: "wait for worker-0" in (status(host)["deploying"] or {}).get("step", ""), seconds=200
         )
-        print(said := deploying.result())
+        said = deploying.result()
     numbers = re.findall(r"(?m)^ok .*step (\d+) of (\d+)", said)
     assert numbers[-1][0] == numbers[-1][1]
     assert (tally.lost, tally.whole > 0) == ([], True)
@@ -195,7 +183,9 @@ def test_a_planned_outage_holds_requests_alerts_no_one_and_enters_the_history(ho
         host, "query", query=f'count_over_time(ALERTS{{alertstate="firing"}}[{time.time() - began:.0f}s])'
     )
     assert (owner.titles, fired["result"]) == ([], [])
-    print(sglrig("status", host.file, "--history"), sglrig("status", host.file))
+    assert prometheus(host, "query", query=f"count_over_time(sglrig:planned[{time.time() - began:.0f}s])")[
+        "result"
+    ]
     last = json.loads(sglrig("status", host.file, "--history", "--json"))[-1]
     assert last["changes"] == ["router.hold: 2m -> 4m", "args.max-running-requests: 64 -> 32"]
     before = runs(host)
@@ -207,12 +197,9 @@ def test_past_its_hold_a_request_learns_of_the_outage(host, owner):
     host.edit(router=ROUTER | {"hold": "20s"})
     sglrig("deploy", host.file, "--no-resolve")
     host.sh("systemctl kill --signal=KILL sglrig-worker-0")
-    answer, asked = ask(), time.monotonic()
+    answer = ask()
     eventually(lambda: ask().status_code == 200, seconds=300)
-    print(
-        answer.text, answer.headers["Retry-After"], f"and it was back after {time.monotonic() - asked:.0f} s"
-    )
-    assert answer.status_code == 503
+    assert (answer.status_code, int(answer.headers["Retry-After"]) > 0) == (503, True)
     assert re.search(r"The server is restarting, since .* UTC, \d+ s ago", answer.text)
     story(owner)
 

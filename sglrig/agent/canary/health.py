@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from urllib.error import HTTPError
 
-from sglrig.agent.system import NO_ANSWER, fetch, process_stats, shown
+from sglrig.agent.hooks.stages import COMPILERS
+from sglrig.agent.system import NO_ANSWER, fetch, process_stats, read, shown
 
 IDLE_SILENCE = 20  # seconds without a scheduler step, while it does no work
-BUSY_SILENCE = 300  # and while it does: one prefill step or one compile can take minutes
+BUSY_SILENCE = 300  # and while it does: one prefill step can take minutes
+COMPILE_SILENCE = 3600  # and while a compiler runs, which a restart would only begin again
 DEAF_SECONDS = 45  # the HTTP server is a process of its own, and waits for no prefill
 STARVED_SECONDS = 40
 _FAILURES = re.compile(r"^sglang:num_transfer_failed_reqs_total\b.* (\S+)$", re.MULTILINE)
@@ -24,6 +26,7 @@ class HealthSample:
     state: str = ""  # of its unit
     cpu_seconds: float | None = None
     stopped: bool = False  # by a signal or a debugger
+    compiles: bool = False
     answers: bool = False
     silence: float = 0  # since the scheduler's last step
     progress: float = 0  # grows with each step that computes
@@ -87,7 +90,9 @@ def _read_unit(sample: HealthSample, unit: str) -> None:
         return
     sample.run = state["InvocationID"]
     sample.cpu_seconds = int(state["CPUUsageNSec"]) / 1e9 if state["CPUUsageNSec"].isdigit() else None
-    sample.stopped = any(fields[0] in "Tt" for fields in process_stats(state["ControlGroup"]).values())
+    processes = process_stats(state["ControlGroup"])
+    sample.stopped = any(fields[0] in "Tt" for fields in processes.values())
+    sample.compiles = any(read(f"/proc/{pid}/comm").strip() in COMPILERS for pid in processes)
 
 
 def frozen(now: HealthSample, before: HealthSample | None) -> str | None:
@@ -99,7 +104,8 @@ def frozen(now: HealthSample, before: HealthSample | None) -> str | None:
         or before.cpu_seconds is None
         or now.cpu_seconds - before.cpu_seconds > _WORKING * (now.at - before.at)
     )
-    limit = IDLE_SILENCE if not working else BUSY_SILENCE if now.answers else DEAF_SECONDS
+    busy_limit = COMPILE_SILENCE if now.compiles or before.compiles else BUSY_SILENCE
+    limit = IDLE_SILENCE if not working else busy_limit if now.answers else DEAF_SECONDS
     what = "its scheduler has made no step" if now.answers else "it has not answered"
     return f"{what} for {now.silence:.0f} s" if now.silence >= limit else None
 

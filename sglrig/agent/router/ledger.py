@@ -109,13 +109,13 @@ class Ledger:
 
 def storable(text: object) -> str | None:
     """Returns a client's short text, with `?` for what is no character."""
-    return None if text is None else str(text)[:200].encode(errors="replace").decode()
+    return None if text is None else str(text)[:300].encode(errors="replace").decode()
 
 
 def _complete(record: Record, entry: LedgerEntry) -> None:
     reply, remarks = entry.reply, entry.reply.remarks
     record.seconds = round(time.monotonic() - entry.started, 4)
-    record.error = record.error or (reply.error and storable(without_quotes(reply.error) or "unknown"))
+    record.error = storable(record.error or (reply.error and (without_quotes(reply.error) or "unknown")))
     record.response_id, record.finish_reason = storable(reply.id), reply.finish_reason
     record.thinking, record.ended_by = remarks.get("thinking"), remarks.get("ended_by")
     record.thinking_set_by = remarks.get("thinking_set_by", "the model" if record.thinking else None)

@@ -47,6 +47,6 @@ class Record:
 
 def without_quotes(error: str) -> str:
     """Returns an error's first clause, less what it quotes. The rest may repeat a request's text."""
-    clause = _QUOTE.sub("...", _DETAILS.split(error, maxsplit=1)[0].rstrip(": "))[:300]
+    clause = _QUOTE.sub("...", _DETAILS.split(error[:1000], maxsplit=1)[0].rstrip(": "))
     fields = ", ".join(dict.fromkeys(_INVALID_FIELD.findall(error[:10_000])))
     return f"{clause} in {fields}" if fields else clause
