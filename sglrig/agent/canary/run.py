@@ -24,6 +24,7 @@ from sglrig.agent.system import NO_ANSWER, fetch, process_stats, shown, systemct
 
 _RECENT_SECONDS = 300  # longer than any run, so that no crash falls between two
 _LONGEST_DOUBT, _COUNT_SECONDS = 25, 60
+_ELSEWHERE = "The canary on its own machine will restart it."
 _LEFT_ALONE = "canary.restart is false, so sglrig has not restarted it."
 
 
@@ -147,9 +148,7 @@ class CanaryRun:
         finding.is_planned |= report.is_changing and finding.kind in ("crashed", "down")
         if culprits:
             finding.action = f"sglrig has killed {', '.join(culprits)}, which systemd is starting again."
-        finding.action = finding.action or (
-            "Its machine restarts it." if self._settings.restart else _LEFT_ALONE
-        )
+        finding.action = finding.action or (_ELSEWHERE if self._settings.restart else _LEFT_ALONE)
         if (finding.kind, finding.service, finding.run) not in map(_identity, report.recent):
             report.recent.append(finding)
             if not finding.is_planned:
