@@ -30,6 +30,7 @@ class Engine:
         self.served_model_name = "model"
         self.processor = self.mm_processor = None
         self.num_reserved_tokens = 0
+        self.gracefully_exit = False
         self.request_logger = SimpleNamespace(log_requests=False, log_requests_level=0)
         self.script = Script()
         self.received: Any = None
