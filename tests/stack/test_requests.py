@@ -47,7 +47,7 @@ def ask(plan, api, text, limit=999, **fields):
 
 def recorded(plan, *answers):
     def listed():
-        by_id = {one["id"]: one for one in json.loads(sglrig("requests", plan.file, "--json"))}
+        by_id = {one["id"]: one for one in json.loads(sglrig("requests", plan.file, "--last=20", "--json"))}
         found = [by_id.get(answer.headers["x-request-id"], {}) for answer in answers]
         return all(one.get("seconds") for one in found) and found
 

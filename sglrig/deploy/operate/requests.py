@@ -40,7 +40,7 @@ def show(
             say("\n\n".join(_in_full(one, records) for one in found))
         elif found:
             say(table([_HEADING, *map(_row, found)], right=range(5, 9)))
-        if not found:
+        if not (found or as_json):
             note(f"No request matches. As for {records.plan.host}, {records.what_is_kept}.")
         elif len(found) == count and not last:
             note(f"These are the last {count:,}. There may be earlier ones.")

@@ -166,7 +166,7 @@ def test_a_budget_is_read_as_people_write_it(typed):
     assert seconds_in(typed) == 5400
 
 
-@pytest.mark.parametrize("typed", ["", "2", "0h", "-2h", "2d", "200h", "5ms"])
+@pytest.mark.parametrize("typed", ["", "2", "0h", "-2h", "8d", "200h", "5ms"])
 def test_another_budget_is_refused(typed):
     with pytest.raises(Refused, match="--budget is"):
         seconds_in(typed)
