@@ -122,8 +122,11 @@ def read_state(connections: Connections) -> State:
 
 def deployed(connections: Connections) -> Release:
     """Returns the release that the host has, which may be older than the host file."""
-    release, host = read_state(connections).release, connections.host
-    if release is None:
+    return release_in(read_state(connections), connections.host)
+
+
+def release_in(state: State, host: HostRef) -> Release:
+    if (release := state.release) is None:
         raise Refused(f"no deploy has finished on {host.ssh}", hints.command("deploy", host.file))
     return release
 

@@ -46,21 +46,18 @@ class CanaryReport:
     samples: dict[str, HealthSample] = field(default_factory=dict)  # the first of this run
     history: dict[str, list[HealthSample]] = field(default_factory=dict)  # the last few
     withdrawn: list[str] = field(default_factory=list)  # workers that it keeps out of the router
-    frozen_since: dict[str, float] = field(
-        default_factory=dict
-    )  # by URL, the time of a frozen one's last step
+    # By URL, the time of a frozen one's last step.
+    frozen_since: dict[str, float] = field(default_factory=dict)
     outages: dict[str, Outage] = field(default_factory=dict)  # by model
-    usual_shares: dict[str, float] = field(
-        default_factory=dict
-    )  # of each odd kind that has jumped, before it did
+    # Of each odd kind that has jumped, before it did.
+    usual_shares: dict[str, float] = field(default_factory=dict)
     counted: float = 0  # when it last counted the odd answers
     undelivered: list[str] = field(default_factory=list)  # why a message or the heartbeat did not go out
     is_changing: bool = False
     open: list[str] = field(default_factory=list)  # workers whose ports nftables cannot close
     restarts: dict[str, int] = field(default_factory=dict)
-    blamed: dict[str, float] = field(
-        default_factory=dict
-    )  # decode workers whose restart has not cured a transfer
+    # Decode workers whose restart has not cured a transfer.
+    blamed: dict[str, float] = field(default_factory=dict)
     checks: dict[str, str | None] = field(default_factory=dict)  # the fault that each found
     seconds: float | None = None  # that the router took to answer
     busy: bool = False

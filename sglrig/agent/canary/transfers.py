@@ -49,7 +49,7 @@ def culprits(problem: CanaryFinding, report: CanaryReport, workers: list[CanaryW
     """Returns the workers on this machine that a hung transfer should restart.
 
     Either end may hold a transfer up: decode goes first, and prefill if the new one starves too. The
-    canaries do not talk, so across machines prefill waits to see that decode's machine has not acted.
+    canaries decide alone, so across machines prefill waits to see that decode's machine has not acted.
     """
     name, here = problem.service, [one.worker.name for one in workers if one.unit]
     prefills = [one.worker.name for one in workers if one.worker.role == "prefill"]

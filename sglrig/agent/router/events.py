@@ -41,8 +41,9 @@ class Events:
         return self._followed(events)
 
     def failure(self, cause: str = "") -> bytes:
-        self._reply.error = self._reply.error or f"{_BROKEN} {cause}".strip()
-        error = errors.document(self._path, 502, f"{_BROKEN} {cause}".strip())["error"]
+        message = f"{_BROKEN} {cause}".strip()
+        self._reply.error = self._reply.error or message
+        error = errors.document(self._path, 502, message)["error"]
         return errors.last_event(self._path, error, self._reply.id or "resp_failed", self._count)
 
     def _followed(self, events: bytes) -> bytes:

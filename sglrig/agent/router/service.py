@@ -1,7 +1,6 @@
 """Runs smg, with the proxy in front of it. Each ends when the other does."""
 
 import asyncio
-import json
 import logging
 import os
 import secrets
@@ -11,10 +10,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import uvloop
 from aiohttp import web
 
-from sglrig.agent.router import RECORDS_FILE, SMG_KEY, USAGE_FILE, ProxySettings, Retention, smg
+from sglrig.agent.router import RECORDS_FILE, SMG_KEY, USAGE_FILE, ProxySettings, smg
 from sglrig.agent.router.certificate import Certificate
 from sglrig.agent.router.ledger import Ledger
 from sglrig.agent.router.listener import Listener, sockets
@@ -30,25 +30,24 @@ _SAVE_SECONDS, _WATCHDOG_SECONDS = 10, 5
 
 def main(described: str, *words: str) -> int:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    settings = ProxySettings(**json.loads(described))
-    retention = Retention(**json.loads(described)["retention"])
+    settings = msgspec.json.decode(described, type=ProxySettings)
     addresses = [(address, settings.port) for address in settings.addresses]
     try:
         certificate = Certificate(*settings.tls) if settings.tls else None
     except OSError as error:
         sys.exit(f"router.tls: {' and '.join(settings.tls)} cannot be used: {error}")
-    return uvloop.run(_serve(settings, retention, sockets(addresses), certificate, words[1:]))
+    return uvloop.run(_serve(settings, sockets(addresses), certificate, words[1:]))
 
 
 async def _serve(
     settings: ProxySettings,
-    retention: Retention,
     listening: list[socket.socket],
     certificate: Certificate | None,
     smgs_words: tuple[str, ...],
 ) -> int:
     state = Path(os.environ["STATE_DIRECTORY"])
-    recorder = Recorder(state / RECORDS_FILE, retention)
+    assert settings.retention
+    recorder = Recorder(state / RECORDS_FILE, settings.retention)
     usage = Usage(state / USAGE_FILE, lambda: recorder.fault)
     ledger, outages = Ledger(usage, recorder), Outages(settings.hold_seconds, settings.canary_file)
     smg_key = secrets.token_hex(24)  # so that its own port is no way around the proxy

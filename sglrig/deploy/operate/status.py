@@ -21,7 +21,7 @@ from sglrig.deploy.readiness import sample
 from sglrig.host.preflight.certificate import readable_key_problems
 from sglrig.host.remote.agent import Agent, question
 from sglrig.host.remote.connections import Connections
-from sglrig.host.state import HistoryEntry, Release, State, deployed, read_state
+from sglrig.host.state import HistoryEntry, Release, State, read_state, release_in
 from sglrig.plan import plan_if_it_can
 from sglrig.plan.model import MAIN, HostRef, Plan, Service, Worker
 from sglrig.plan.simulations import STAND_IN
@@ -122,8 +122,9 @@ def status(ref: HostRef, as_json: bool = False) -> None:
 def history(ref: HostRef, as_json: bool = False) -> None:
     """Lists the releases that have served, oldest first."""
     with Connections(ref) as connections:
-        deployed(connections)
-        entries = read_state(connections).whole_history
+        state = read_state(connections)
+    release_in(state, ref)  # which refuses a host that has none
+    entries = state.whole_history
     rows = [("TIME", "RELEASE", "BY", "CHANGES")]
     for at, one in enumerate(entries):
         returns = one.release in [earlier.release for earlier in entries[:at]]
