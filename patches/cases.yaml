@@ -28,6 +28,9 @@
 - {id: qwen-default, model: qwen, thinking: true}
 - {id: qwen-type-disabled, model: qwen, request: {thinking: {type: disabled}}, thinking: false}
 - {id: qwen-effort-none, model: qwen, request: {output_config: {effort: none}}, thinking: false}
+- {id: an-effort-that-the-template-lacks-is-raised, model: qwen3.8, request: {reasoning_effort: high}, prompt_has: [set to xhigh]}
+- {id: an-effort-past-the-templates-is-lowered, model: qwen3.8, request: {output_config: {effort: max}}, prompt_has: [set to xhigh]}
+- {id: the-least-effort-is-the-templates, model: qwen3.8, request: {reasoning_effort: minimal}, prompt_has: [set to low]}
 
 # The server's default
 - {id: server-off, env: &off {SGLANG_DEFAULT_THINKING: "0"}, thinking: false}
@@ -748,3 +751,4 @@
 - {id: a-stop-string-spares-the-thought, probe: stop_strings}
 - {id: a-thinking-budget-needs-no-flag, probe: thinking_budget}
 - {id: cpu-prefill, probe: cpu_prefill}
+- {id: nvfp4-draft-on-sm120, probe: nvfp4_draft}

@@ -1,4 +1,4 @@
-# The shape of Qwen3.6-27B, in the terms of config.json. Only what decides a backend or a size is here.
+# The shape of Qwen3.6-27B and Qwen3.8-27B, in config.json's terms. Only what decides a backend or a size is here.
 architectures: [Qwen3_5ForConditionalGeneration]
 model_type: qwen3_5
 tie_word_embeddings: false

@@ -10,7 +10,6 @@ weights_gb: 167  # an estimate: two more draft layers than the original
 args:
   speculative-algorithm: DSPARK
   kv-cache-dtype: fp8_e4m3
-  max-running-requests: 48
   disable-custom-all-reduce: true
 candidates:
   speculation: false  # that one is MTP, and this checkpoint drafts with DSpark

@@ -9,5 +9,3 @@ min_sm: 100
 weights_gb: 168  # an estimate: NVFP4 has twice as many scales as the original's MXFP4
 args:
   moe-runner-backend: flashinfer_cutlass
-candidates:
-  speculation: false  # this checkpoint's MTP layer gets a kernel that runs on sm_100 only

@@ -17,26 +17,33 @@ args:
   tool-call-parser: deepseekv4
   moe-runner-backend: flashinfer_mxfp4
   mem-fraction-static: 0.92
-  cuda-graph-max-bs-decode: 32
+  cuda-graph-max-bs-decode: 32  # and so 32 requests at once
   # On sm_120 the indexer's logits take chunk x context bytes outside the KV pool: here, 2 GiB.
   chunked-prefill-size: 8192
   context-length: 262144
 candidates:  # for `sglrig optimize`, the likeliest gains first
-  two workers: {layout: [both, both]}
-  # On two cards, the weights leave room for a KV cache only at a high fraction.
-  four workers: {layout: [both, both, both, both], args: {mem-fraction-static: 0.92}}
-  prefill and decode: {layout: [prefill, decode]}
-  two of prefill and of decode: {layout: [prefill, prefill, decode, decode], args: {mem-fraction-static: 0.92}}
-  one worker: {layout: [both]}
   speculation:
     args:
       speculative-algorithm: EAGLE
       speculative-num-steps: 3
       speculative-eagle-topk: 1
       speculative-num-draft-tokens: 4
+  # With prefill and decode, each turn sends its whole KV cache again. So these layouts come before those.
+  two workers: {layout: [both, both]}
+  # On two cards, the weights leave room for a KV cache only at a high fraction.
+  four workers: {layout: [both, both, both, both], args: {mem-fraction-static: 0.92}}
+  NIXL transfer: {args: {disaggregation-transfer-backend: nixl}}
+  PCIe all-reduce: {env: {SGLANG_ENABLE_PCIE_IPC_ALLREDUCE: 1}}
+  DeepGEMM hyper-connections: {env: {SGLANG_OPT_DEEPGEMM_HC_PRENORM: 1}}
+  DeepGEMM output projection: {env: {SGLANG_OPT_FP8_WO_A_GEMM: 1}}
+  DeepGEMM indexer: {env: {SGLANG_FP8_PAGED_MQA_LOGITS_TORCH: 0, SGLANG_OPT_USE_TILELANG_INDEXER: 0}}
+  FlashInfer tuned for prefill: {env: {SGLANG_FLASHINFER_AUTOTUNE_EXTEND: 1}}
+  one worker: {layout: [both]}
+  64 requests at once: {args: {cuda-graph-max-bs-decode: 64}}
   Marlin MoE: {args: {moe-runner-backend: marlin}}
   stock attention kernels: {kernels: stock}
-  NIXL transfer: {args: {disaggregation-transfer-backend: nixl}}
   chunks of 4k: {args: {chunked-prefill-size: 4096}}
   chunks of 16k: {args: {chunked-prefill-size: 16384}}
   more KV memory: {args: {mem-fraction-static: 0.92}}
+  prefill and decode: {layout: [prefill, decode]}
+  two of prefill and of decode: {layout: [prefill, prefill, decode, decode], args: {mem-fraction-static: 0.92}}

@@ -19,3 +19,4 @@ args:
 env:
   SGLANG_EXTERNAL_MODEL_PACKAGE: sglrig_scripted.models
   HF_HUB_OFFLINE: 1
+  TORCHDYNAMO_DISABLE: 1  # compiling the penalties would add half a minute to each start

@@ -17,7 +17,9 @@ args:
   # The ratio divides the memory between the two, and `plan --resolve` shows what then fits.
   mem-fraction-static: 0.85
   max-running-requests: 8
-  mamba-full-memory-ratio: 1.05
+  mamba-full-memory-ratio: 1.2
+  # A next turn can use only the last two states. Older ones would push out those of a waiting conversation.
+  mamba-max-states-per-path: 2
   mamba-radix-cache-strategy: extra_buffer
   speculative-algorithm: NEXTN
   speculative-num-steps: 3
@@ -25,7 +27,7 @@ args:
   speculative-num-draft-tokens: 4
 candidates:  # for `sglrig optimize`, the likeliest gains first
   two workers: {layout: [both, both]}
-  prefill and decode: {layout: [prefill, decode]}
+  prefix cache in RAM: {args: {enable-hierarchical-cache: true, hicache-write-policy: write_back}}
   one worker: {layout: [both]}
   longer drafts:
     args:
@@ -47,7 +49,10 @@ candidates:  # for `sglrig optimize`, the likeliest gains first
       speculative-num-draft-tokens: false
   FP8 KV cache: {args: {kv-cache-dtype: fp8_e5m2}}
   Triton attention: {args: {attention-backend: triton}}
+  # Without a prefix cache on decode, each turn sends its whole KV cache again.
+  prefix cache on decode: {layout: [prefill, decode], args: {disaggregation-decode-enable-radix-cache: true}}
   NIXL transfer: {args: {disaggregation-transfer-backend: nixl}}
+  prefill and decode: {layout: [prefill, decode]}
   chunks of 8k: {args: {chunked-prefill-size: 8192}}
   chunks of 2k: {args: {chunked-prefill-size: 2048}}
   more KV memory: {args: {mem-fraction-static: 0.9}}

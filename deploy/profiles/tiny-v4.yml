@@ -18,6 +18,7 @@ args:
   swa-full-tokens-ratio: 0.5
   max-running-requests: 8
   chunked-prefill-size: 256  # a step in Triton's interpreter takes a minute at this size
+  warmups: false  # the interpreter compiles nothing
 env:
   SGLRIG_TWINS: 1
   TRITON_INTERPRET: 1

@@ -1,1 +1,1 @@
-probes: [cpu_prefill, stop_strings, thinking_budget]
+probes: [nvfp4_draft, cpu_prefill, stop_strings, thinking_budget]

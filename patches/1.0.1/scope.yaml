@@ -1,1 +1,1 @@
-probes: [stop_strings, thinking_budget]
+probes: [nvfp4_draft, stop_strings, thinking_budget]

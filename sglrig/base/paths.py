@@ -9,6 +9,7 @@ _PACKAGE = Path(__file__).parents[1]
 IS_INSTALLED = (_PACKAGE / "_assets").is_dir()
 ASSETS = _PACKAGE / "_assets" if IS_INSTALLED else _PACKAGE.parent
 HOSTS = ASSETS / "deploy" / "hosts"
+REHEARSALS = ASSETS / "deploy/rehearsals.json"
 PROFILES = ASSETS / "deploy" / "profiles"
 CHECKPOINTS = ASSETS / "deploy" / "checkpoints"
 LOCKS = ASSETS / "deploy" / "locks"

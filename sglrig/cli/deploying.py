@@ -48,6 +48,19 @@ def resolve_plan(host: Host, ssh: Ssh = None, as_json: AsJson = False) -> None:
     plan(host, ssh, as_json, resolve=True)
 
 
+@app.command()
+def profiles(
+    name: Annotated[str | None, typer.Argument(metavar="[PROFILE]", help="Print a host file for it.")] = None,
+    card: Annotated[str | None, typer.Option(help="Your card, such as rtx-a6000.")] = None,
+    gpus: Annotated[int | None, typer.Option(metavar="N", help="How many of them you have.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the profiles that fit your cards, or print a host file to start from. Contacts nothing."""
+    from sglrig.plan.catalog import show
+
+    show(name, card, gpus, as_json)
+
+
 @app.command("import")
 def import_host(
     sources: Annotated[

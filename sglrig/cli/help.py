@@ -5,7 +5,7 @@ from typing import Any
 from typer.core import TyperGroup
 
 TASKS = {
-    "Describe a host": "import plan resolve",
+    "Describe a host": "profiles import plan resolve",
     "Try it on this machine": "demo run sandbox",
     "Deploy": "preflight deploy rollback remove",
     "Operate": "status requests logs stop start restart prune monitoring report",

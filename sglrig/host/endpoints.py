@@ -110,4 +110,4 @@ def endpoint_of(
             for one in (plan.router, *model.workers)
             if one.role == "router" or connections.reaches(one.machine)
         )
-        yield Endpoint(router, Expected.of(model), workers, plan, model, release)
+        yield Endpoint(router, Expected.of(model, plan.router), workers, plan, model, release)

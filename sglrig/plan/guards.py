@@ -8,6 +8,7 @@ from sglrig.plan.files import Sources
 from sglrig.plan.model import PARSERS
 from sglrig.plan.schema import Section
 from sglrig.plan.secrets import holds_a_secret, is_secret
+from sglrig.runtime.custom import is_older
 
 Reason = tuple[str, str]  # what the setting would do, and the fix
 SECRETS = ("SGLRIG_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
@@ -24,6 +25,10 @@ _IN_A_FLAG = (
     "remove it. A variable under env is kept where only root reads it",
 )
 _SECRET = ("would hand that secret to the service", "remove it, and set it in the shell that runs the deploy")
+_CORRUPTS = (
+    "makes this SGLang cache recurrent states that it never wrote, so later turns go wrong",
+    "remove it, or use sglang: 0.5.23",
+)
 _TEMPLATE = ("overrides the model's own encoder, and can swallow the answer", "remove it")
 
 
@@ -105,10 +110,19 @@ def refused_for_a_worker(section: Section, sources: Sources) -> Iterator[tuple[s
             ):
                 yield f"args.{name}", (f"must be {wanted}: anything else bypasses the patches", "remove it")
 
+    if has_recurrent_states(profile.args | sources.host.args | section.args) and is_older(
+        sources.sglang, "0.5.23"
+    ):
+        yield from _guarded(section.args, {"enable-mixed-chunk": _CORRUPTS})
+
     for name, value in section.env.items():
         harmless = name == "SGLANG_RUST_SERVER" and value.lower() in ("0", "false")
         if name in WORKER_VARIABLES and not harmless:
             yield f"env.{name}", WORKER_VARIABLES[name]
+
+
+def has_recurrent_states(flags: Mapping[str, FlagValue]) -> bool:
+    return any(name.startswith("mamba-") for name in flags)
 
 
 def _guarded(args: Mapping[str, FlagValue], guarded: Mapping[str, Reason]) -> Iterator[tuple[str, Reason]]:

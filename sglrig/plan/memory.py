@@ -35,7 +35,12 @@ def memory_problems(sources: Sources, worker: WorkerSection, key: str) -> Iterat
 
 def _weights(sources: Sources, worker: WorkerSection, key: str, fraction: float) -> Iterator[tuple[str, str]]:
     card, profile, count = sources.card, sources.profile, len(worker.gpus)
-    weights = profile.weights_gb * 1e9 / GIB * (_SMALLEST_SHARE if _is_smaller(sources, worker) else 1)
+    weights = (
+        (profile.weights_gb - profile.weights_in_ram_gb)
+        * 1e9
+        / GIB
+        * (_SMALLEST_SHARE if _is_smaller(sources, worker) else 1)
+    )
     each = (card.memory_gb - RESERVED_GIB) * fraction + max(0, _number(sources, worker, "cpu-offload-gb", 0))
     enough = [n for n in profile.tensor_parallel if n * each > weights]
     hint = "use cards with more memory"

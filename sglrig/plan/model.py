@@ -167,6 +167,7 @@ class Model(Frozen):
     weights: list[str]  # folders on the host that its workers must be able to read
     downloads: list[str] = []  # hub ids
     weights_gb: float = 0  # in units of 10**9 bytes
+    weights_in_ram_gb: float = 0  # of those, for each worker
     kernels: Kernels = "stock"
     sparse_mla: bool = False  # whether it is a model that the kernels are for
     context: int | None = None  # tokens, at most: the KV cache may hold fewer

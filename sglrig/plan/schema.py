@@ -140,6 +140,7 @@ class Profile(Section):
     checkpoint: Text = ""
     min_sglang: Version
     weights_gb: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    weights_in_ram_gb: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
     tensor_parallel: Annotated[list[int], Field(min_length=1)]
     min_sm: int = 0
     thinks: bool = True

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
+from pathlib import PurePosixPath
 
 from sglrig.agent import layout
-from sglrig.agent.flags import Flags, FlagValue, flag_value
+from sglrig.agent.flags import Flags, FlagValue, flag_value, spells
 from sglrig.agent.router import ProxySettings, Retention
 from sglrig.base.errors import Refused
 from sglrig.plan import hub
@@ -13,6 +15,7 @@ from sglrig.plan.files import Sources
 from sglrig.plan.model import HOOKED_SM, LOOPBACK, MAIN, Kernels, Router, Worker
 from sglrig.plan.ports import Block, router_block, worker_block
 from sglrig.plan.schema import WorkerSection
+from sglrig.runtime.custom import is_older
 from sglrig.runtime.recipe import base_id, router_recipe, runtime_id
 
 DRAIN_SECONDS = 300  # for the answers in flight, when a service stops
@@ -22,6 +25,7 @@ _WORKER_FLAGS: Flags = {
     "enable-cache-report": True,  # or no client learns how much of its prompt was cached
     # Without a limit, a JSON grammar lets the model write whitespace for ever.
     "constrained-json-max-whitespace-cnt": "64",
+    "warmups": "sglrig",  # see sglrig_worker/warmup.py
 }
 _WORKER_ENV = {
     # A worker's ranks share one machine, and without these they listen on the network.
@@ -33,6 +37,9 @@ _WORKER_ENV = {
     "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0",
     "SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0",
 }
+_SINCE = {"mamba-max-states-per-path": "0.5.22", "hicache-host-memory-fraction": "0.5.22"}
+_RAM_FOR_CACHES = 0.8  # of what is free. SGLang gives each worker that much, as if it were alone
+_SNAPSHOT = re.compile(r"/models--([\w.-]+?)--([\w.-]+)/snapshots/[^/]+/?$")
 _PROBED = ["/health", "/metrics", "/v1/loads", "/loads", "/v1/models"]
 _LOGGED_BY_ID = ["/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"]
 _CPU_FLAGS: Flags = {
@@ -66,6 +73,8 @@ _ROUTER_FLAGS: Flags = {
     "cors-allowed-origins": "http://none.invalid",
     "log-level": "warn",
 }
+# The proxy gives each conversation a routing key, which these pin to one worker.
+_STICKY_FLAGS: Flags = {"routing-key-override": True, "assignment-mode": "min_load"}
 _ROUTER_ENV = {"RUST_LOG": "warn,[http_request]=info"}  # the warnings, and each request with its id
 
 
@@ -86,7 +95,11 @@ def kernels(sources: Sources) -> Kernels:
 def worker_flags(sources: Sources, worker: WorkerSection) -> Flags:
     """Returns the flags that the user may change. Later layers win."""
     on_cpu = not sources.card.sm
-    defaults = {"served-model-name": model_source(sources), **_WORKER_FLAGS, **(_CPU_FLAGS if on_cpu else {})}
+    defaults = {
+        "served-model-name": _default_name(sources),
+        **_WORKER_FLAGS,
+        **(_CPU_FLAGS if on_cpu else {}),
+    }
     defaults["uvicorn-access-log-exclude-prefixes"] = _PROBED + (
         _LOGGED_BY_ID if sources.has_middleware else []
     )
@@ -95,15 +108,54 @@ def worker_flags(sources: Sources, worker: WorkerSection) -> Flags:
         defaults["disaggregation-transfer-backend"] = "mooncake_tcp"
     if worker.role == "decode" and on_cpu:
         defaults["disaggregation-decode-retraction-backup"] = "cpu_tensor"
+    if len(sharers := _workers_with_a_cache_in_ram(sources, worker)) > 1 and worker in sharers:
+        defaults["hicache-host-memory-fraction"] = f"{_RAM_FOR_CACHES / len(sharers):.2g}"
     flags: Flags = {}
-    for layer in (defaults, sources.profile.args, sources.host.args, worker.args):
+    for layer in (
+        _known(defaults, sources),
+        _known(sources.profile.args, sources),
+        sources.host.args,
+        worker.args,
+    ):
         # A winner also moves to the end, where it outranks another spelling of the same flag.
         flags = {name: value for name, value in flags.items() if name not in layer} | layer
     if flags.get("speculative-algorithm") is False:
         flags |= {name: False for name in flags if name.startswith("speculative-")}
     if flags.get(hub.REVISIONS[hub.DRAFT]) and not flag_value(flags, hub.DRAFT):
         flags[hub.DRAFT] = model_source(sources)  # as SGLang takes it, but with a commit of its own
+    graphs = flag_value(flags, "cuda-graph-max-bs-decode")
+    if (
+        graphs
+        and worker.role != "prefill"
+        and not any(spells(name, "max-running-requests") for name in flags)
+    ):
+        flags["max-running-requests"] = graphs  # one more would take the whole batch off its CUDA graph
     return flags
+
+
+def _default_name(sources: Sources) -> str:
+    """Returns a hub id, or the name of a folder. A snapshot in a hub cache goes by its model's id."""
+    if not (source := model_source(sources)).startswith("/"):
+        return source
+    if snapshot := _SNAPSHOT.search(source):
+        return "/".join(snapshot.groups())
+    return PurePosixPath(source).name.replace(":", "-") or source  # SGLang takes a colon for an adapter's
+
+
+def _workers_with_a_cache_in_ram(sources: Sources, beside: WorkerSection) -> list[WorkerSection]:
+    return [
+        one
+        for one in sources.host.workers
+        if sources.machine(one) == sources.machine(beside)
+        and flag_value(sources.profile.args | sources.host.args | one.args, "enable-hierarchical-cache")
+    ]
+
+
+def _known(flags: Flags, sources: Sources) -> Flags:
+    """Leaves out the flags that an older release would refuse."""
+    return {
+        name: value for name, value in flags.items() if not is_older(sources.sglang, _SINCE.get(name, "0"))
+    }
 
 
 def shared_flag(sources: Sources, name: str) -> FlagValue:
@@ -211,6 +263,7 @@ def plan_router(sources: Sources, workers: list[Worker], models: list[str]) -> R
     router, block = sources.host.router, router_block(sources)
     listed = [one for one in workers if one.role != "both"] or workers
     addresses = {router.expose} if router.expose == "0.0.0.0" else {LOOPBACK, router.expose or LOOPBACK}
+    replicas = Counter(one.model_name for one in workers if one.role == "both")
     proxy = ProxySettings(
         addresses=sorted(addresses),
         port=router.port,
@@ -226,6 +279,7 @@ def plan_router(sources: Sources, workers: list[Worker], models: list[str]) -> R
         media_hosts=router.media_hosts,
         share_cache=router.share_cache,
         stores=sorted(one.url for one in workers if one.role == "both"),
+        replicas={model: count for model, count in replicas.items() if count > 1},
         models=models if models[1:] else [],
         workers=sorted(one.url for one in workers),
         registers=[one.url for one in workers if one not in listed],
@@ -236,12 +290,15 @@ def plan_router(sources: Sources, workers: list[Worker], models: list[str]) -> R
     fixed: Flags = {"host": LOOPBACK, "port": str(block.smg)}
     fixed |= {"prometheus-host": LOOPBACK, "prometheus-port": str(block.metrics)}
     fixed["enable-igw"] = bool(proxy.registers)  # it then picks the kind of routing for each model
+    sticky = (
+        {} if any(name.endswith("policy") and router.args[name] for name in router.args) else _STICKY_FLAGS
+    )
     return Router(
         name="router",
         role="router",
         runtime=router_recipe().id,
         routes=routes_to(listed),
-        flags=_given(fixed) | _given(_ROUTER_FLAGS | router.args),
+        flags=_given(fixed) | _given(_ROUTER_FLAGS | sticky | router.args),
         env=({} if "log-level" in router.args else _ROUTER_ENV) | router.env,
         private_env=sorted(router.env),
         port=router.port,

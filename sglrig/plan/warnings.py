@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sglrig.agent.flags import flag_value
+from sglrig.plan.guards import has_recurrent_states
 from sglrig.plan.model import Plan, Worker
 from sglrig.plan.ports import EPHEMERAL
+from sglrig.runtime.custom import is_older
 
 _LAST_EPHEMERAL = 60999
 
@@ -19,6 +21,12 @@ def plan_warnings(plan: Plan) -> Iterator[str]:
         )
     pairs = (warning for worker in plan.workers for warning in _harmful_pairs(worker))
     yield from (f"{plan.file}: {warning}" for warning in dict.fromkeys(pairs))
+    if is_older(plan.sglang, "0.5.22") and any(has_recurrent_states(one.flags) for one in plan.workers):
+        yield (
+            f"{plan.file}: with SGLang {plan.sglang}, a waiting conversation soon loses its prefix, "
+            f"and a cache "
+            "in RAM is reported to get no hits. Use 0.5.22 or newer"
+        )
     for source in sorted({one for model in plan.models for one in model.downloads}):
         if any((beside / source[:255]).is_dir() for beside in (Path(plan.file).parent, Path())):
             yield f"{plan.file}: {taken_for_a_hub_id(source)}"
@@ -41,8 +49,6 @@ def _harmful_pairs(worker: Worker) -> Iterator[str]:
             "NCCL_P2P_DISABLE leaves SGLang's own all-reduce on peer-to-peer, where it can still hang: "
             "set disable-custom-all-reduce: true too"
         )
-    if is_on("enable-mixed-chunk") and any(name.startswith("mamba-") for name in worker.flags):
-        yield "enable-mixed-chunk is reported to corrupt a hybrid model's recurrent states: remove it"
 
 
 def taken_for_a_hub_id(source: str) -> str:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from packaging.version import Version
 from pydantic import BaseModel, ConfigDict
 
 _NAME_DIGITS = 12
@@ -58,3 +59,8 @@ class Custom(_Frozen):
 def is_release(name: str) -> bool:
     """Whether an SGLang's name is a release's number, and not that of a commit or a wheel."""
     return not name.startswith(("git-", "wheel-"))
+
+
+def is_older(name: str, release: str) -> bool:
+    """Whether it is a release before that one. A commit or a wheel is taken to be new."""
+    return is_release(name) and Version(name) < Version(release)

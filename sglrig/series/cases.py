@@ -18,8 +18,8 @@ BASH_SCHEMA = {
     "type": "object",
     "properties": {"command": {"type": "string"}, "timeout": {"type": "integer"}, "items": {"type": "array"}},
 }
-# These guard hunks in the scheduler, which no request reaches here, so a carried series must pass them too.
-CARRIED_PROBES = ["stop_strings", "thinking_budget"]
+# These guard hunks that no request reaches here, as in the scheduler, so a carried series must pass them too.
+CARRIED_PROBES = ["nvfp4_draft", "stop_strings", "thinking_budget"]
 PROBES = ["cpu_prefill", *CARRIED_PROBES]
 _PREFIXES = {"absolute": "Reasoning Effort: Absolute maximum", "beyond": "Reasoning Effort: Beyond maximum"}
 _CHAT_ONLY = ("messages", "tools", "response_format")

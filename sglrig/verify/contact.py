@@ -80,4 +80,12 @@ def _whole(own: ServerSettings, workers: list[ServerSettings], is_router: bool) 
         by_role[role] = by_role.get(role, 0) + (one.slots or 0) * (one.dp_size or 1)
     smallest = min(workers or [own], key=lambda one: one.context or 0)
     route = own.route if own.engine else "/v1/models"
-    return smallest.model_copy(update={"slots": min(by_role.values()) or None, "route": route})
+    prefills = [one for one in workers or [own] if one.disaggregation_mode != "decode"]
+    decodes = [one for one in workers or [own] if one.disaggregation_mode != "prefill"]
+    merged = {
+        "slots": min(by_role.values()) or None,
+        "route": route,
+        "disable_radix_cache": any(one.disable_radix_cache for one in prefills),
+        "speculative_algorithm": next(filter(None, (one.speculative_algorithm for one in decodes)), None),
+    }
+    return smallest.model_copy(update=merged)

@@ -1,10 +1,11 @@
 """What is asked, and what is expected of it: from a host's plan, or from a URL and flags."""
 
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import urlsplit
 
 from sglrig.base.errors import Refused
-from sglrig.plan.model import Model, Plan
+from sglrig.plan.model import Model, Plan, Router
 from sglrig.verify.key import VARIABLE
 
 _ROUTES = ("/chat/completions", "/models", "/v1")
@@ -34,10 +35,15 @@ class Expected:
     keeps_reasoning: bool = True
     keeps_calls: bool = True
     trained: bool = True
+    keeps_conversations: bool = True  # whether each of a conversation's turns reaches the same prefix cache
 
     @classmethod
-    def of(cls, model: Model) -> "Expected":
-        facts = model.model_dump(
+    def of(cls, model: Model, router: Router) -> "Expected":
+        caches = sum(one.role != "decode" for one in model.workers)
+        facts: dict[str, Any] = {
+            "keeps_conversations": caches == 1 or bool(router.flags.get("routing-key-override"))
+        }
+        facts |= model.model_dump(
             include={"calls_tools", "efforts", "thinking_switch", "keeps_reasoning", "keeps_calls", "trained"}
         )
         return cls(model.name, model.thinks or None, **facts)

@@ -38,6 +38,7 @@ class Reply:
     output_tokens: int | None = field(default=None, compare=False)
     cached_tokens: int | None = field(default=None, compare=False)
     reasoning_tokens: int | None = field(default=None, compare=False)
+    tokens_per_step: float | None = field(default=None, compare=False)  # with a draft, if that was asked
     stop_reason: str | None = field(default=None, compare=False)  # in the words of /v1/messages
 
 
@@ -76,6 +77,8 @@ def _chat(chunks: Iterable[Json]) -> Reply:
     arguments: dict[int, list[str]] = {}
     for chunk in chunks:
         _count(reply, chunk.get("usage"))
+        if drafts := (chunk.get("sglext") or {}).get("spec_tokens_details"):
+            reply.tokens_per_step = drafts["spec_accept_length"]
         for choice in chunk.get("choices") or ():
             delta = choice.get("delta") or {}
             reasoning.append(delta.get("reasoning_content") or delta.get("reasoning") or "")

@@ -32,6 +32,10 @@ class ServerSettings(BaseModel):
     slots: int | None = _at(
         ("internal_states", 0, "effective_max_running_requests_per_dp"), "max_running_requests", "total_slots"
     )
+    page_size: int | None = None
+    disable_radix_cache: bool | None = None
+    enable_cache_report: bool | None = None
+    speculative_algorithm: str | None = None
     dp_size: int | None = None
     disaggregation_mode: str | None = None
     disaggregation_bootstrap_port: int | None = None

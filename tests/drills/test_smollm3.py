@@ -58,7 +58,7 @@ def test_the_smoke_test_skips_nothing_that_the_model_can_do(smoke_test):
 
 def test_verify_passes_on_all_three_apis(smoke_test):
     checks = [check for check in CHECKS if not check.gate and check.name not in BEYOND_THE_HOUR]
-    expected = replace(Expected.of(PLAN.models[0]), prompt_tokens=1000)
+    expected = replace(Expected.of(PLAN.models[0], PLAN.router), prompt_tokens=1000)
     report = verify(Endpoint(Address(PLAN.url), expected), Limits(), checks, print)
     print(*(f"{one.status} {one.name}: {one.detail} {one.seconds:.0f}" for one in report.results), sep="\n")
     assert {one.name: one.detail for one in report.results if one.status == "fail"} == {}

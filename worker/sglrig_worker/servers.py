@@ -1,5 +1,6 @@
 """Puts the check of each request in front of SGLang's two HTTP servers: its APIs, and prefill's bootstrap."""
 
+from importlib import import_module
 from typing import Any
 
 from aiohttp import web
@@ -14,7 +15,9 @@ def protect() -> None:
     serve, initialise = Starlette.__call__, web.Application.__init__
 
     async def checked(app: Any, scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] != "lifespan":
+        if scope["type"] == "lifespan":
+            import_module("sglrig_worker.warmup")  # which registers it. Any earlier, it would import SGLang
+        else:
             headers, ends = Headers(scope=scope), (scope["client"], scope["server"])
             if why := access.refusal(scope.get("method", ""), scope["path"], headers, *ends):
                 await JSONResponse(_error(why), status_code=403)(scope, receive, send)

@@ -1,4 +1,4 @@
-"""Model folders without weights: V4's real vocabulary, and Qwen's real template over it."""
+"""Model folders without weights: V4's real vocabulary, and Qwen's real templates over it."""
 
 import json
 from pathlib import Path
@@ -17,11 +17,12 @@ _ENCODERS = {
     "0731": 'DEFAULT_REASONING_EFFORT = "low"\nREASONING_EFFORT_PROMPTS = {"low": 0, "high": 0, "max": 0}',
 }
 _V4_PARSERS = {"reasoning_parser": "deepseek-v4", "tool_call_parser": "deepseekv4"}
+_QWEN_PARSERS = {"reasoning_parser": "qwen3", "tool_call_parser": "qwen3_coder"}
 PARSERS = {
     "original": _V4_PARSERS,
     "0731": _V4_PARSERS,
-    "qwen": {"reasoning_parser": "qwen3", "tool_call_parser": "qwen3_coder"},
-    "qwen-vision": {"reasoning_parser": "qwen3", "tool_call_parser": "qwen3_coder"},
+    "v4.1": {"reasoning_parser": "deepseek-v41", "tool_call_parser": "deepseekv41"},
+    **dict.fromkeys(("qwen", "qwen-vision", "qwen3.8", "qwen3.8-vision"), _QWEN_PARSERS),
     "plain": {"tool_call_parser": "qwen3_coder"},  # it does not think
 }
 
@@ -31,8 +32,10 @@ def write_checkpoints(root: Path, data: Path) -> None:
     tokenizer = Tokenizer.from_file(str(data / "deepseek_tokenizer" / "tokenizer.json"))
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in _ADDED])
     tokenizer.save(str(root / "tokenizer.json"))
-    qwen = (data / "trl/chat_templates/qwen3_6.jinja").read_text("utf-8")
-    templates = {"qwen": qwen, "qwen-vision": qwen, "plain": _PLAIN_TEMPLATE}
+    templates = {"plain": _PLAIN_TEMPLATE}
+    for model, name in (("qwen", "qwen3_6"), ("qwen3.8", "qwen3_8")):
+        template = (data / f"trl/chat_templates/{name}.jinja").read_text("utf-8")
+        templates |= {model: template, f"{model}-vision": template}
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -46,5 +49,5 @@ def write_checkpoints(root: Path, data: Path) -> None:
         (folder / "config.json").write_text(json.dumps(config))
         if model in templates:
             (folder / "chat_template.jinja").write_text(templates[model], "utf-8")
-        else:
+        elif model in _ENCODERS:
             (folder / "encoding" / "encoding_dsv4.py").write_text(_ENCODERS[model])

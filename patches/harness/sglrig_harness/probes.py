@@ -3,7 +3,7 @@
 import inspect
 from importlib import import_module
 from types import SimpleNamespace
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
 import torch
 
@@ -25,6 +25,26 @@ def cpu_prefill() -> None:
     sender.kv_mgr.enable_all_cp_ranks_for_transfer = False
     prefill.SchedulerDisaggregationPrefillMixin._send_kv_chunk(scheduler, request, end_idx=len(pages))
     sender.send.assert_called_once()
+
+
+def nvfp4_draft() -> None:
+    """Raises unless the draft layer of V4's NVFP4 checkpoint gets the CUTLASS kernel on sm_120."""
+    home = "sglang.srt.layers.quantization"
+    modelopt, cutlass = (
+        import_module(f"{home}.modelopt_quant"),
+        import_module(f"{home}.mxfp4_flashinfer_cutlass_moe"),
+    )
+    config = modelopt.HybridFp8NvFp4Config(SimpleNamespace(is_fp4_experts=True), MagicMock())
+    layer = MagicMock(intermediate_size_per_partition=512, use_flashinfer_trtllm_moe=False)
+    layer.__class__ = import_module("sglang.srt.layers.moe.fused_moe_triton").FusedMoE
+    with (
+        patch.multiple(torch.cuda, get_device_capability=lambda *_: (12, 0), current_device=int),
+        patch.multiple(modelopt, create=True, is_cuda=lambda: True, get_device_capability=lambda _: (12, 0)),
+        patch(f"{home}.fp8.Fp8MoEMethod"),
+        patch.object(cutlass, "Mxfp4FlashinferCutlassMoEMethod") as wanted,
+    ):
+        method = config.get_quant_method(layer, "mtp.0.ffn.experts")
+    assert method is wanted.return_value, f"it gets {type(method).__name__}"
 
 
 def stop_strings() -> None:

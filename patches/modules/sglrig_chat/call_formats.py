@@ -58,21 +58,24 @@ class CallFormat:
         )
 
 
-def dsml(marker: str = DSML_MARKER) -> CallFormat:
+def dsml(marker: str = DSML_MARKER, is_v41: bool = False) -> CallFormat:
+    block, call, parameter = (
+        (" calls", " invoke", " parameter") if is_v41 else ("tool_calls", "invoke", "parameter")
+    )
     return CallFormat(
         marker=marker,
-        block=f"<{marker}tool_calls>",
-        call=f"<{marker}invoke",
+        block=f"<{marker}{block}>",
+        call=f"<{marker}{call}",
         call_heading=re.compile(r'\s+name="(?P<name>[^"]+)"\s*(?P<closed>/)?'),
-        parameter=f"<{marker}parameter",
+        parameter=f"<{marker}{parameter}",
         parameter_heading=re.compile(r'\s+name="(?P<name>.*?)"(?:\s+string="(?P<string>[^"]*)")?\s*'),
-        parameter_end=f"</{marker}parameter>",
-        call_end=f"</{marker}invoke>",
-        block_end=f"</{marker}tool_calls>",
+        parameter_end=f"</{marker}{parameter}>",
+        call_end=f"</{marker}{call}>",
+        block_end=f"</{marker}{block}>",
     )
 
 
-DSML = dsml()
+DSML, DSML_V41 = dsml(), dsml(is_v41=True)
 QWEN = CallFormat(
     marker="<function",
     block="<tool_call>",
@@ -87,7 +90,7 @@ QWEN = CallFormat(
 )
 JSON_CALLS = replace(QWEN, call=QWEN.block)  # the same block, with JSON in place of the inner tags
 
-BY_TOOL_PARSER = {"deepseekv4": DSML, "qwen3_coder": QWEN} | dict.fromkeys(
+BY_TOOL_PARSER = {"deepseekv4": DSML, "deepseekv41": DSML_V41, "qwen3_coder": QWEN} | dict.fromkeys(
     ("hermes", "qwen", "qwen25"), JSON_CALLS
 )
 BY_REASONING_PARSER = {"deepseek-v4": DSML, "qwen3": QWEN}

@@ -4,7 +4,7 @@ from typing import Any
 
 from .exchange import Json
 from .python_encoder import tool_schemas
-from .thinking import DEEPSEEK_V4, can_think
+from .thinking import can_think, is_deepseek
 
 _PRESERVE = "preserve_thinking"
 _REMINDER = ("<system-reminder>", "</system-reminder>")
@@ -22,7 +22,7 @@ def arrange(server: Any, request: Any, tools: list[Json] | None, user_message: t
     if not can_think(server):
         return
     messages = _results_after_their_calls([_parts_joined(message) for message in request.messages])
-    if server.chat_encoding_spec == DEEPSEEK_V4:
+    if is_deepseek(server):
         messages = _calls_numbered(messages)
     else:
         messages = _reminders_in_results(messages)

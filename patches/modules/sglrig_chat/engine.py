@@ -53,6 +53,8 @@ async def _watched(manager: Any, outputs: Outputs, request: Any, exchange: Excha
                 if reason:
                     exchange.reasoning_tokens = output["meta_info"].get("reasoning_tokens")
                     exchange.remarks["ended_by"] = _what_ended_it(reason)
+                if reason and (steps := output["meta_info"].get("spec_verify_ct")):
+                    exchange.remarks["drafted"] = [output["meta_info"]["completion_tokens"], steps]
                 if reason and isinstance(reason.get("matched"), str):
                     exchange.stop_string = reason["matched"]
                 if reason and reason["type"] == "abort" and reason.get("status_code"):

@@ -9,14 +9,15 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from .call_formats import DSML_MARKER, dsml
+from .call_formats import DSML, DSML_MARKER, dsml
 from .calls import CallReader
 from .exchange import offered
 from .reader import Piece
 from .thought import Ending, Thought, ending
 
 _SEAL = "\ufdd0\ufdef\ufdd1"  # noncharacters, which no text holds
-_SEALED = dsml(DSML_MARKER + _SEAL)
+_SEALED_MARKER = DSML_MARKER + _SEAL
+_FORMATS = {"DeepSeek-V4-Pro": dsml(_SEALED_MARKER), "DeepSeek-V4.1-Flash": dsml(_SEALED_MARKER, is_v41=True)}
 _THINK, _THINK_END, _END = "<think>", "</think>", "<｜end▁of▁sentence｜>"
 _SEALED_THINK, _SEALED_THINK_END = "\ufdd3", "\ufdd2"
 # V4 may end its thought a second time. That is no part of the answer, where a tag that it names is.
@@ -29,17 +30,18 @@ class RecipeOutput:
     def __init__(
         self, recipe: Any, stage: Any, reads_calls: bool, separates_reasoning: bool, as_json: bool
     ) -> None:
-        is_v4 = recipe.model == "DeepSeek-V4-Pro"  # V4.1 has other tags, and is left to the recipe
+        is_v4 = recipe.model in _FORMATS  # a later model may have other tags, and is left to the recipe
+        form = _FORMATS.get(recipe.model, DSML)
         tokenizer, thinking = recipe.hf_tokenizer, is_v4 and stage is not None and stage.starts_in_reasoning()
         self.reads_calls = is_v4 and reads_calls and not as_json
         self._tokenizer, self._is_v4 = tokenizer, is_v4
         sealed = {_THINK: _SEALED_THINK, _THINK_END: _SEALED_THINK_END} if is_v4 else {}
-        sealed |= {DSML_MARKER: _SEALED.marker} if self.reads_calls else {}
+        sealed |= {DSML_MARKER: _SEALED_MARKER} if self.reads_calls else {}
         self._sealed = {tokenizer.token_to_id(marker): text for marker, text in sealed.items()}
         # The recipe finds the JSON in an answer only once it has seen the thought's end itself.
         self._awaited = tokenizer.token_to_id(_THINK_END) if thinking and as_json else None
-        self._thought = Thought(_SEALED, _SEALED_THINK_END, separates_reasoning) if thinking else None
-        self._reader = CallReader(_SEALED, offered())
+        self._thought = Thought(form, _SEALED_THINK_END, separates_reasoning) if thinking else None
+        self._reader = CallReader(form, offered())
         self._ending: Ending | None = None
         self._has_begun, self._last_said = False, ""
 

@@ -27,6 +27,7 @@ _TRUTH = {
     **dict.fromkeys(("false", "0", "no", "n", "off", "disabled"), False),
 }
 _TIER_ALIASES = {"ultra": "max", "off": "none"}  # some SGLang releases take these
+_BUDGETS = frozenset(map(str, range(1, 101)))
 
 Effort = str | float
 
@@ -50,8 +51,12 @@ class Wish:
             raise ValueError(f"{named[True]} turns thinking on, and {named[False]} turns it off")
         return next(iter(named), None)
 
-    def effort(self) -> Effort | None:
-        efforts = [_effort(name, value) for name, value in self.efforts.items()]
+    def effort(self, takes_a_budget: bool = False) -> Effort | None:
+        """With `takes_a_budget`, as for DeepSeek-V4.1, an effort may be a number from 1 to 100."""
+        efforts = [
+            int(str(value)) if takes_a_budget and str(value) in _BUDGETS else _effort(name, value)
+            for name, value in self.efforts.items()
+        ]
         return efforts[0] if efforts else None
 
 

@@ -4,7 +4,7 @@ from itertools import takewhile
 from typing import Any
 
 from . import conversation
-from .thinking import DEEPSEEK_V4, can_think
+from .thinking import V41, can_think, is_deepseek
 
 _ROLES = ("system", "developer")
 
@@ -12,6 +12,8 @@ _ROLES = ("system", "developer")
 def take_over(server: Any) -> None:
     """Stops /v1/responses and /v1/messages from moving them. A template that has its own form keeps it."""
     conversation.take_over(server)
+    if can_think(server) and server.chat_encoding_spec == V41:  # its encoder writes them where they stand
+        server.supports_inline_system = True
     server._sglrig_places_system = can_think(server) and not getattr(server, "supports_inline_system", False)
     if server._sglrig_places_system:
         server.supports_inline_system = True
@@ -29,7 +31,7 @@ def place(server: Any, request: Any, user_message: type, tools: list[Any] | None
             placed.append(message)
         elif text := _text(message):
             reminder = f"<system-reminder>{text}</system-reminder>"
-            if placed[-1].role == "tool" and server.chat_encoding_spec != DEEPSEEK_V4:
+            if placed[-1].role == "tool" and not is_deepseek(server):
                 # At a new user turn, Qwen's template may drop the reasoning of all the steps before it.
                 placed[-1] = conversation.extended(placed[-1], reminder)
             else:

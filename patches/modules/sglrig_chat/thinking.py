@@ -4,23 +4,34 @@ The decision is stored in `chat_template_kwargs`, under the names that DeepSeek 
 is where the prompt, the reasoning parser and the grammar gate all look.
 """
 
+from functools import cache
+from pathlib import Path
 from typing import Any
 
-from . import calls_or_json
+from . import calls_or_json, template_efforts
 from .exchange import exchange_of
 from .switches import TEMPLATE_SWITCHES, Effort, Wish, wish_of
 
-DEEPSEEK_V4 = "dsv4"
+V4, V41 = "dsv4", "dsv41"
+_EFFORT_VARIABLES = {V4: "SGLANG_DSV4_REASONING_EFFORT", V41: "SGLANG_DSV41_REASONING_EFFORT"}
 _BEGUN, _FLAG = "a task, or an answer that the client had begun", "the host's default-chat-template-kwargs"
+
+
+def is_deepseek(server: Any) -> bool:
+    """Whether the model is V4, or V4.1 on a release that encodes it with `deepseek-recipe`."""
+    return server.chat_encoding_spec == V4 or (server.chat_encoding_spec == V41 and _has_the_recipe())
+
+
+@cache
+def _has_the_recipe() -> bool:
+    return Path(__file__).parents[1].joinpath("parser", "deepseek_recipe_renderer.py").exists()
 
 
 def can_think(server: Any) -> bool:
     """`server` is SGLang's chat handler. Without a reasoning parser it could not tell thought from answer."""
     if not server.reasoning_parser:
         return False
-    return (
-        server.chat_encoding_spec == DEEPSEEK_V4 or server._get_reasoning_toggle_param() in TEMPLATE_SWITCHES
-    )
+    return is_deepseek(server) or server._get_reasoning_toggle_param() in TEMPLATE_SWITCHES
 
 
 def judged(server: Any, request: Any) -> tuple[bool | None, Effort | None]:
@@ -30,8 +41,8 @@ def judged(server: Any, request: Any) -> tuple[bool | None, Effort | None]:
         if wish.stock_refusal:
             raise ValueError(wish.stock_refusal)
         return None, None
-    effort = wish.effort()
-    if isinstance(effort, float) and server.chat_encoding_spec == DEEPSEEK_V4:
+    effort = wish.effort(server.chat_encoding_spec == V41)
+    if isinstance(effort, float) and server.chat_encoding_spec == V4:
         raise ValueError(f"DeepSeek-V4 takes a named reasoning effort, such as low or high, and not {effort}")
     return wish.switch(), effort
 
@@ -42,7 +53,7 @@ def settle(server: Any, request: Any, envs: Any) -> None:
     if not can_think(server):
         return
     flags = Wish.of({"chat_template_kwargs": getattr(server, "default_chat_template_kwargs", None)})
-    default_effort = flags.effort()
+    default_effort = flags.effort(server.chat_encoding_spec == V41)
     wish, variable = wish_of(request), envs.SGLANG_DEFAULT_THINKING
     votes = (
         (next(iter(wish.switches), ""), switch),
@@ -56,10 +67,11 @@ def settle(server: Any, request: Any, envs: Any) -> None:
     setting, thinks = next(vote for vote in votes if vote[1] is not None)
 
     efforts = [effort, default_effort]
-    if server.chat_encoding_spec == DEEPSEEK_V4:
-        tier = {"SGLANG_DSV4_REASONING_EFFORT": envs.SGLANG_DSV4_REASONING_EFFORT.get().strip()}
-        efforts.append(Wish({}, tier).effort() if any(tier.values()) else None)
-    request.reasoning_effort = next((one for one in efforts if _thinks_at(one) is thinks), None)
+    if name := _EFFORT_VARIABLES.get(server.chat_encoding_spec):
+        tier = (getattr(envs, name).get() or "").strip()
+        efforts.append(Wish({}, {name: tier}).effort(server.chat_encoding_spec == V41) if tier else None)
+    chosen = next((one for one in efforts if _thinks_at(one) is thinks), None)
+    request.reasoning_effort = chosen if is_deepseek(server) else template_efforts.nearest(server, chosen)
     kwargs = {**(request.chat_template_kwargs or {}), **dict.fromkeys(TEMPLATE_SWITCHES, thinks)}
     kwargs.pop("reasoning_effort", None)
     request.chat_template_kwargs = kwargs
@@ -74,7 +86,7 @@ def _thinks_at(effort: Effort | None) -> bool | None:
 
 def _prompt_ends_elsewhere(server: Any, request: Any) -> bool:
     """A quick task, or an answer that the client has begun, leaves no place for a thought."""
-    if server.chat_encoding_spec == DEEPSEEK_V4 and request.task:
+    if is_deepseek(server) and request.task:
         return True
     if not (request.continue_final_message and request.messages):
         return False

@@ -11,7 +11,7 @@ _OPENED_BY = {
     "allocate the KV cache": r"Load weight end",
     "tune the kernels": r"Running FlashInfer autotune",
     CAPTURE: r"Capture .*graph (begin|failed)",
-    "warm up": r"Uvicorn running on",
+    "warm up": r"Running warmup|Uvicorn running on",
 }
 STAGES = tuple(_OPENED_BY)
 COMPILERS = ("nvcc", "cicc", "ptxas", "cc1plus", "ninja")

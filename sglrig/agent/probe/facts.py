@@ -70,6 +70,7 @@ class Cuda:
     translated: list[int] = field(default_factory=list)  # cards whose DMA goes through the IOMMU
     acs_bridges: list[str] = field(default_factory=list)
     no_peer_access: list[tuple[int, int]] = field(default_factory=list)
+    uses_hmm: bool = False  # whether nvidia_uvm is loaded without uvm_disable_hmm
 
 
 @dataclass

@@ -23,6 +23,7 @@ from sglrig.agent.canary.report import CanaryReport, last_report
 from sglrig.agent.hooks.stages import COMPILERS
 from sglrig.agent.probe.facts import Gpu, Gpus, Holder, Process, System, Unit
 from sglrig.agent.protocol import remote
+from sglrig.agent.router.rates import Rates
 from sglrig.agent.stored import load
 from sglrig.agent.system import NO_ANSWER, answers, fetch, read, shown, systemctl
 from sglrig.agent.unit_files import installed_text
@@ -290,6 +291,13 @@ def key_usage(url: str) -> dict[str, dict[str, Any]]:
         return {name: own | {"last_used": last_used.get(name)} for name, own in saved["keys"].items()}
 
     return load(layout.USAGE, layout.USAGE.read_bytes(), counts) if layout.USAGE.exists() else {}
+
+
+@remote
+def recent_rates(url: str) -> list[Rates]:
+    with suppress(*NO_ANSWER):  # a stored release's proxy has no such route
+        return [Rates(**one) for one in fetch(url)]
+    return []
 
 
 @remote

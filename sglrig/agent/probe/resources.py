@@ -80,6 +80,7 @@ def cuda(home: str, cards: list[int], root: str = "/") -> Cuda:
             for port in sorted(above)
             if re.search(r"ACSCtl:.*SrcValid\+", _said("lspci", "-vvv", "-s", port))
         ],
+        uses_hmm=read(Path(root, "sys/module/nvidia_uvm/parameters/uvm_disable_hmm")).strip() in ("N", "0"),
         no_peer_access=[
             (int(row), column)
             for row, cells in re.findall(

@@ -19,6 +19,7 @@ from sglang.srt.model_loader import loader
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
+from sglrig.agent.rehearsal import drafts
 from sglrig.agent.rehearsal.card import CONTEXT_BYTES, FakeCard
 from sglrig.agent.system import Json
 
@@ -30,6 +31,8 @@ def size_pools(server_args: Any, config: Any, card: FakeCard, result: Json) -> A
     """Fills in the result, and returns SGLang's ModelRunner."""
     methods: set[str] = set()
     _replace_what_needs_a_card(card, methods)
+    if getattr(config.hf_text_config, "engram_layer_ids", None):
+        _keep_engram_tables_out_of_memory(card)
     fraction, spec = runtime_context.get_schedule().mem_fraction_static, runtime_context.get_spec()
     shared = {"mem_fraction_static": fraction, "gpu_id": 0, "nccl_port": 0, "server_args": server_args}
     with _CudaIsMeta():
@@ -51,7 +54,8 @@ def size_pools(server_args: Any, config: Any, card: FakeCard, result: Json) -> A
                 is_draft_model=True,
             )
             with _draft_scope():
-                ModelRunner(model_config=draft, is_draft_worker=True, **shared)
+                drafter = ModelRunner(model_config=draft, is_draft_worker=True, **shared)
+            result["refusals"] += drafts.misfits(draft, drafter.model)
         result["quant_methods"] = sorted(methods)
         result["settings"]["kv_cache_dtype"] = str(runner.kv_cache_dtype).removeprefix("torch.")
         runner.init_kv_cache_configurator()
@@ -97,6 +101,18 @@ def _replace_what_needs_a_card(card: FakeCard, methods: set[str]) -> None:
     ModelRunner.maybe_precompile_model_kernels_after_loading = _nothing
 
 
+def _keep_engram_tables_out_of_memory(card: FakeCard) -> None:
+    """DeepSeek-V4.1 can hold 200 GB of tables in RAM, which it would really take as it is built."""
+    from sglang.srt.layers import engram
+
+    def host_table(_replication: str, size: int, *_rest: object) -> SimpleNamespace:
+        card.used_bytes -= size  # the loader charges the card for every weight
+        return SimpleNamespace(bytes=torch.empty(size, dtype=torch.uint8, device="meta"), device_ptr=0)
+
+    engram._HostTable, engram._sorted_host_reads = host_table, _nothing  # which would ask the driver
+    engram.EngramHasher.from_config = lambda *_args, **_kwargs: torch.nn.Module()  # it reads the tokenizer
+
+
 def _nothing(*_args: object, **_kwargs: object) -> None:
     pass
 
@@ -127,14 +143,14 @@ class _CudaIsMeta(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         named = dict(kwargs or {})
-        if _is_cuda(named.get("device")):
+        if is_cuda(named.get("device")):
             named["device"] = "meta"
         if func is torch.Tensor.cuda:
             return args[0].to("meta")
         if func is torch.Tensor.to:
-            args = tuple("meta" if _is_cuda(one) else one for one in args)
+            args = tuple("meta" if is_cuda(one) else one for one in args)
         return func(*args, **named)
 
 
-def _is_cuda(device: object) -> bool:
+def is_cuda(device: object) -> bool:
     return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith("cuda"))

@@ -42,7 +42,8 @@ def modules_for(sm: int, result: Json, runner: Any) -> list[Module]:
     if sm == 120 and settings["moe_runner_backend"] in _CUTLASS_MOE:
         quantiser = "quantization.fp4_quantization:gen_fp4_quantization_sm120f_module"
         found.append(Module("FP4 quantisation", quantiser))
-        if settings["moe_runner_backend"] == "flashinfer_mxfp4":
+        has_mxfp4_draft = "Mxfp4FlashinferCutlassMoEMethod" in result.get("quant_methods", ())
+        if settings["moe_runner_backend"] == "flashinfer_mxfp4" or has_mxfp4_draft:
             found.append(
                 Module("MXFP8 quantisation", "jit.fp8_quantization:gen_mxfp8_quantization_sm100_module")
             )

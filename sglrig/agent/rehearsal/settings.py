@@ -23,6 +23,7 @@ _SHOWN = (
     "reasoning_parser",
     "tool_call_parser",
     "chat_template",
+    "disable_radix_cache",
 )
 _SYNONYMS = (("NEXTN", "EAGLE"), ("mooncake_tcp", "mooncake"))
 _PARSERS = ("reasoning_parser", "tool_call_parser")
@@ -60,6 +61,8 @@ def resolve(words: list[str], result: Json) -> tuple[Any, Any, Json]:
     config, rehearsed = ModelConfig.from_server_args(server_args), server_args.resolved_dict()
     result["settings"] = {name: rehearsed.get(name) for name in _SHOWN} | {
         "architecture": config.hf_config.architectures[0],
+        "model_type": config.hf_config.model_type,
+        "graph_requests": _largest_graph(rehearsed["cuda_graph_config"]),
         "dtype": str(config.dtype).removeprefix("torch."),
         "quantization": config.quantization,
         "context_length": config.context_len,
@@ -77,3 +80,9 @@ def resolve(words: list[str], result: Json) -> tuple[Any, Any, Json]:
         if os.environ.get(name) != value and name.startswith("SGLANG_")
     ]
     return server_args, config, {name: vars(parsed)[name] for name in _PARSERS}
+
+
+def _largest_graph(graphs: Any) -> int | None:
+    """Returns the largest batch that decodes in a CUDA graph, or None if those are turned off."""
+    decode = graphs["decode"] if isinstance(graphs, dict) else vars(graphs.decode)
+    return None if decode["backend"] == "disabled" else int(decode["max_bs"])

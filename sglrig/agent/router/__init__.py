@@ -41,6 +41,9 @@ class ProxySettings:
     media_hosts: list[str] = field(default_factory=list)
     share_cache: bool = False
     stores: list[str] = field(default_factory=list)  # the URLs of the workers that can keep responses
+    replicas: dict[str, int] = field(
+        default_factory=dict
+    )  # of each model with several workers of the role both
     models: list[str] = field(default_factory=list)  # all their names, on a host with several
     workers: list[str] = field(default_factory=list)  # their URLs
     registers: list[str] = field(default_factory=list)  # those that smg's flags cannot name

@@ -11,7 +11,7 @@ import msgspec
 MARK = b"sglrig-envelope:"
 _COMPLETIONS, _TOKENS = "/v1/completions", re.compile(rb"[\[\s]+\d")
 _PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens")
-# smg sends a request to the worker that has seen its text's beginning, so what never changes comes first.
+# smg's cache_aware policy goes by the text's beginning, so what never changes comes first.
 _FIRST = ("tools", "instructions", "system", "messages", "input")
 
 Fields = dict[str, msgspec.Raw]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from sglrig.agent.router import OWN_CLIENT, PROBE, REQUEST_ID, VALID_ID
+from sglrig.agent.router.affinity import Conversation
 from sglrig.agent.router.forwarding import Asked
 from sglrig.agent.router.keys import ANONYMOUS, CANARY, OWNER, Caller
 from sglrig.agent.router.listener import is_from_here
@@ -37,6 +38,7 @@ class LedgerEntry:
     is_kept: bool
     keeps_text: bool
     asked: Asked = field(default_factory=Asked)
+    conversation: Conversation | None = None
     started: float = field(default_factory=time.monotonic)
     has_hung_up: bool = False
     goes_on: bool = False  # in the background, after its handler has returned
@@ -98,7 +100,10 @@ class Ledger:
         # A benchmark asks for an exact number of tokens, whatever they say.
         is_judged = not entry.asked.ignores_the_end and bool(reply.finish_reason or is_abandoned)
         record.odd = self._oddities.of(record, reply, is_abandoned) if is_judged else []
-        self.usage.count(record, is_judged and not entry.is_the_canarys and record.client != OWN_CLIENT)
+        is_a_clients = is_judged and not entry.is_the_canarys and record.client != OWN_CLIENT
+        self.usage.count(record, is_a_clients)
+        if is_a_clients:
+            self.usage.recent.add(record, reply.remarks.get("drafted", (0, 0)))
         if not entry.is_the_canarys:
             logging.info("%s", _line(record, entry.path))
         if self._recorder and entry.is_kept:

@@ -4,7 +4,7 @@ It passes only the clients' routes, since smg opens its control routes to any ke
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 
 from aiohttp import (
@@ -22,7 +22,16 @@ from aiohttp import (
 from multidict import CIMultiDict
 from yarl import URL
 
-from sglrig.agent.router import REQUEST_ID, browsers, envelope, errors, media, prompt_logprobs, responses
+from sglrig.agent.router import (
+    REQUEST_ID,
+    affinity,
+    browsers,
+    envelope,
+    errors,
+    media,
+    prompt_logprobs,
+    responses,
+)
 from sglrig.agent.router.errors import RefusedError
 from sglrig.agent.router.events import Events
 from sglrig.agent.router.forwarding import ASK_FOR_REMARKS, REMARKS, identity, passed, prepared
@@ -55,6 +64,7 @@ class Proxy:
         media_hosts: Sequence[str] = (),
         share_cache: bool = False,
         stores: Sequence[str] = (),
+        replicas: Mapping[str, int] | None = None,
     ) -> None:
         """Sets up the routes. `key` is asked at each request, so a new one needs no restart."""
         self._upstream, self._upstream_key, self._envelope = upstream, upstream_key, envelope
@@ -62,6 +72,7 @@ class Proxy:
         self._ledger, self._outages = ledger or Ledger(Usage()), outages or Outages()
         self._origins, self._media_hosts = origins, media_hosts
         self._share_cache, self._stores = share_cache, stores
+        self._affinity = affinity.Affinity(replicas or {})
         self.in_the_background: set[asyncio.Task[None]] = set()
         self.app = web.Application()
         self.app.cleanup_ctx.append(self._connected)
@@ -100,6 +111,10 @@ class Proxy:
             entry.has_hung_up = not entry.goes_on
             raise
         finally:
+            if entry.conversation:
+                self._affinity.end(
+                    entry.conversation, entry.reply.id if entry.record.api == "responses" else None
+                )
             if not entry.goes_on:
                 self._ledger.end(entry)
 
@@ -175,6 +190,7 @@ class Proxy:
         try:
             fields = await media.inlined(envelope.fields(sent), self._media_hosts, self._session)
             body, entry.asked = prepared(request.path, fields, self._envelope)
+            conversation = affinity.conversation_in(fields)
         except media.MediaError as error:
             entry.reply.error = str(error)  # it may name a URL
             raise RefusedError(400, str(error)) from None
@@ -182,6 +198,9 @@ class Proxy:
             entry.reply.error = f"The request is not a JSON object: {error}"
             raise RefusedError(400, entry.reply.error) from None
         entry.record.model, entry.record.max_tokens = storable(entry.asked.model), entry.asked.max_tokens
+        # A client may choose its own key.
+        if conversation and affinity.HEADER not in request.headers and not entry.is_the_canarys:
+            entry.conversation = self._affinity.begin(str(entry.record.model), conversation)
         return body
 
     async def _follow(
@@ -227,6 +246,8 @@ class Proxy:
         model = entry.record.model if entry.record.model in models else ""
         answer = await self._outages.answer(str(model), body, attempt, holds=not entry.is_the_canarys)
         entry.record.worker = answer.headers.get("x-smg-routed-worker-id")
+        if entry.conversation and entry.record.worker:
+            self._affinity.note_worker(entry.conversation, entry.record.worker)
         if remarks := answer.headers.get(REMARKS):
             entry.reply.read_remarks(remarks)
         return answer
@@ -238,6 +259,8 @@ class Proxy:
         )
         headers.update(identity(caller, self._share_cache))
         headers.update({"Content-Type": "application/json", ASK_FOR_REMARKS: "1"})
+        if conversation := request[_ENTRY].conversation:
+            headers[affinity.HEADER] = conversation.key
         url = URL(self._upstream + request.rel_url.raw_path_qs, encoded=True)
         return await self._session.request(
             request.method, url, data=body, headers=headers, allow_redirects=False

@@ -112,6 +112,7 @@ def _proxy(settings: ProxySettings, smg_key: str, ledger: Ledger, outages: Outag
         media_hosts=settings.media_hosts,
         share_cache=settings.share_cache,
         stores=settings.stores,
+        replicas=settings.replicas,
     )
 
 

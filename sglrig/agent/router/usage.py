@@ -15,6 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from sglrig.agent.router import browsers
+from sglrig.agent.router.rates import RecentAnswers
 from sglrig.agent.router.record import ODD, TOKEN_COUNTS, Record
 from sglrig.agent.stored import load, write_file
 
@@ -39,13 +40,19 @@ class Usage:
         self.totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.running: Counter[str] = Counter()
         self.odd: Counter[str] = Counter()
+        self.recent = RecentAnswers()
         self._last_used: dict[str, float] = {}
         self._judged = 0
         self._file, self._saved, self._other_fault = file, "", other_fault
         self._is_loaded = file is None
         self.fault = ""  # why the counts are not being saved
         self.app = web.Application(middlewares=[_without_pages])
-        routes = {"/metrics": self._metrics, "/usage": self._report, "/fault": self._fault}
+        routes = {
+            "/metrics": self._metrics,
+            "/usage": self._report,
+            "/rates": self._rates,
+            "/fault": self._fault,
+        }
         self.app.add_routes(web.get(path, handler) for path, handler in routes.items())
         self.save()
 
@@ -123,6 +130,9 @@ class Usage:
                 for name, counts in self.totals.items()
             }
         )
+
+    async def _rates(self, _request: web.Request) -> web.Response:
+        return web.json_response([vars(one) for one in self.recent.rates()])
 
     async def _fault(self, _request: web.Request) -> web.Response:
         return web.Response(text="\n".join(filter(None, [self.fault, self._other_fault()])))

@@ -8,6 +8,7 @@ from sglrig.agent import layout, lock
 from sglrig.agent.canary.report import CanaryReport
 from sglrig.agent.probe import machine as probe
 from sglrig.agent.probe.facts import Facts, Unit
+from sglrig.agent.router.rates import Rates
 from sglrig.agent.unit_facts import facts_of
 from sglrig.base import hints
 from sglrig.base.console import say, table
@@ -27,6 +28,7 @@ from sglrig.plan.model import MAIN, HostRef, Plan, Service, Worker
 from sglrig.plan.simulations import STAND_IN
 
 _STALE_SECONDS = 300
+_DEAD_DRAFT, _JUDGED_STEPS = 1.1, 1000  # tokens for each step, and enough steps to rule out one hard answer
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Status:
     replaces: list[str]
     services: list[ServiceStatus]
     canary: CanaryStatus | None
+    rates: list[Rates]
     keys: list[usage.KeyReport]
     kernels: str | None = None
 
@@ -179,6 +182,7 @@ def _gather(
         replaces=list(state.replaced),
         services=[_service(service, seen, canaries, faults is not None) for service in live.services],
         canary=_canary(canaries),
+        rates=main.call(probe.recent_rates, f"{live.router.counts_url}/rates") if faults is not None else [],
         keys=[],
     )
     problems = [error.problems[0] for error in connections.unreachable.values()]
@@ -220,6 +224,10 @@ def _problems(live: Plan, release: Release, machines: dict[str, Facts], report: 
         yield Problem("the runtime's patched files were changed", hint, "\n".join(names))
     for line in report.canary.problems if report.canary else ():
         yield Problem(f"the canary says: {line}", hints.command("verify", file))
+    for one in report.rates:
+        if one.draft_steps >= _JUDGED_STEPS and (one.tokens_per_step or 0) < _DEAD_DRAFT:
+            said = f"the draft of {one.model} is hardly ever accepted, and so only slows it down"
+            yield Problem(said, hints.command("verify", file))
 
 
 def _kernels(connections: Connections, live: Plan) -> str:
@@ -276,6 +284,7 @@ def _as_text(report: Status) -> str:
         "runtime": f"{report.runtime}, patches {report.patches}",
         "workers": report.stand_in and STAND_IN,
         "kernels": report.kernels,
+        "speed": "; ".join(_rates_as_text(one, bool(report.models[1:])) for one in report.rates),
         "url": report.client_url,
         "replaces": " ".join(report.replaces),
         "canary": not report.stopped and "has not run",
@@ -293,3 +302,11 @@ def _as_text(report: Status) -> str:
         services.append((one.name, one.state, one.port, one.restarts, where))
     tables = [table(row for row in rows.items() if row[1]), table(services), usage.as_table(report.keys)]
     return "\n\n".join(filter(None, tables))
+
+
+def _rates_as_text(rates: Rates, is_named: bool) -> str:
+    draft = f", {rates.tokens_per_step:.1f} tokens for each draft step" if rates.tokens_per_step else ""
+    whose = f" of {rates.model}" if is_named else ""
+    return (
+        f"{rates.cached_share:.0%} of the prompts cached{draft}, in the last {rates.answers} answers{whose}"
+    )

@@ -17,6 +17,7 @@ from sglrig.host.importing.unknown import RUNNING_HOST, UNKNOWN
 from sglrig.host.importing.workers import ImportedWorker, read_worker
 from sglrig.plan import ROOTS_HUB_CACHE, guards, plan_of, values
 from sglrig.plan.cards import card_as_yaml
+from sglrig.plan.catalog import release_for
 from sglrig.plan.files import profiles_by_name, sources_of
 from sglrig.plan.memory import chunk_that_fits
 from sglrig.plan.schema import DEFAULT_SGLANG
@@ -49,7 +50,8 @@ def host_file(found: Found, ssh: str, card: object) -> tuple[Document, list[str]
     if card is None and not on_cpu:
         raise Refused("the card is not known", "name it, as in --card rtx-a6000")
     document: Document = {"ssh": ssh, "card": "cpu" if on_cpu else card, "profile": _profile(first, notes)}
-    document |= {"model": first.model, "sglang": DEFAULT_SGLANG}
+    release = release_for(profiles_by_name()[document["profile"]]) if document["profile"] else DEFAULT_SGLANG
+    document |= {"model": first.model, "sglang": release}
     document["hub_cache"] = _hub_cache(first, notes)
     document["workers"] = [
         {"role": one.role, "gpus": group, "args": dict(one.args), "env": dict(one.env)}
@@ -110,8 +112,8 @@ def _profile(worker: ImportedWorker, notes: Notes) -> str | None:
 
 
 def _letters(text: str) -> str:
-    # A snapshot's commit would hold any short number, and V4.1 is another model than V4.
-    return re.sub(r"[0-9a-f]{40}|v4[._]?[1-9](?![0-9])|[^a-z0-9]", "", text.lower())
+    # A snapshot's commit would hold any short number, and V4.1 must not read as V4.
+    return re.sub(r"[0-9a-f]{40}|[^a-z0-9]", "", re.sub(r"v4[._]?([1-9])(?![0-9])", r"v\1of4", text.lower()))
 
 
 def _router(routers: Sequence[Launch], workers: Sequence[ImportedWorker], notes: Notes) -> Document:

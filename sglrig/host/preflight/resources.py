@@ -37,10 +37,12 @@ def problems(machine: Machine, facts: Facts, builds: bool) -> Iterator[Problem]:
             f"glibc is {has.glibc}, and SGLang's wheels need 2.34", "use Debian 12, Ubuntu 22.04 or newer"
         )
     ranks = sum(max(1, len(worker.gpus)) for worker in machine.workers)
-    if has.memory_bytes < ranks * RANK_MEMORY:
+    weights_in_ram = sum(machine.plan.model_of(worker).weights_in_ram_gb for worker in machine.workers) * 1e9
+    if has.memory_bytes < (needed := ranks * RANK_MEMORY + weights_in_ram):
         yield Problem(
             f"the host has {has.memory_bytes / GIB:.0f} GiB of memory, "
-            f"and its {ranks} ranks need {ranks * RANK_MEMORY / GIB:g} GiB",
+            f"and its {ranks} ranks need {round(needed / GIB, 1):g} GiB"
+            + (", with the weights that stay in RAM" if weights_in_ram else ""),
             "add memory; for a Proxmox container, `pct set ID --memory MIB`",
         )
     for address in has.foreign_addresses:
@@ -122,6 +124,12 @@ def warnings(machine: Machine, facts: Facts) -> Iterator[str]:
             f"the IOMMU translates for card {', '.join(map(str, cuda.translated))}, "
             "under which NCCL is reported to hang: boot with iommu=pt"
         )
+    if cuda.uses_hmm and any(one.gpus[1:] and _forces_peer_to_peer(one.env) for one in machine.workers):
+        yield (
+            "NCCL_P2P_LEVEL forces peer-to-peer, under which NCCL is reported to hang unless nvidia_uvm has "
+            "uvm_disable_hmm=1: put `options nvidia_uvm uvm_disable_hmm=1` in /etc/modprobe.d/uvm.conf"
+            f"{' on the hypervisor' if cuda.in_container else ''}, and reboot"
+        )
     if cuda.acs_bridges:
         yield (
             f"ACS is on at {len(cuda.acs_bridges)} PCIe ports, and sends peer traffic through the CPU: "
@@ -138,6 +146,14 @@ def warnings(machine: Machine, facts: Facts) -> Iterator[str]:
 
 
 _UNLOCK = "for a container, put `lxc.prlimit.memlock: unlimited` in its configuration"
+
+
+def _forces_peer_to_peer(env: dict[str, str]) -> bool:
+    """Whether NCCL is told to go through the CPU's own PCIe bridges."""
+    return (
+        env.get("NCCL_P2P_LEVEL", "").upper() in ("PHB", "SYS", "3", "4", "5")
+        and env.get("NCCL_P2P_DISABLE") != "1"
+    )
 
 
 def _memlock(limit: int) -> str:

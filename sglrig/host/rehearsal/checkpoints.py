@@ -23,6 +23,7 @@ _CONFIG_FILES = (
     "config.json",
     "hf_quant_config.json",
     "generation_config.json",
+    "model.safetensors.index.json",
     "tokenizer_config.json",
     "tokenizer.json",
     "chat_template.jinja",
@@ -55,18 +56,18 @@ def config_folder(plan: Plan, model: Model, reference: str, scratch: Path, helpe
 def write_described(name: str, folder: Path) -> Path:
     """Writes the config.json of a description in deploy/checkpoints/."""
     folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps(_described(name)))
+    (folder / "config.json").write_text(json.dumps(described(name)))
     return folder
 
 
-def _described(name: str) -> dict[str, Any]:
+def described(name: str) -> dict[str, Any]:
     known = {path.stem: path for path in sorted(CHECKPOINTS.glob("*.yml"))}
     if name not in known:
         raise Refused(
             f"the profile's checkpoint is {name!r}, which is not described", suggestion(name, known)
         )
     keys: dict[str, Any] = yaml.safe_load(known[name].read_bytes())
-    return (_described(keys.pop("extends")) if "extends" in keys else {}) | keys
+    return (described(keys.pop("extends")) if "extends" in keys else {}) | keys
 
 
 def _is_here(source: str) -> bool:

@@ -5,14 +5,17 @@ from collections.abc import Iterator, Sequence
 from sglrig.host.rehearsal.model import Budget, RehearsedWorker
 from sglrig.plan.memory import has_unbounded_logits, indexer_logits_gib, indexer_overflow
 from sglrig.plan.model import Plan, Worker
+from sglrig.runtime.custom import is_older
 
-_V4 = "DeepseekV4ForCausalLM"
+_V4, _V41 = "DeepseekV4ForCausalLM", "deepseek_v41"  # an architecture, and one of its model types
 _OF_A_KV_CACHE = ("kv_cache_dtype", "page_size")
 # These repeat an override, or concern only the rehearsal or a transfer that the plan does not use.
 _NOISE = (
     "using attn output gate",
     "max_running_requests",
     "No IB devices",
+    "_fix_v5_",
+    "nvidia-smi not found",
     "Ignore import error",
     "Radix cache is disabled for decode",
 )
@@ -22,11 +25,20 @@ def judge(plan: Plan, workers: Sequence[Worker], found: Sequence[RehearsedWorker
     for worker, rehearsed in zip(workers, found, strict=True):
         rehearsed.warnings = [line for line in rehearsed.warnings if not line.startswith(_NOISE)]
         if rehearsed.settings:
-            rehearsed.refusals += _without_a_kernel(plan.card.sm, rehearsed)
+            rehearsed.refusals += _without_a_kernel(plan, rehearsed)
+        if rehearsed.settings.get("architecture") == _V4 and _caches_on_decode(worker, rehearsed):
+            rehearsed.refusals.append(
+                "DeepSeek-V4 has a prefix cache on decode only in the unified KV layout, "
+                "which sglrig's kernels "
+                "do not read: remove disaggregation-decode-enable-radix-cache"
+            )
         if rehearsed.settings.get("architecture") == _V4 and rehearsed.settings["chat_template"]:
             rehearsed.refusals.append("chat-template overrides DeepSeek-V4's own encoder: remove it")
         if budget := rehearsed.budget:
             rehearsed.overrides += shortfalls(worker, budget.requests, budget.context)
+            rehearsed.warnings += _past_the_graphs(
+                worker, rehearsed.settings.get("graph_requests"), budget.requests
+            )
             rehearsed.refusals += _indexer(plan, worker, rehearsed, budget)
     judge_pairing(workers, found)
 
@@ -66,8 +78,25 @@ def shortfalls(worker: Worker, requests: int | None, context: int) -> Iterator[s
             yield f"--{flag} {asked} becomes {fits}, for want of memory"
 
 
-def _without_a_kernel(sm: int, rehearsed: RehearsedWorker) -> Iterator[str]:
-    settings, is_sm100 = rehearsed.settings, sm // 10 == 10
+def _past_the_graphs(worker: Worker, largest: int | None, requests: int) -> Iterator[str]:
+    if largest and worker.role != "prefill" and requests > largest:
+        yield (
+            f"it admits {requests:,} requests, and a batch of over {largest} decodes without a CUDA "
+            f"graph, which "
+            "slows all of it: set cuda-graph-max-bs-decode and max-running-requests to one number"
+        )
+
+
+def _caches_on_decode(worker: Worker, rehearsed: RehearsedWorker) -> bool:
+    has_a_cache = worker.role == "decode" and rehearsed.settings.get("disable_radix_cache") is False
+    return has_a_cache and "unified" not in worker.env.get("SGLANG_HACK_FLASHMLA_BACKEND", "")
+
+
+def _without_a_kernel(plan: Plan, rehearsed: RehearsedWorker) -> Iterator[str]:
+    settings, sm = rehearsed.settings, plan.card.sm
+    is_sm100 = sm // 10 == 10
+    if settings.get("model_type") == _V41 and sm // 10 == 12 and is_older(plan.sglang, "1.0.1"):
+        yield f"DeepSeek-V4.1's candidate indexer has no kernel for sm_{sm} here: use sglang: 1.0.1"
     trtllm = [method for method in rehearsed.quant_methods if "Trtllm" in method]
     if str(settings["moe_runner_backend"]).startswith("flashinfer_trtllm") and not is_sm100:
         yield (
@@ -86,7 +115,13 @@ def _without_a_kernel(sm: int, rehearsed: RehearsedWorker) -> Iterator[str]:
 
 def _indexer(plan: Plan, worker: Worker, rehearsed: RehearsedWorker, budget: Budget) -> Iterator[str]:
     is_v4_on_sm120 = rehearsed.settings["architecture"] == _V4 and plan.card.sm // 10 == 12
-    if is_v4_on_sm120 and worker.role != "decode" and has_unbounded_logits(worker.env):
+    scores_in_tiles = rehearsed.settings.get("model_type") == _V41
+    if (
+        is_v4_on_sm120
+        and not scores_in_tiles
+        and worker.role != "decode"
+        and has_unbounded_logits(worker.env)
+    ):
         chunk = rehearsed.settings["chunked_prefill_size"]
         rows = chunk if chunk > 0 else budget.context
         budget.indexer_logits_gib = round(indexer_logits_gib(rows, budget.context), 1)

@@ -42,6 +42,8 @@ class Symptom(Enum):
     MIXED = auto()
     SMALL_CONTEXT = auto()
     FEW_SLOTS = auto()
+    CACHE_MISS = auto()
+    USELESS_DRAFT = auto()
 
 
 class Miss(Exception):

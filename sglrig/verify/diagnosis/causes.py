@@ -100,6 +100,17 @@ CAUSES = {
         "the server has fewer slots than the expected concurrency, so requests wait unseen",
         "raise --max-running-requests (llama-server: --parallel), or lower the client's concurrency",
     ),
+    "prefix-cache": (
+        "a conversation's next turn does not find its prefix in the cache, "
+        "so each turn reads all of it again",
+        "check that the router keeps a conversation on one worker, and that the chat template writes earlier "
+        "turns the same each time. To serve without the cache, set disable-radix-cache: true",
+    ),
+    "draft": (
+        "the draft is hardly ever accepted, so speculation only slows the server down",
+        "check that the draft belongs to these weights and is quantised as SGLang expects, or set "
+        "speculative-algorithm: false",
+    ),
     "long-context": (
         "the model loses a fact in a long prompt",
         "check that the prompt is not truncated, then try without a quantised KV cache, and `kernels: stock`",

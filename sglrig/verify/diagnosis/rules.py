@@ -24,6 +24,8 @@ _PLAIN = {
     Symptom.MIXED: "mixed",
     Symptom.SMALL_CONTEXT: "context",
     Symptom.FEW_SLOTS: "slots",
+    Symptom.CACHE_MISS: "prefix-cache",
+    Symptom.USELESS_DRAFT: "draft",
 }
 _TROUBLES = {
     Trouble.NO_TIME: "out-of-time",
