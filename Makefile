@@ -10,7 +10,7 @@ SGLRIG = SGLRIG_CALLER=make exec $(BIN)/sglrig
 TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
 YES = $(if $(filter 1 yes true,$(yes)),--yes)
 
-.PHONY: help demo plan resolve preflight deploy rollback status stop start restart logs requests prune verify gpu-test bench eval optimize tune remove patch upgrade test drills quick lint lock goals
+.PHONY: help demo plan resolve preflight deploy rollback status stop start restart logs requests prune verify gpu-test bench eval optimize tune remove patch upgrade test drills quick lint lock rehearsals goals
 
 help: ## list the targets
 	@sed -n 's/^\([a-z -]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -104,8 +104,14 @@ lint: $(VENV) ## ruff, mypy, the order of the packages and ansible-lint
 lock: $(VENV) ## rewrite the lock files
 	scripts/lock
 
+rehearsals: $(VENV) ## rehearse each changed profile on each card, for `sglrig profiles`
+	$(BIN)/python -m tests.support.rehearsals
+
 goals: $(VENV) ## measure the goals: of the commands, then of a running host
 	$(BIN)/python benchmarks/goals.py
 	$(BIN)/python -m benchmarks.operations
 	$(BIN)/python -m benchmarks.proxy
 	$(BIN)/python -m benchmarks.recording
+	$(BIN)/python -m benchmarks.prefix_cache
+	$(BIN)/python -m benchmarks.balance
+	$(BIN)/python -m benchmarks.warmup

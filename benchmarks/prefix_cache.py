@@ -10,7 +10,8 @@ QWEN = {
     "1 waits, 1 works": replay.ONE_WAITS,
     "2 wait, 4 work": replay.TWO_WAIT,
     "1 waits, 8 work": replay.ALL_SLOTS_BUSY,
-    "replies come back changed": replay.REPLIES_CHANGE,
+    "1 waits, 50 changed replies": replay.REPLIES_CHANGE,
+    "1 waits, 30 subagents": replay.SUBAGENTS,
     "more than the pool holds": replay.PAST_THE_POOL,
 }
 V4 = {

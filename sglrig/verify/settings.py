@@ -34,6 +34,7 @@ class ServerSettings(BaseModel):
     )
     page_size: int | None = None
     disable_radix_cache: bool | None = None
+    mamba_radix_cache_strategy: str | None = None
     enable_cache_report: bool | None = None
     speculative_algorithm: str | None = None
     dp_size: int | None = None

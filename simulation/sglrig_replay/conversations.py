@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from random import Random
 
 Turn = tuple[list[int], list[int]]  # a prompt, and what the model writes
-_INSTRUCTIONS, _REPLY, _TOOL_RESULT = 10_000, 200, 1000  # tokens
+_TOOL_RESULT = 1000  # tokens
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,18 @@ class Workload:
     turns: int
     at_once: int = 1
     keeps_replies: bool = True  # False: a reply comes back changed, as it does without its reasoning
+    instructions: int = 10_000  # tokens
+    reply: int = 200
+    rewritten: int = 0  # tokens at a prompt's end that the next one has otherwise, such as `<think>`
 
     @property
     def tokens(self) -> int:
         """Returns how many tokens the cache must hold in the end."""
-        own = sum(first - _INSTRUCTIONS for first in (*self.waiting, *self.working))
+        own = sum(first - self.instructions for first in (*self.waiting, *self.working))
         steps = 2 * len(self.waiting) + self.turns * len(self.working)
-        return _INSTRUCTIONS + own + steps * (_REPLY * (1 if self.keeps_replies else 2) + _TOOL_RESULT)
+        return (
+            self.instructions + own + steps * (self.reply * (1 if self.keeps_replies else 2) + _TOOL_RESULT)
+        )
 
 
 def hit_shares(workload: Workload, serve: Callable[[Sequence[Turn]], list[int]], seed: int) -> list[float]:
@@ -33,22 +38,27 @@ def hit_shares(workload: Workload, serve: Callable[[Sequence[Turn]], list[int]],
     def text(tokens: int) -> list[int]:
         return random.choices(range(1000, 50_000), k=tokens)
 
-    instructions = text(_INSTRUCTIONS)
-    prompts = [instructions + text(first - _INSTRUCTIONS) for first in (*workload.waiting, *workload.working)]
+    instructions = text(workload.instructions)
+    prompts = [
+        instructions + text(first - workload.instructions) for first in (*workload.waiting, *workload.working)
+    ]
     waiting, working = range(len(workload.waiting)), range(len(workload.waiting), len(prompts))
     rounds = [waiting, *(random.sample(working, len(working)) for _ in range(workload.turns)), waiting]
     reusable: dict[int, int] = {}
     shares = []
     for order in rounds:
         for start in range(0, len(order), workload.at_once):
-            turns = {one: (prompts[one], text(_REPLY)) for one in order[start : start + workload.at_once]}
+            turns = {
+                one: (prompts[one], text(workload.reply)) for one in order[start : start + workload.at_once]
+            }
             for (one, (prompt, reply)), cached in zip(
                 turns.items(), serve(list(turns.values())), strict=True
             ):
                 if one in reusable:
                     shares.append(cached / reusable[one])
-                reusable[one] = len(prompt) + (_REPLY if workload.keeps_replies else 0)
-                prompts[one] = (
-                    prompt + (reply if workload.keeps_replies else text(_REPLY)) + text(_TOOL_RESULT)
+                kept = (
+                    prompt + reply if workload.keeps_replies else prompt[: len(prompt) - workload.rewritten]
                 )
+                reusable[one] = len(kept)
+                prompts[one] = kept + text(len(prompt + reply) - len(kept) + _TOOL_RESULT)
     return shares

@@ -13,7 +13,7 @@ from sglang.srt.managers.scheduler_components.batch_result_processor import Sche
 from sglang.srt.managers.tp_worker import TpModelWorker
 from sglang.srt.managers.utils import GenerationBatchResult
 from sglang.srt.mem_cache.allocator import PagedTokenToKVPoolAllocator
-from sglang.srt.mem_cache.common import checkpoint_kv_cache
+from sglang.srt.mem_cache.common import checkpoint_kv_cache, release_kv_cache
 from sglang.srt.mem_cache.kv_cache_builder import build_kv_cache
 from sglang.srt.sampling.sampling_params import SamplingParams
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
@@ -55,16 +55,19 @@ class ReplayScheduler:
             while waiting and (batch := self._prefilled(waiting[0], running)):
                 request = waiting.pop(0)
                 request.output_ids.append(outputs[request][0])
+                request.update_finish_state()
+                if request.finished():
+                    release_kv_cache(request, self._cache, checkpoint=True)
+                    continue
                 checkpoint_kv_cache(request, self._cache)
                 if running.reqs:
                     running.merge_batch(batch)
                 else:
                     running = batch
-            if not running.reqs:
-                raise ValueError(
-                    f"SGLang does not admit a prompt of {len(waiting[0].origin_input_ids):,} tokens"
-                )
-            self._decode(running, outputs)
+            if running.reqs:
+                self._decode(running, outputs)
+            elif waiting:
+                raise ValueError(f"SGLang does not admit {len(waiting[0].origin_input_ids):,} tokens")
         return [request.cached_tokens for request in outputs]
 
     def empty(self) -> None:

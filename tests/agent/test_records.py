@@ -17,6 +17,7 @@ from sglrig.agent.canary.odd_shares import jumps
 from sglrig.agent.records import RecordFilter, RecordsFile
 from sglrig.agent.router import OWN_CLIENT, PROBE, Retention, database
 from sglrig.agent.router.ledger import Ledger
+from sglrig.agent.router.rates import Rates
 from sglrig.agent.router.record import ROUTER_STOPPED, Record, without_quotes
 from sglrig.agent.router.recorder import Recorder
 from sglrig.agent.router.usage import Usage
@@ -324,3 +325,14 @@ def test_a_header_that_is_no_text_does_not_stop_the_recording(path):
 
     served(path, use)
     assert [(one.status, one.client) for one in found(path)] == [(403, "?")]
+
+
+def test_the_rates_are_those_of_the_clients_last_answers(path):
+    usage = Usage()
+    counts = {"prompt_tokens": 1000, "completion_tokens": 30, "prompt_tokens_details": {"cached_tokens": 900}}
+    served(path, asking(), replying(remarks={"drafted": [30, 10]}, usage=counts), usage=usage)
+    served(
+        path, asking(), replying(remarks={"drafted": [10, 10]}, usage={"prompt_tokens": 1000}), usage=usage
+    )
+    served(path, asking({"User-Agent": OWN_CLIENT}), replying(usage=counts), usage=usage)
+    assert usage.recent.rates() == [Rates("m", 2, cached_share=0.45, draft_steps=20, tokens_per_step=2)]

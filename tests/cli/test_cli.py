@@ -19,7 +19,7 @@ from sglrig.runtime.build import progress_in
 from tests.support.cli import CHECKOUT, sglrig
 from tests.support.mock_server import mock_server
 
-FOR_DEVELOPERS = {"help", "test", "drills", "quick", "lint", "lock", "goals"}
+FOR_DEVELOPERS = {"help", "test", "drills", "quick", "lint", "lock", "rehearsals", "goals"}
 
 
 def test_make_help_lists_each_target_and_each_that_an_operator_uses_is_a_command():

@@ -16,7 +16,7 @@ TWO = [{"role": "both"}, {"role": "both"}]
 
 @pytest.fixture(scope="module")
 def host(network):
-    # smg's default policy may send every stream to one worker.
+    # By default, requests that begin with the same text all go to one worker.
     with new_host("rolling", network["a"], workers=TWO, router={"args": {"policy": "round_robin"}}) as host:
         sglrig("deploy", host.file)
         yield host

@@ -75,7 +75,7 @@ def test_a_host_file_adds_replaces_and_drops_candidates_and_keeps_its_plan(host_
     plain = make_plan(host_file("blackwell"))
     own = {"one worker": False, "Marlin MoE": {"env": {"A": 1}}, "mine": {"layout": "prefill, decode"}}
     listed = changed(host_file("blackwell", candidates=own)).candidates
-    assert {"one worker", "speculation"} & listed.keys() == set()
+    assert "one worker" not in listed
     assert (listed["Marlin MoE"].args, list(listed)[-1]) == ({}, "mine")
     assert make_plan(host_file("blackwell", candidates=own)) == plain
 

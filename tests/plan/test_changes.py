@@ -26,8 +26,8 @@ TOLD = {"notify": [f"ntfy://{SECRET}"], "heartbeat": f"https://beats.example.com
         ({"workers": [{"role": "both"}]}, ["workers: [prefill, decode] -> [both]"]),
         ({"sglang": "0.5.22"}, ["sglang: 0.5.23 -> 0.5.22"]),
         (
-            {"router": {"keep_text": "1 day", "args": {"policy": "random"}}},
-            ["router.keep_text: not set -> 1d", "router.args.policy: not set -> random"],
+            {"router": {"keep_text": "1 day", "args": {"cache-threshold": 0.5}}},
+            ["router.keep_text: not set -> 1d", "router.args.cache-threshold: not set -> 0.5"],
         ),
         (
             {"canary": {"restart": False}} | TOLD,

@@ -24,7 +24,7 @@ NIXL = {"disaggregation-transfer-backend": "nixl"}
             "disable-custom-all-reduce",
         ),
         ("kpro5", {"disable-custom-all-reduce": True}, {"NCCL_P2P_DISABLE": "1"}, None),
-        ("kpro5", {"enable-mixed-chunk": True}, {}, "enable-mixed-chunk"),
+        ("kpro5", {"enable-mixed-chunk": True}, {}, None),
     ],
 )
 def test_a_harmful_pair_is_named_once_and_neither_half_alone(tmp_path, host, args, env, named):
@@ -33,3 +33,9 @@ def test_a_harmful_pair_is_named_once_and_neither_half_alone(tmp_path, host, arg
         yaml.safe_dump(keys | {"args": keys.get("args", {}) | args, "env": keys.get("env", {}) | env})
     )
     assert [named in warning for warning in plan_warnings(make_plan(str(path)))] == ([True] if named else [])
+
+
+def test_a_release_without_the_cap_on_states_is_served_without_it_and_told_so(host_file):
+    plan = make_plan(host_file("kpro5", sglang="0.5.14"))
+    assert plan.workers[0].flag("mamba-max-states-per-path") is None
+    assert ["loses its prefix" in warning for warning in plan_warnings(plan)] == [True]

@@ -264,6 +264,26 @@ def test_status_and_logs_show_the_services(host):
     assert "/v1/chat/completions" in sglrig("logs", host, "decode", "--lines", "1000")
 
 
+def test_status_shows_how_much_of_the_clients_prompts_was_cached(host):
+    for _ in range(2):
+        post(
+            PLAN,
+            "chat",
+            {"messages": [{"role": "user", "content": "Read this again. " * 100}], "max_tokens": 2},
+        )
+    (rates,) = json.loads(sglrig("status", host, "--json"))["rates"]
+    assert (rates["model"], rates["cached_share"] > 0, rates["tokens_per_step"]) == ("demo", True, None)
+    assert "% of the prompts cached, in the last" in sglrig("status", host)
+
+
+def test_each_worker_has_warmed_up_before_it_listened(host):
+    for role in ("prefill", "decode"):
+        said = sglrig("logs", host, role, "--grep", "(?i)warm(ed)? up |Uvicorn running")
+        before = said.partition("Uvicorn running")[0]
+        assert ("a grammar in" in before, "penalties in a batch of 2" in before) == (True, True), said
+        assert "Could not" not in said
+
+
 def test_an_empty_answer_is_explained_and_found_in_the_logs_by_its_bodys_id(host):
     answer = post(PLAN, "chat", {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5}).json()
     eventually(lambda: "limit of 5 tokens" in sglrig("requests", host, "--since", "1h", "--odd"), seconds=20)

@@ -16,6 +16,8 @@ INFO = {
     "tool_call_parser": "deepseekv4",
     "max_req_input_len": 65530,
     "max_running_requests": 64,
+    "enable_cache_report": True,
+    "speculative_algorithm": "EAGLE",
 }
 
 
@@ -57,6 +59,13 @@ class Handler(BaseHTTPRequestHandler):
         if server.fault == "mixes" and "this code" in reply.content:
             reply.content, server.stray = reply.content + server.stray, reply.content
         whole, events = apis.FORMS[api](reply)
+        if api == "chat" and self.body["messages"][1:] and server.fault != "no cache":
+            whole["usage"]["prompt_tokens_details"] = {
+                "cached_tokens": len(self.body["messages"][0]["content"])
+            }
+        if self.body.get("return_spec_tokens_details"):
+            accepted = 1.03 if server.fault == "dead draft" else 2.9
+            whole["sglext"] = {"spec_tokens_details": {"spec_accept_length": accepted}}
         if not self.body.get("stream"):
             self.send(whole)
             return

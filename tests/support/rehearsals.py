@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -67,7 +67,7 @@ def fits(name: str, card: str) -> list[dict[str, Any]]:
 def main() -> None:
     """Rehearses each profile that has changed since its rehearsals were stored."""
     stored = json.loads(REHEARSALS.read_bytes())
-    with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(2) as pool:
+    with tempfile.TemporaryDirectory() as empty, ProcessPoolExecutor(2) as pool:
         os.environ.update(
             HF_HUB_OFFLINE="1", HF_HOME=empty
         )  # so that the descriptions stand for the checkpoints

@@ -25,7 +25,8 @@ UNCAPPED = {"mamba-max-states-per-path": "false", "mamba-full-memory-ratio": "1.
 ONE_WAITS = Workload(waiting=(60_000,), working=(12_000,), turns=40)
 TWO_WAIT = Workload(waiting=(40_000, 30_000), working=(15_000,) * 4, turns=12, at_once=4)
 ALL_SLOTS_BUSY = Workload(waiting=(30_000,), working=(12_000,) * 8, turns=10, at_once=8)
-REPLIES_CHANGE = Workload(waiting=(60_000,), working=(50_000,), turns=30, keeps_replies=False)
+REPLIES_CHANGE = Workload(waiting=(60_000,), working=(30_000,), turns=50, keeps_replies=False)
+SUBAGENTS = Workload(waiting=(60_000,), working=(12_000,) * 30, turns=1)
 PAST_THE_POOL = Workload(waiting=(60_000,) * 4, working=(30_000,), turns=10)
 
 

@@ -51,6 +51,8 @@ FAULTS = [
     ("/v1/responses", "leaks", "reasoning-leak"),
     ("/v1/messages", "no /v1/messages", "missing-api"),
     ("/v1/messages", "drops results", "model"),
+    ("prefix cache", "no cache", "prefix-cache"),
+    ("draft", "dead draft", "draft"),
     ("context for an agent", {"max_req_input_len": 8192}, "context"),
     ("slots", {"max_running_requests": 2}, "slots"),
 ]
@@ -169,3 +171,19 @@ def test_the_slots_of_a_routers_workers_add_up(check):
 def test_the_troubleshooting_page_has_every_cause():
     page = (CHECKOUT / "docs/troubleshooting.md").read_text()
     assert [cause for cause in CAUSES if f"`{cause}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "info", "expected"),
+    [
+        ("prefix cache", {"fault": "no cache", "disable_radix_cache": True}, {}),
+        ("prefix cache", {"fault": "no cache", "enable_cache_report": False}, {}),
+        ("prefix cache", {"fault": "no cache", "mamba_radix_cache_strategy": "no_buffer"}, {}),
+        ("prefix cache", {"fault": "no cache"}, {"keeps_conversations": False}),
+        ("draft", {"fault": "dead draft", "speculative_algorithm": None}, {}),
+        ("draft", {"fault": "dead draft", "speculative_algorithm": "NGRAM"}, {}),
+    ],
+)
+def test_speed_that_was_not_asked_for_is_skipped_and_not_failed(check, name, info, expected):
+    with mock_server(**info) as server:
+        assert statuses(check(server, name, **expected))[name] == "skip"

@@ -50,9 +50,9 @@ def test_each_long_reply_is_asked_for_once_in_each_mode():
 
 
 def test_a_model_that_does_not_think_is_asked_for_a_few_tokens():
-    with mock_server("off by default") as server:
+    with mock_server("off by default", speculative_algorithm=None) as server:
         smoke_test(Endpoint(Address(server.url), Expected(thinks=None, calls_tools=False)))
-    assert [body["max_tokens"] for body in server.bodies()] == [8, 8]
+    assert sorted(body["max_tokens"] for body in server.bodies()) == [1, 1, 8, 8]
 
 
 def test_reasoning_in_a_reply_makes_the_thinking_checks_apply(capsys):

@@ -1,4 +1,4 @@
-"""Closes a worker to all but the router, and keeps the API keys' data apart inside it.
+"""Closes a worker to all but the router, keeps the API keys' data apart inside it, and warms it up.
 
 A runtime's `sglang` command calls `install` first. So this holds for every SGLang release and patch series,
 and in each process that SGLang spawns.

@@ -32,7 +32,7 @@ def rounds(on_cpu: bool, most_requests: int | None, longest_prompt: int) -> Iter
     for size in sorted({most, *(2**power for power in range(most.bit_length()))}):
         yield f"a batch of {size}", size, _SHORT, _SAMPLED
     yield "a long prompt", 1, min(_LONG_ON_A_CPU if on_cpu else _LONG_ON_A_CARD, longest_prompt // 2), {}
-    yield "a grammar", 1, _SHORT, {"json_schema": '{"type": "object"}', "ignore_eos": False}
+    yield "a grammar", 1, _SHORT, {"regex": r"[\s\S]*", "ignore_eos": False}  # any first token fits it
     for size in sorted({1, min(2, most)}):  # torch.compile treats a batch of one apart
         yield f"penalties in a batch of {size}", size, _SHORT, _PENALTIES
 
@@ -42,8 +42,9 @@ async def warm_up(mode: str, manager: Any) -> None:
     settings, random = manager.server_args, Random(0)
     ordinary_tokens = range(100, min(200, manager.model_config.vocab_size))
 
-    async def ask(tokens: int, sampling: Json) -> None:
+    async def ask(name: str, tokens: int, sampling: Json) -> None:
         request = GenerateReqInput(
+            rid=f"warmup {name}",  # a decode worker takes its first token from a hash of this
             input_ids=random.choices(ordinary_tokens, k=tokens),
             sampling_params={"temperature": 0, "max_new_tokens": _OUTPUT, "ignore_eos": True} | sampling,
             log_metrics=False,
@@ -57,7 +58,7 @@ async def warm_up(mode: str, manager: Any) -> None:
     for title, at_once, tokens, sampling in rounds(*limits):
         began = time.monotonic()
         results = await asyncio.gather(
-            *(ask(tokens, sampling) for _ in range(at_once)), return_exceptions=True
+            *(ask(f"{title} {number}", tokens, sampling) for number in range(at_once)), return_exceptions=True
         )
         if refusal := next(filter(None, results), None):  # as with a grammar, where those are turned off
             logger.warning("Could not warm up %s: %r", title, refusal)

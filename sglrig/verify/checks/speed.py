@@ -29,6 +29,8 @@ async def prefix_cache(attempt: Attempt) -> str:
         raise Skip("the server does not report cached tokens")
     seen = f"a second turn found {second.cached_tokens or 0:,} of the first one's {first:,} tokens"
     if (second.cached_tokens or 0) < first / 2:
+        if settings.mamba_radix_cache_strategy == "no_buffer":
+            raise Skip(f"{seen}, and with no_buffer only a reply that comes back whole can be reused")
         raise Miss(Symptom.CACHE_MISS, seen)
     return seen
 

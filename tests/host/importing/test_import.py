@@ -148,7 +148,9 @@ def test_a_unit_has_its_environment_file_its_drop_ins_and_a_script_beside_it(imp
         ("deepseek-ai/DeepSeek-V4-Flash-0731", "deepseek-v4-flash-0731"),
         ("/models/current --tool-call-parser deepseekv4", "deepseek-v4-flash"),
         ("deepseek-ai/DeepSeek-V4-Pro --tool-call-parser deepseekv4", "none"),
-        ("deepseek-ai/DeepSeek-V4.1-Flash --tool-call-parser deepseekv41", "none"),
+        ("deepseek-ai/DeepSeek-V4.1-Flash --tool-call-parser deepseekv41", "deepseek-v4.1-flash"),
+        ("deepseek-ai/DeepSeek-V4.2-Flash", "none"),
+        ("Qwen/Qwen3.8-27B-FP8", "qwen3.8-27b-fp8"),
         ("Qwen/Qwen3.6-35B-A3B", "none"),
     ],
 )

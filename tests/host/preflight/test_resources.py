@@ -33,6 +33,7 @@ def judge(tmp_path, monkeypatch, host_file):
         iommu="identity",
         nodes=("ctl", "-uvm"),
         keys=None,
+        hmm_is_off="Y",
         free=10**12,
         **has,
     ):
@@ -47,6 +48,7 @@ def judge(tmp_path, monkeypatch, host_file):
             write("bin/nvcc", f"#!/bin/sh\necho 'Cuda compilation tools, release {nvcc}, V{nvcc}.88'", 0o755)
         for name in ("run/systemd/container", *(f"dev/nvidia{node}" for node in nodes)):
             write(name, "")
+        write("sys/module/nvidia_uvm/parameters/uvm_disable_hmm", f"{hmm_is_off}\n")
         (tmp_path / "sys/bus/pci/devices").mkdir(parents=True)
         for card in ("0000:01:00.0", "0000:02:00.0"):
             write(f"sys/devices/{BRIDGE}/{card}/iommu_group/type", iommu)
@@ -88,6 +90,21 @@ def test_every_problem_is_reported_at_once_with_its_fix(judge):
     expected += ["cannot compile for sm_120", "lacks /dev/nvidia-uvm", "/dev/shm has 64 MiB"]
     assert [part in problem.message for part, problem in zip(expected, problems, strict=True)] == [True] * 7
     assert all(problem.help for problem in problems)
+
+
+@pytest.mark.parametrize(
+    ("level", "hmm_is_off", "warns"), [("SYS", "N", True), ("SYS", "Y", False), ("PIX", "N", False)]
+)
+def test_hmm_is_named_only_where_peer_to_peer_is_forced(judge, tmp_path, level, hmm_is_off, warns):
+    keys = {"env": {"CUDA_HOME": str(tmp_path), "NCCL_P2P_LEVEL": level}}
+    _, said = judge(keys=keys, hmm_is_off=hmm_is_off)
+    assert ["uvm_disable_hmm=1" in one for one in said] == [True] * warns
+
+
+def test_weights_that_stay_in_ram_need_it(judge):
+    keys = {"profile": "deepseek-v4.1-flash", "sglang": "1.0.1", "workers": [{"role": "both", "gpus": "0-3"}]}
+    (problem,), _ = judge(keys=keys, memory_bytes=192 * GIB)
+    assert "need 203.1 GiB, with the weights that stay in RAM" in problem.message
 
 
 def test_a_missing_nvcc_is_a_problem(judge):
