@@ -73,8 +73,9 @@ _ROUTER_FLAGS: Flags = {
     "cors-allowed-origins": "http://none.invalid",
     "log-level": "warn",
 }
-# The proxy gives each conversation a routing key, which these pin to one worker.
-_STICKY_FLAGS: Flags = {"routing-key-override": True, "assignment-mode": "min_load"}
+# The proxy gives each conversation a routing key, which these pin to one worker. smg's
+# routing-key-override would not do: it moves a key that has more than two requests running.
+_STICKY_FLAGS: Flags = {"policy": "manual", "assignment-mode": "min_load"}
 _ROUTER_ENV = {"RUST_LOG": "warn,[http_request]=info"}  # the warnings, and each request with its id
 
 

@@ -50,5 +50,5 @@ def test_mixed_chunks_are_refused_where_they_corrupt_the_states(host_file):
 @pytest.mark.parametrize(("args", "is_sticky"), [({}, True), ({"policy": "round_robin"}, False)])
 def test_a_policy_of_the_owners_takes_the_place_of_sticky_routing(host_file, args, is_sticky):
     plan = make_plan(host_file("kpro5", workers=TWO, router={"args": args}))
-    assert ("--routing-key-override" in plan.router.argv) == is_sticky
+    assert (plan.router.flag("policy") == "manual") == is_sticky
     assert Expected.of(plan.models[0], plan.router).keeps_conversations == is_sticky
