@@ -40,9 +40,7 @@ class Expected:
     @classmethod
     def of(cls, model: Model, router: Router) -> "Expected":
         caches = sum(one.role != "decode" for one in model.workers)
-        facts: dict[str, Any] = {
-            "keeps_conversations": caches == 1 or router.flags.get("policy") == "manual"
-        }
+        facts: dict[str, Any] = {"keeps_conversations": caches == 1 or router.flags.get("policy") == "manual"}
         facts |= model.model_dump(
             include={"calls_tools", "efforts", "thinking_switch", "keeps_reasoning", "keeps_calls", "trained"}
         )
