@@ -4,7 +4,7 @@ VENV := .venv/.installed
 # Without bytecode, each process compiles every test again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # The recipes read these from the environment, so that the shell does not parse their values.
-export host ssh tree series service sglang workload budget since grep request yes
+export host ssh tree series service sglang workload budget since grep request yes ampere
 # With this variable, a hint names a target, and not the command.
 SGLRIG = SGLRIG_CALLER=make exec $(BIN)/sglrig
 TARGET = "$${host:?name a host, as in host=kpro5}" $${ssh:+"--ssh=$$ssh"}
@@ -61,8 +61,8 @@ prune: $(VENV) ## host=H [yes=1]: list what takes up its disk, and with yes=1 de
 verify: $(VENV) ## host=H or host=URL: check reasoning and tool calling, and name the cause of a failure
 	@$(SGLRIG) verify $(TARGET)
 
-gpu-test: $(VENV) ## host=H: the kernels' tests on its card, with the workers stopped, then each check
-	@$(SGLRIG) gpu-test $(TARGET)
+gpu-test: $(VENV) ## host=H [ampere=1]: the kernels' tests on its card, with the workers stopped, then each check
+	@$(SGLRIG) gpu-test $(TARGET) $(if $(filter 1 yes true,$(ampere)),--ampere)
 
 bench: $(VENV) ## host=H or host=URL [workload=agent]: measure latency and throughput
 	@$(SGLRIG) bench $(TARGET) $${workload:+"--workload=$$workload"}

@@ -14,3 +14,7 @@ args:
 candidates:
   speculation: false  # that one is MTP, and this checkpoint drafts with DSpark
   no speculation: {args: {speculative-algorithm: false}}
+on_ampere:
+  evidence: >-
+    Not run on a GPU, so its speed is unknown. It takes the Ampere route of deepseek-v4-flash. The kernels of
+    its DSpark draft compile for sm_86, and have not run on that route even on the CPU.

@@ -8,7 +8,7 @@ context: 1048576
 own_encoder: true
 sparse_mla: true
 min_sglang: 0.5.14
-min_sm: 90
+min_sm: 80
 weights_gb: 160
 tensor_parallel: [1, 2, 4, 8]  # 64 heads, in 8 output groups
 args:
@@ -47,3 +47,23 @@ candidates:  # for `sglrig optimize`, the likeliest gains first
   more KV memory: {args: {mem-fraction-static: 0.92}}
   prefill and decode: {layout: [prefill, decode]}
   two of prefill and of decode: {layout: [prefill, prefill, decode, decode], args: {mem-fraction-static: 0.92}}
+on_ampere:
+  evidence: >-
+    Not run on a GPU, so its speed is unknown. SGLang has no DeepSeek-V4 for this card: sglrig's kernels and
+    Marlin serve it. A tiny V4 has taken that route on the CPU, and its kernels compile for sm_80 and sm_86.
+  min_sglang: 0.5.22
+  args:
+    moe-runner-backend: marlin
+    # A 48 GB card has less room beside the pools, for the logits and for Marlin's activations.
+    mem-fraction-static: 0.85
+    chunked-prefill-size: 4096
+  candidates:
+    PCIe all-reduce: false  # it, DeepGEMM and these kernels of FlashInfer need a newer card
+    DeepGEMM hyper-connections: false
+    DeepGEMM output projection: false
+    DeepGEMM indexer: false
+    FlashInfer tuned for prefill: false
+    Marlin MoE: false
+    stock attention kernels: false
+    chunks of 4k: false
+    chunks of 8k: {args: {chunked-prefill-size: 8192}}

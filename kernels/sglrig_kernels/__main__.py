@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from sglrig_kernels import bench, bench_report, server, stock, timing, tune
+from sglrig_kernels import ampere, bench, bench_report, server, stock, timing, tune
 from sglrig_kernels.calls import MAX_HEADS
 from sglrig_kernels.cuda.build import TARGETS
 from sglrig_kernels.home import write_json
@@ -54,7 +54,8 @@ def _tune_on(device: torch.device, heads: list[int], deadline: float, options: a
                 yield one
 
     if heads := [count for count in heads if not (options.if_missing and count in table.heads)]:
-        choose = tune.first_right if options.rehearse or only else tune.winner
+        by_time = tune.fastest if ampere.is_taken() else tune.winner
+        choose = tune.first_right if options.rehearse or only else by_time
         with closing(_runner(device)) as runner:
             contests = pending(tune.contests(runner.workloads, heads, runner, only))
             finished = tune.tune(table, contests, deadline - time.monotonic(), runner.lost, choose)
@@ -64,10 +65,16 @@ def _tune_on(device: torch.device, heads: list[int], deadline: float, options: a
             table.heads = sorted({*table.heads, *heads})
             table.save()
     report()
+    failures = list(table.failures()) if ampere.is_taken() else []
+    for failure in failures:
+        print(f"error: no kernel passed the check for {failure}", file=sys.stderr)
+    rest = "The default variant" if ampere.is_taken() else "Stock"
     print(
-        f"Table complete: {table.path}" if finished else f"Time ran out. Stock serves what {table.path} lacks"
+        f"Table complete: {table.path}"
+        if finished
+        else f"Time ran out. {rest} serves what {table.path} lacks"
     )
-    return finished
+    return finished and not failures
 
 
 def _one_of_each_model() -> list[torch.device]:
@@ -102,9 +109,14 @@ def run_bench(options: argparse.Namespace) -> int:
 def run_cost(options: argparse.Namespace) -> int:
     os.environ["TRITON_INTERPRET"] = "0"  # Triton cannot compile where it interprets
     from sglrig_kernels import cost
+    from sglrig_kernels.cost import prefill
 
     costs, faults = cost.survey(options.sm, options.heads)
-    print(json.dumps(list(map(asdict, costs)), indent=1) if options.json else cost.markdown(costs))
+    if options.prefill and not any(backend.startswith("cuda") for backend, _ in faults):
+        rows = prefill.survey(costs)
+        print(json.dumps(list(map(asdict, rows)), indent=1) if options.json else prefill.markdown(rows))
+    else:
+        print(json.dumps(list(map(asdict, costs)), indent=1) if options.json else cost.markdown(costs))
     for (backend, sm), why in faults.items():
         print(f"{backend} is not counted for sm_{sm}: {why}", file=sys.stderr)
     return int(any(backend in bench.OURS for backend, _ in faults))
@@ -177,6 +189,7 @@ def main() -> int:
     bencher.add_argument("--rows", type=_count_up_to(_MOST_ROWS), nargs="+", help="attention's batch sizes")
     modeller = verbs.add_parser("cost", help="model what limits each compiled kernel; it needs no card")
     modeller.add_argument("--sm", type=int, nargs="+", choices=TARGETS, default=TARGETS, help="the targets")
+    modeller.add_argument("--prefill", action="store_true", help="for a query row among its neighbours")
     modeller.add_argument("--json", action="store_true", help="print a list of objects")
     for verb, run, heads in (
         (tuner, run_tune, None),

@@ -7,7 +7,7 @@ import pkgutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from sglrig_kernels import stock
+from sglrig_kernels import ampere, stock
 from sglrig_kernels.dispatch import MODES, Dispatcher
 from sglrig_kernels.home import write_json
 from sglrig_kernels.table import MODE, STOCK, Key, own_key
@@ -54,8 +54,20 @@ def register() -> None:
     if report.mode not in MODES:
         report.problems.append(f"SGLRIG_KERNELS is {report.mode!r}: use {', '.join(MODES)}")
     elif report.mode != STOCK:
-        _hook(Dispatcher(report.mode, report.note, report.explain), report)
+        has_stock = not ampere.is_taken()
+        _hook(Dispatcher(report.mode, report.note, report.explain, has_stock), report)
+        if not has_stock:
+            _take_the_ampere_route(report)
     report.write()
+
+
+def _take_the_ampere_route(report: Report) -> None:
+    try:
+        ampere.register_settings()
+        ampere.lift_gates()
+        report.hooks.append("ampere")
+    except Exception as error:  # importing SGLang's modules can raise anything
+        report.problems.append(f"the Ampere route: {type(error).__name__}: {error}")
 
 
 def _hook(dispatcher: Dispatcher, report: Report) -> None:

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from sglrig_kernels import stock
+from sglrig_kernels import ampere, stock
 from sglrig_kernels.workloads import DRAFT_TOKENS
 
 
@@ -16,6 +16,8 @@ def adopt(flags: Sequence[str]) -> int:
 
     os.environ["SGLRIG_KERNELS"] = "stock"  # the functions to beat stay as they are
     load_plugins()
+    if ampere.is_taken():
+        ampere.register_settings()
     arguments = prepare_server_args(list(flags))
     if hasattr(arguments, "resolve_once"):  # older releases resolve as they parse
         arguments.resolve_once()

@@ -6,13 +6,14 @@ import os
 import sys
 import time
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from sglrig_kernels import server, stock
+from sglrig_kernels import ampere, server, stock
 from sglrig_kernels.home import home, source_hash, write_json
 from sglrig_kernels.workloads import DRAFT_TOKENS
 
@@ -42,6 +43,7 @@ def key_for(device: torch.device, mode: str = "auto") -> Key:
         stock.INDEXERS["indexer"]: None if indexer == usual else indexer or "DeepGEMM",
         DRAFT_TOKENS: server.draft_tokens(),
         **({MODE: mode} if mode in FORCED else {}),
+        **({ampere.SWITCH: "1"} if ampere.is_taken() else {}),
     }
 
 
@@ -92,6 +94,14 @@ class Table:
         """Between two tuned sizes, ours must have won both. The largest stands for all prefills."""
         winners = [self.winners.get(shape, {}).get(str(size), STOCK) for size in _around(rows)]
         return STOCK if STOCK in winners else winners[-1]
+
+    def failures(self) -> Iterator[str]:
+        """Describes each tuned shape that has no winner, with its contenders' faults."""
+        for shape, by_rows in self.winners.items():
+            for name in (f"{shape}, {rows} rows" for rows, winner in by_rows.items() if winner == STOCK):
+                outcomes = (one for times in self.evidence[name].values() for one in times.items())
+                faults = {label: why for label, why in outcomes if isinstance(why, str)}
+                yield f"{name} ({'; '.join(f'{label}: {why}' for label, why in faults.items())})"
 
     def why_stock(self, shape: str, rows: int) -> str:
         if not self.winners:

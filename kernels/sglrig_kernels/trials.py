@@ -12,9 +12,8 @@ from sglrig_kernels.isolation import Outcome
 from sglrig_kernels.layout import INDEX_SLOT_BYTES
 from sglrig_kernels.samples import Keywords
 from sglrig_kernels.variants import VARIANTS, Variant
-from sglrig_kernels.workloads import Layer, Workloads, attention_bytes
+from sglrig_kernels.workloads import Layer, Workloads, attention_bytes, rows_of_a_request
 
-PREFILL_ROWS = 256  # more rows than this are no decode step
 _CHECKED_ROWS = 4
 _BY_ROW = ("q", "indices", "topk_length", "extra_indices_in_kvcache", "extra_topk_length")
 # FlashInfer rounds q and the softmax to FP8. This only shows that a peer was asked the same question.
@@ -34,9 +33,9 @@ class AttentionTrials:
         return workloads.attention(self.layer, self.rows, self.heads)
 
     def variants(self, workloads: Workloads) -> list[Variant]:
-        """Pairs are tried only where neighbouring rows are one request's draft tokens."""
-        drafts = workloads.draft_tokens > 1 and 1 < self.rows <= PREFILL_ROWS
-        return [one for one in VARIANTS.values() if one.query_rows == 1 or drafts]
+        """Groups of query rows are tried only where that many neighbours are one request's."""
+        neighbours = min(self.rows, rows_of_a_request(self.rows, workloads.draft_tokens))
+        return [one for one in VARIANTS.values() if one.query_rows <= neighbours]
 
     def ours(self, variant: Variant, workloads: Workloads) -> Outcome:
         inputs = _inputs(self, workloads)

@@ -1,15 +1,28 @@
 """Chooses, for each shape, among our variants and SGLang's own function on this card."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
+from sglrig_kernels import ampere
 from sglrig_kernels.isolation import Outcome, Runner, attempt
 from sglrig_kernels.table import ROWS, STOCK, Table
-from sglrig_kernels.trials import PREFILL_ROWS, AttentionTrials, IndexerTrials
+from sglrig_kernels.trials import AttentionTrials, IndexerTrials
 from sglrig_kernels.variants import VARIANTS
-from sglrig_kernels.workloads import C4, C128_1M, C128_8K, C128_128K, MAX_CONTEXT, SWA, Layer, Workloads
+from sglrig_kernels.workloads import (
+    C4,
+    C128_1M,
+    C128_8K,
+    C128_128K,
+    DRAFT,
+    MAX_CONTEXT,
+    PREFILL_ROWS,
+    SWA,
+    Layer,
+    Workloads,
+)
 
 __all__ = ["Contest", "Times", "attempt", "attention_round", "contests", "indexer_round", "tune", "winner"]
 
@@ -40,10 +53,20 @@ def winner(rounds: Sequence[Times], barred: Collection[str] = ()) -> str:
     return best if lead(best) >= MARGIN else STOCK
 
 
+def fastest(rounds: Sequence[Times], barred: Collection[str] = ()) -> str:
+    """Returns the winner where there is no stock to beat. Each length counts alike."""
+    right = _right(rounds, barred)
+    return min(right, key=lambda name: math.prod(float(times[name]) for times in rounds), default=STOCK)
+
+
 def first_right(rounds: Sequence[Times], barred: Collection[str] = ()) -> str:
     """Returns the winner where times do not count: in a rehearsal, and for a backend that was asked for."""
-    right = (name for name in rounds[0] if all(isinstance(times[name], float) for times in rounds))
-    return next((name for name in right if name not in barred), STOCK)
+    return next(_right(rounds, barred), STOCK)
+
+
+def _right(rounds: Sequence[Times], barred: Collection[str]) -> Iterator[str]:
+    timed = (name for name in rounds[0] if all(isinstance(times[name], float) for times in rounds))
+    return (name for name in timed if name not in barred)
 
 
 def tune(
@@ -82,6 +105,7 @@ def contests(
     On the CPU, one trial of two rows stands for every size. `only` is a backend that has no rival.
     """
     on_card = workloads.device.type == "cuda"
+    kinds = _KINDS | ({DRAFT.kind: (DRAFT,)} if ampere.is_taken() else {})  # elsewhere it stays with stock
     rehearsed = cache(lambda play, *words: play(workloads, *words, runner=runner, only=only))
 
     def a_round(play: Callable[..., Times], *words: object) -> Callable[[], Times]:
@@ -95,7 +119,7 @@ def contests(
         rows = size if on_card else _REHEARSED_ROWS
         lengths = 1 if not on_card else 2 if rows > PREFILL_ROWS else None  # a prefill at 1M moves 10 GB
         for heads in head_counts:
-            for kind, layers in _KINDS.items():
+            for kind, layers in kinds.items():
                 rounds = {one.name: a_round(attention_round, one, rows, heads) for one in layers[:lengths]}
                 yield Contest(f"{kind} {heads}", size, rounds)
         rounds = {f"{one} tokens": a_round(indexer_round, rows, one) for one in _CONTEXTS[:lengths]}
@@ -114,7 +138,7 @@ def attention_round(
     if only:
         return {only: run(only, partial(trials.ours, VARIANTS[only]))}
     times = {one.label: run(one.label, partial(trials.ours, one)) for one in trials.variants(workloads)}
-    return times | {STOCK: run(STOCK, trials.stock, essential=True)}
+    return times if ampere.is_taken() else times | {STOCK: run(STOCK, trials.stock, essential=True)}
 
 
 def indexer_round(
@@ -127,4 +151,4 @@ def indexer_round(
         IndexerTrials(rows, context, MAX_CONTEXT if decodes else context),
     )
     times = {"triton": run(_INDEXER, trials.ours)}
-    return times if only else times | {STOCK: run(STOCK, trials.stock, essential=True)}
+    return times if only or ampere.is_taken() else times | {STOCK: run(STOCK, trials.stock, essential=True)}

@@ -13,7 +13,7 @@ class Variant:
     name: str = DEFAULT
     stages: int = 1  # tiles on their way into shared memory; with 0, rows are loaded into registers
     blocks_per_sm: int = 1
-    query_rows: int = 1  # of one block; two read the cache rows that they have in common once
+    query_rows: int = 1  # of one block, which reads the cache rows that they share once
     merges: bool = False  # the last block to finish merges the splits, in place of a second launch
     most_heads: int = 32  # of one query row in one block
     most_splits: int | None = None
@@ -37,6 +37,7 @@ VARIANTS = {
         # One SM reads every split's sums, so it is given few.
         Variant("cuda", "fused-merge", stages=2, merges=True, most_splits=8),
         Variant("cuda", "paired-rows", stages=2, query_rows=2, most_heads=16),
+        Variant("cuda", "four-rows", stages=2, query_rows=4, most_heads=8),
         TRITON,
         Variant("triton", "wide-tile", stages=0, most_heads=16),
     )

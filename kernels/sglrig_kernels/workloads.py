@@ -10,9 +10,12 @@ from sglrig_kernels import layout, samples
 
 WINDOW, WINDOW_PAGE = 128, 256
 MAX_CONTEXT = 1 << 20
+PREFILL_ROWS = 256  # more rows than this are no decode step
 DRAFT_TOKENS = "SGLRIG_KERNELS_DRAFT_TOKENS"  # the variable with the rows of one request in a decode step
-_CHOSEN_AMONG = 1 << 15  # the rows of a request's C4 cache
-_CHOSEN_BY_ALL = 256  # an assumption: one request's draft tokens agree on half of the rows that they choose
+CHOSEN_AMONG = 1 << 15  # the rows of a request's C4 cache
+CHOSEN_BY_ALL = (
+    256  # an assumption: one request's neighbouring tokens agree on half of the rows that they choose
+)
 
 
 @dataclass(frozen=True)
@@ -22,9 +25,12 @@ class Layer:
     page_size: int = 0
     length: int = 0
     width: int = 0  # as a graph for the maximum context fixes it
+    window: int = WINDOW
+    window_width: int = WINDOW
 
 
 SWA = Layer("SWA", "swa")
+DRAFT = Layer("DSpark draft", "draft", window=133, window_width=192)
 C4 = Layer("C4", "c4", 64, 512, 512)
 C128_8K, C128_128K, C128_1M = (
     Layer(f"C128 {name}", "c128", 2, context // 128, MAX_CONTEXT // 128)
@@ -47,13 +53,13 @@ class Workloads:
         path, which copies each page of the window that a list touches.
         """
         extra = (self._cache(layer.page_size), [layer.length] * rows, layer.width) if layer.length else None
-        keywords = samples.attention(heads, (self._cache(WINDOW_PAGE), [WINDOW] * rows, WINDOW), extra)
-        request, token = (
-            self._range(rows)[:, None] // self.draft_tokens,
-            self._range(rows)[:, None] % self.draft_tokens,
+        window = self._cache(WINDOW_PAGE), [layer.window] * rows, layer.window_width
+        keywords, tokens = samples.attention(heads, window, extra), rows_of_a_request(rows, self.draft_tokens)
+        request, token = self._range(rows)[:, None] // tokens, self._range(rows)[:, None] % tokens
+        newest = layer.window + self._random(WINDOW_PAGE, rows)[request] + token
+        keywords["indices"][:, 0, : layer.window] = self._slots(
+            WINDOW_PAGE, request, newest - self._range(layer.window)
         )
-        newest = WINDOW + self._random(WINDOW_PAGE, rows)[request] + token
-        keywords["indices"][:, 0] = self._slots(WINDOW_PAGE, request, newest - self._range(WINDOW))
         if extra:
             places = self._chosen(request) if layer == C4 else self._range(layer.length).expand(rows, -1)
             keywords["extra_indices_in_kvcache"][:, 0, : layer.length] = self._slots(
@@ -66,8 +72,8 @@ class Workloads:
 
     def _chosen(self, request: torch.Tensor) -> torch.Tensor:
         """Returns the places that the indexer might choose for each row, in no order."""
-        places = self._random(_CHOSEN_AMONG, len(request), C4.length)
-        places[:, :_CHOSEN_BY_ALL] = places[request[:, 0], :_CHOSEN_BY_ALL]
+        places = self._random(CHOSEN_AMONG, len(request), C4.length)
+        places[:, :CHOSEN_BY_ALL] = places[request[:, 0], :CHOSEN_BY_ALL]
         return places.gather(1, torch.rand(places.shape, device=self.device).argsort(1))
 
     def _slots(self, page_size: int, request: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
@@ -97,9 +103,14 @@ class Workloads:
         return self._caches[page_size]
 
 
+def rows_of_a_request(rows: int, draft_tokens: int) -> int:
+    """Returns how many neighbouring rows of a call are one request's. A prefill is a single chunk."""
+    return rows if rows > PREFILL_ROWS else draft_tokens
+
+
 def attention_bytes(layer: Layer, rows: int, heads: int, draft_tokens: int = 1) -> int:
     """Returns the least that a call must move: each live row once, each index, q, and the output."""
-    entries, requests = WINDOW + layer.length, -(-rows // draft_tokens)
-    own = 1 + (layer.length - _CHOSEN_BY_ALL) * (layer == C4)  # of each further draft token
-    cache_rows = requests * entries + (rows - requests) * own
+    entries, requests = layer.window + layer.length, -(-rows // rows_of_a_request(rows, draft_tokens))
+    own = 1 + (layer.length - CHOSEN_BY_ALL) * (layer == C4)  # of each further token
+    cache_rows = requests * entries + min((rows - requests) * own, requests * CHOSEN_AMONG)
     return cache_rows * layout.SLOT_BYTES + rows * (4 * entries + 4 * layout.HEAD_DIM * heads)

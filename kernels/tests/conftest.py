@@ -11,7 +11,7 @@ if not HAS_CARD:
     os.environ["TRITON_INTERPRET"] = "1"
 
 from fake_card import FakeCard, emulator_of  # noqa: E402
-from sglrig_kernels import sparse_mla_decode  # noqa: E402
+from sglrig_kernels import ampere, sparse_mla_decode  # noqa: E402
 from sglrig_kernels.variants import VARIANTS  # noqa: E402
 
 OTHERS = "others"
@@ -34,6 +34,13 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _on_any_card_alike(monkeypatch):
+    """Only the switch takes the Ampere route, so that an Ampere card runs the same tests as another."""
+    monkeypatch.delenv(ampere.SWITCH, raising=False)
+    monkeypatch.setattr(ampere, "is_taken", lambda: ampere.SWITCH in os.environ)
 
 
 @pytest.fixture(scope="session")

@@ -124,6 +124,7 @@ CASES = {
     "strided views": {"change": strided},
     "low scores": {"change": low_scores},
     "draft tokens": {"window": (40, 41, 42), "extra": (70, 71, 45), "change": drafts},
+    "a prefill's rows": {"window": range(60, 69), "extra": range(62, 71), "change": drafts},
     "lists past 1024": {"window": (3, 1), "extra": (1030, 20), "widths": (128, 2048)},
     "empty rows": {"window": (0, 0, 3), "extra": (0, 33, 0)},
     "window only": {"window": (128, 1), "extra": None},

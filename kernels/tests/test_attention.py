@@ -50,13 +50,15 @@ def test_nan_in_padded_heads_stays_there(attend, device):
     )
 
 
-def test_nan_that_one_row_reads_stays_out_of_its_neighbour(attend, device):
+@pytest.mark.parametrize("part", [0, 1], ids=["values", "scales"])
+def test_nan_that_one_row_reads_stays_out_of_its_neighbour(attend, device, part):
     """A graph's padding reads slot 0, which may hold NaN."""
     keywords = make(device, window=(40, 1))
     wanted = sparse_mla_decode(**keywords, backend="reference")
     keywords["indices"][1] = 0
-    samples.kv_parts(keywords["k_cache"])[0][0, 0] = samples.NAN_BYTE
+    samples.kv_parts(keywords["k_cache"])[part][0, 0] = samples.NAN_BYTE
     out, lse = attend(keywords)
+    assert not out[1].isfinite().all()
     assert accuracy.attention_fault((out[:1], lse[:1]), (wanted[0][:1], wanted[1][:1])) is None
 
 
@@ -137,7 +139,7 @@ def test_an_unknown_variant_is_named(device):
         sparse_mla_decode(**make(device), backend="triton", variant="two-blocks")
 
 
-def test_lists_too_wide_to_pair_still_run(card):
+def test_lists_too_wide_to_group_still_run(card):
     keywords = make("cuda", widths=(128, 16384))
-    got = sparse_mla_decode(**keywords, variant="paired-rows")
+    got = sparse_mla_decode(**keywords, variant="four-rows")
     assert accuracy.attention_fault(got, sparse_mla_decode(**keywords, backend="reference")) is None

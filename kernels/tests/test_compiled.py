@@ -58,7 +58,17 @@ def ours(costs, *targets):
 
 
 def test_memory_is_the_limit_of_each_variant_on_sm_120_and_sm_86(costs):
-    assert {one["limit"] for one in ours(costs, 86, 120)} == {"memory"}
+    """With four rows of 16 heads, a cache row feeds as many products as one row of 64 would."""
+    assert {one["limit"] for one in ours(costs, 86, 120) if one["query_rows"] < 4} == {"memory"}
+
+
+def test_a_prefill_takes_fewer_cycles_in_groups_and_is_not_limited_by_memory():
+    found = json.loads(
+        python("-m", "sglrig_kernels", "cost", "--prefill", "--json", "--sm", 86, "--heads", 8)
+    )
+    c128 = {one["variant"]: one for one in found if one["layer"] == "C128 128K"}
+    assert c128["cuda/four-rows"]["cycles"] < c128["cuda/paired-rows"]["cycles"] < c128["cuda"]["cycles"]
+    assert "memory" not in {one["limit"] for one in c128.values()}
 
 
 def test_the_count_of_matrix_instructions_agrees_with_the_formula_and_the_emulator(costs):

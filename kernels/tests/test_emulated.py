@@ -10,10 +10,11 @@ import torch
 from emulation import Emulator, plant
 from fake_card import emulator_of
 from inputs import CASES, fault, make
-from sglrig_kernels import triton_attention
+from sglrig_kernels import samples, triton_attention
 from sglrig_kernels.calls import attention_call
+from sglrig_kernels.cost import prefill
 from sglrig_kernels.variants import CUDA, VARIANTS
-from sglrig_kernels.workloads import C4, C128_128K, SWA, Workloads
+from sglrig_kernels.workloads import C4, C128_128K, CHOSEN_BY_ALL, SWA, Workloads
 
 pytestmark = pytest.mark.no_gpu
 
@@ -25,13 +26,16 @@ TELLING = (
     "extreme sinks",
     "low scores",
     "draft tokens",
+    "a prefill's rows",
 )
 EMULATED = [label for label in VARIANTS if label.startswith("cuda")]
+UNGROUPED = [label for label in EMULATED if VARIANTS[label].query_rows == 1]
+FOUR = VARIANTS["cuda/four-rows"]
 DEEP, FUSED, PAIRED = (VARIANTS[f"cuda/{name}"] for name in ("deep-pipeline", "fused-merge", "paired-rows"))
 
 
 @pytest.mark.parametrize("heads", [8, 16, 32])
-@pytest.mark.parametrize("variant", EMULATED[:-1], indirect=True)
+@pytest.mark.parametrize("variant", UNGROUPED, indirect=True)
 def test_a_live_row_is_read_once_and_no_bank_conflicts(variant, heads):
     """Each of a row's eight threads reads its 8 bytes of scales, and its 4-byte index."""
 
@@ -44,16 +48,19 @@ def test_a_live_row_is_read_once_and_no_bank_conflicts(variant, heads):
     assert bytes_read(80) - bytes_read(70) == 10 * groups * (576 + 8 * (8 + 4))
 
 
-@pytest.mark.parametrize(
-    ("layer", "share"), [(SWA, 0.51), (C4, 0.71), (C128_128K, 0.51)], ids=["swa", "c4", "c128"]
-)
-def test_a_pair_of_draft_tokens_copies_its_common_rows_once(layer, share):
-    def copied(variant):
-        assert fault(emulator_of(variant).attend, keywords) is None
-        return emulator_of(variant).counts.copied_bytes
-
-    keywords = Workloads(torch.device("cpu"), draft_tokens=2).attention(layer, 2, 8)
-    assert copied(PAIRED) <= share * copied(CUDA)
+@pytest.mark.parametrize("grouped", [PAIRED, FOUR], ids=lambda variant: variant.name)
+@pytest.mark.parametrize("layer", [SWA, C4, C128_128K], ids=lambda layer: layer.kind)
+def test_neighbours_copy_their_common_rows_once_as_the_cost_model_assumes(layer, grouped):
+    rows = grouped.query_rows
+    keywords = Workloads(torch.device("cpu"), draft_tokens=rows).attention(layer, rows, 8)
+    if layer == C4:  # in so small a cache, the rows' own choices would meet by chance
+        keywords["extra_k_cache"] = samples.kv_cache(64, 64, "cpu")
+        places = torch.arange(rows * 512, dtype=torch.int32).view(rows, 1, 512)
+        places[..., :CHOSEN_BY_ALL] = places[0, 0, :CHOSEN_BY_ALL]
+        keywords["extra_indices_in_kvcache"] = places
+    assert fault(emulator_of(grouped).attend, keywords) is None
+    copied_rows = emulator_of(grouped).counts.copied_bytes / (576 + 8 * 8)
+    assert copied_rows == pytest.approx(sum(prefill.cache_rows(layer, rows)), rel=0.01)
 
 
 @pytest.mark.parametrize("variant", EMULATED, indirect=True)
@@ -90,13 +97,14 @@ BUGS = {
     "no empty group": (DEEP, "gather.h", "commit_copies();", "if (tile < end) commit_copies();"),
     "no fence": (FUSED, "merge.h", "  fence();\n  barrier();", "  barrier();"),
     "an early arrival": (FUSED, "merge.h", "  fence();\n  barrier();", "  fence();"),
-    "repeats are joined": (
+    "repeats are united": (
         PAIRED,
-        "pairing.h",
-        "(&table.places[1][second_at]) == own",
+        "grouping.h",
+        "(&table.first_places[bucket]) == place",
         "(&table.slots[0]) + 2",
     ),
-    "both rows read all": (PAIRED, "lists.h", "uint32_t(kind + 1)", "3"),
+    "each row reads all": (FOUR, "attention.cu", "own : own >> octet / kOctetsPerRow & 1", "own : own"),
+    "a reader is lost": (FOUR, "grouping.h", "earlier | 1u << i", "1u << i"),
 }
 
 

@@ -75,11 +75,14 @@ def gpu_test(
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Run kernel tests on a host without a card.")
     ] = False,
+    ampere: Annotated[
+        bool, typer.Option("--ampere", help="Take the tiny V4 through the Ampere route on any card.")
+    ] = False,
 ) -> None:
     """Test the kernels on the host's card, with its workers stopped. Then run each check of `verify`."""
     import sglrig.cli.gpu_test
 
-    raise typer.Exit(0 if sglrig.cli.gpu_test.run(target, ssh, rehearse, junit) else 1)
+    raise typer.Exit(0 if sglrig.cli.gpu_test.run(target, ssh, rehearse, ampere, junit) else 1)
 
 
 @app.command()

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from sglrig.agent import keys, layout
 from sglrig.agent.layout import MAIN
-from sglrig.agent.messages import Job, SetKey, Step
+from sglrig.agent.messages import SetKey, Step
 from sglrig.agent.probe.deployment import digest_of_key
 from sglrig.agent.steps import steps
 from sglrig.base import hints
 from sglrig.base.console import confirmed, note, say, warn
 from sglrig.base.errors import Failed, Refused
 from sglrig.deploy import preview
-from sglrig.deploy.goals import Situation, job_goal, release_goal, removal_goal
+from sglrig.deploy.free_cards import run_on_free_cards
+from sglrig.deploy.goals import Situation, release_goal, removal_goal
 from sglrig.deploy.host import RemoteHost
-from sglrig.deploy.jobs import JobOutcome
 from sglrig.deploy.preparation import Preparation, prepared, surveyed
 from sglrig.deploy.prepare.notifications import trial_of_the_urls
 from sglrig.deploy.prepare.preflight import checked
@@ -185,13 +185,6 @@ def refuse_unless_it_can_start(connections: Connections, stored: Release) -> Non
                 )
 
 
-def refuse_if_stopped(now: Situation, host: HostRef) -> None:
-    if now.stopped:
-        raise Refused(
-            f"{host.ssh} was stopped on purpose", f"start it first: {hints.command('start', host.file)}"
-        )
-
-
 def put_in_service(connections: Connections, release: Release, key: str = "", done: int = 0) -> list[Step]:
     """Starts a release whose runtimes the host has, and returns its steps. `done` others came before them."""
     host = RemoteHost(connections, release.plan_for(connections.host))
@@ -215,20 +208,11 @@ def tune(ref: HostRef) -> None:
                 )
             raise Refused(
                 f"the release on {ref.ssh} has kernels: {live.models[0].kernels}, and reads no table",
-                "only DeepSeek-V4 on sm_120 does, unless it has `kernels: stock`",
+                "only DeepSeek-V4 on sm_120 or Ampere does, unless it has `kernels: stock`",
             )
         for outcome in run_on_free_cards(connections, live, jobs):
             if not outcome.succeeded:
                 raise Failed("the tuning did not finish", f"on the host: journalctl -u {outcome.unit}")
-
-
-def run_on_free_cards(connections: Connections, live: Plan, jobs: dict[str, list[Job]]) -> list[JobOutcome]:
-    """Stops those workers, runs their jobs, and starts them again."""
-    host = RemoteHost(connections, live, quiet=True)
-    now = observe(host)
-    refuse_if_stopped(now, connections.host)
-    change(host, now, job_goal(now, jobs), host.verifying)
-    return host.outcomes
 
 
 def remove(ref: HostRef, yes: bool = False) -> None:

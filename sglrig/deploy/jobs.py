@@ -41,7 +41,9 @@ def job_on(
     return Job(unit, argv, variables=hardening.private_environment(worker, without=env))
 
 
-def run_job(connection: Connection, job: Job, title: str, failure: str = "", help: str = "") -> JobOutcome:
+def run_job(
+    connection: Connection, job: Job, title: str, failure: str = "", help: str = "", warns: bool = True
+) -> JobOutcome:
     """Runs a job, with its latest line as the progress. If it fails and `failure` is given, this raises."""
     quiet = subprocess.DEVNULL
     with step(title) as progress, connection.private_file(job.variables, job.unit):
@@ -57,6 +59,6 @@ def run_job(connection: Connection, job: Job, title: str, failure: str = "", hel
         if waiting.returncode and failure:
             raise Failed(failure, help, tail(journal, 8))
         progress.failed = waiting.returncode != 0
-    if progress.failed:
+    if progress.failed and warns:
         warn(f"{job.unit} failed, and the workers start all the same", tail(journal, 8))
     return JobOutcome(job.unit, not progress.failed, journal)

@@ -14,7 +14,7 @@ from sglrig.host.remote.agent import Agent
 from sglrig.host.remote.connections import Connections
 from sglrig.plan.model import HOOKED_SM, NO_PROFILE, Model, Plan, Worker
 
-_HINT = "`kernels: stock` in the host file serves without them"
+_HINT = "except on Ampere, `kernels: stock` in the host file serves without them"
 _CALLS = ("attention", "indexer")
 Key = dict[str, str | None]
 
@@ -80,6 +80,8 @@ def prove_live(plan: Plan, model: Model, reports: Mapping[str, Reports]) -> str:
         for what in _CALLS
         if "stock" in served[what]
     ]
+    if plan.takes_ampere_route(model.workers[0]):
+        causes = [". This is the Ampere route", *(f". For {what}, {why[0]}" for what, why in reasons.items())]
     return f"{model.kernels}, hooks live ({calls}){''.join(causes)}"
 
 
@@ -89,7 +91,7 @@ def why_all_stock(plan: Plan, model: Model) -> str | None:
     if not (model.sparse_mla or (detected and detected.reasoning_parser == "deepseek-v4")):
         return None
     if plan.card.sm not in HOOKED_SM:
-        return "SGLang calls sglrig's kernels on sm_120 only"
+        return "SGLang calls sglrig's kernels on sm_120 and Ampere only"
     if model.profile == NO_PROFILE and not model.sparse_mla:
         return "the host file names no profile: add `profile: deepseek-v4-flash`"
     return "the host file asks for it"

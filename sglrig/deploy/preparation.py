@@ -6,6 +6,7 @@ from sglrig.agent.messages import Step
 from sglrig.agent.probe.facts import Facts
 from sglrig.base.errors import Failed
 from sglrig.deploy.host import RemoteHost
+from sglrig.deploy.kernel_tests import ampere_trial
 from sglrig.deploy.prepare.preflight import checked
 from sglrig.deploy.prepare.provision import provisioning
 from sglrig.deploy.transaction import carry_out
@@ -32,7 +33,9 @@ def surveyed(connections: Connections, plan: Plan, warns: bool = True, sets_key:
     steps = [
         step
         for machine, found in facts.items()
-        for step in provisioning(connections, plan.on(machine), found)
+        for step in provisioning(
+            connections, plan.on(machine), found, ampere_trial(connections, plan, machine)
+        )
     ]
     return Preparation(plan, facts, steps)
 

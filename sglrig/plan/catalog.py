@@ -10,6 +10,7 @@ from sglrig.base.errors import Refused
 from sglrig.base.paths import REHEARSALS
 from sglrig.plan.cards import CARDS
 from sglrig.plan.files import profiles_by_name
+from sglrig.plan.model import AMPERE_SM
 from sglrig.plan.schema import DEFAULT_SGLANG, Profile
 from sglrig.plan.values import suggestion
 from sglrig.runtime.custom import is_older
@@ -82,7 +83,8 @@ def _fit(
     name: str, profile: Profile, rehearsals: list[dict[str, Any]], card: str, gpus: int | None
 ) -> Fit | None:
     """Takes the largest stored worker that the cards allow, as many times as they do."""
-    about = profile.evidence.strip(), card, release_for(profile)
+    on_ampere = profile.on_ampere if CARDS[card].sm in AMPERE_SM else None
+    about = ((on_ampere and on_ampere.evidence) or profile.evidence).strip(), card, release_for(profile)
     if card == "cpu":
         limits = (profile.context, profile.args.get("max-total-tokens"))
         requests = int(str(profile.args.get("max-running-requests", 0))) or None

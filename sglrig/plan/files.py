@@ -12,8 +12,8 @@ from sglrig.plan.cards import CARDS
 from sglrig.plan.checkpoint import assumed_profile
 from sglrig.plan.custom import read_custom
 from sglrig.plan.document import read_document, read_key
-from sglrig.plan.model import LOOPBACK, MAIN, NO_PROFILE, Card, HostRef
-from sglrig.plan.schema import HostFile, Profile, Section, WorkerSection, validate
+from sglrig.plan.model import AMPERE_SM, AMPERE_SWITCH, LOOPBACK, MAIN, NO_PROFILE, Card, HostRef
+from sglrig.plan.schema import AmpereSection, HostFile, Profile, Section, WorkerSection, validate
 from sglrig.runtime.custom import Custom
 from sglrig.runtime.patching.series import find_series
 
@@ -59,8 +59,11 @@ class Sources:
 
     @property
     def card(self) -> Card:
-        card = self.host.card
-        return CARDS[card] if isinstance(card, str) else card
+        return _card_of(self.host)
+
+    @property
+    def takes_ampere_route(self) -> bool:
+        return self.profile.sparse_mla and _is_as_ampere(self.host)
 
     def machine(self, worker: WorkerSection) -> str:
         return MAIN if worker.ssh in (None, self.host.ssh) else str(worker.ssh)
@@ -77,6 +80,14 @@ class Sources:
         named = [worker.address for worker in self.host.workers if self.machine(worker) == machine]
         candidates = [self.host.address, *named] if machine == MAIN else named
         return next(filter(None, candidates), LOOPBACK) if self.spans_machines else LOOPBACK
+
+
+def _card_of(host: HostFile) -> Card:
+    return CARDS[host.card] if isinstance(host.card, str) else host.card
+
+
+def _is_as_ampere(host: HostFile) -> bool:
+    return _card_of(host).sm in AMPERE_SM or host.env.get(AMPERE_SWITCH) == "1"
 
 
 def read_sources(host: str, ssh: str | None) -> Sources:
@@ -131,9 +142,8 @@ def with_model(
     profile_path = _locate(
         host_file.profile, PROFILES, host_path.parent, f"{host_path}: {key}profile: there is no profile"
     )
-    return Sources(
-        host_file, host_path, validate(Profile, _extended(profile_path), profile_path), profile_path
-    )
+    document = _extended(profile_path, _is_as_ampere(host_file))
+    return Sources(host_file, host_path, validate(Profile, document, profile_path), profile_path)
 
 
 def shipped_profiles() -> list[Profile]:
@@ -158,21 +168,27 @@ def _locate(name: str, shipped: Path, beside: Path, missing: str) -> Path:
     )
 
 
-def _extended(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """Returns a profile laid over the one that it `extends`.
-
-    Flags, variables and candidates merge; other keys replace.
-    """
+def _extended(path: Path, on_ampere: bool = False, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Returns a profile laid over the one that it `extends`, and perhaps under its own `on_ampere`."""
     if path.resolve() in children:
         raise Refused(f"{path}: extends leads back to this file", "break the circle")
     document = read_document(path)
     parent = document.pop("extends", None)
+    if on_ampere and (own := document.pop("on_ampere", None)):
+        validate(AmpereSection, own, path)
+        document = _laid_over(document, own, path)
     if parent is None:
         return document
     parent_path = _locate(str(parent), PROFILES, path.parent, f"{path}: extends: there is no profile")
-    base = _extended(parent_path, (*children, path.resolve()))
+    base = _extended(parent_path, on_ampere, (*children, path.resolve()))
     validate(Profile, base, parent_path)
-    validate(Section, {key: document.get(key) for key in Section.model_fields}, path)
+    return _laid_over(base, document, path)
+
+
+def _laid_over(base: dict[str, Any], document: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Merges flags, variables and candidates. Other keys replace."""
+    for one in (base, document):
+        validate(Section, {key: one.get(key) for key in Section.model_fields}, path)
     own = document.get("candidates") or {}
     return (
         base

@@ -75,7 +75,7 @@ def _is_smaller(sources: Sources, worker: WorkerSection) -> bool:
 def indexer_logits_gib(rows: int, context: int) -> float:
     """Returns the size of the indexer's logits.
 
-    On sm_120, DeepSeek-V4 scores a prefill chunk as fp32 [rows, context / 4], outside the KV pool.
+    On sm_120 and Ampere, DeepSeek-V4 scores a prefill chunk as fp32 [rows, context / 4], outside the KV pool.
     """
     return rows * context / GIB
 
@@ -102,7 +102,8 @@ def has_unbounded_logits(env: Mapping[str, str]) -> bool:
 def chunk_that_fits(sources: Sources, worker: WorkerSection) -> int | None:
     """Returns a smaller `chunked-prefill-size`, if the indexer's logits overflow with the worker's own."""
     env = sources.profile.env | sources.host.env | worker.env
-    if not (sources.profile.sparse_mla and sources.card.sm // 10 == 12 and has_unbounded_logits(env)):
+    on_sm120 = sources.profile.sparse_mla and sources.card.sm // 10 == 12 and has_unbounded_logits(env)
+    if not (on_sm120 or (sources.takes_ampere_route and sources.card.sm)):
         return None
     (rows, context), outside = _indexer_shape(sources, worker), _outside(sources, worker)
     if worker.role == "decode" or not indexer_overflow(rows, context, outside):

@@ -17,7 +17,10 @@ Kernels = Literal["auto", "cuda", "triton", "stock"]
 LOOPBACK = "127.0.0.1"
 LOCAL = "local"  # the `ssh` that means this machine
 NO_PROFILE = "none"
-HOOKED_SM = (120, 0)  # where SGLang calls the functions that the kernels hook. The CPU takes that branch too
+AMPERE_SM = (80, 86, 87, 89)  # where DeepSeek-V4 runs on sglrig's kernels alone
+AMPERE_SWITCH = "SGLRIG_KERNELS_AMPERE"  # the variable that takes their route on any card
+# Where SGLang calls the functions that the kernels hook. The CPU takes that branch too.
+HOOKED_SM = (120, 0, *AMPERE_SM)
 PARSERS = ("reasoning-parser", "tool-call-parser")
 GIB = 2**30
 SANDBOX = "sandbox"  # the `ssh` that means the throw-away host; sandbox:NAME is another one
@@ -265,6 +268,10 @@ class Stack(Frozen):
 
     def model_of(self, worker: Service) -> Model:
         return next(model for model in self.models if worker.name in [one.name for one in model.workers])
+
+    def takes_ampere_route(self, worker: Worker) -> bool:
+        model, is_forced = self.model_of(worker), worker.env.get(AMPERE_SWITCH) == "1"
+        return model.sparse_mla and model.kernels != "stock" and (is_forced or self.card.sm in AMPERE_SM)
 
     def with_models(self, change: Callable[[Model], Model]) -> Self:
         return self.but(models=list(map(change, self.models)))

@@ -47,7 +47,7 @@ def _kernels(sources: Sources) -> Iterator[tuple[str, str]]:
     if sources.host.kernels in ("cuda", "triton") and sources.card.sm:
         yield (
             f"kernels is {sources.host.kernels}, but SGLang would never call them for this model and card",
-            "remove it: they serve DeepSeek-V4 on sm_120",
+            "remove it: they serve DeepSeek-V4 on sm_120 and Ampere",
         )
 
 
@@ -108,6 +108,8 @@ def _card(sources: Sources) -> Iterator[tuple[str, str]]:
             f"card is {card.name} ({actual}), and the profile {name} needs sm_{profile.min_sm} or newer",
             "name the host's real card, or use another profile",
         )
+    elif sources.takes_ampere_route and sources.host.kernels == "stock":
+        yield "kernels is stock, and SGLang has none for DeepSeek-V4 on Ampere", "remove it"
 
 
 def _gpus(models: list[Sources]) -> Iterator[tuple[str, str]]:

@@ -134,6 +134,12 @@ class HostFile(Section):
     candidates: Candidates = {}
 
 
+class AmpereSection(Section):
+    evidence: Text = ""
+    min_sglang: Version | None = None
+    candidates: Candidates = {}
+
+
 class Profile(Section):
     evidence: Text
     model: Text
@@ -155,6 +161,7 @@ class Profile(Section):
     sparse_mla: bool = False
     scripted: bool = False
     candidates: Candidates = {}
+    on_ampere: AmpereSection | None = None
 
 
 _EXAMPLES = {

@@ -84,7 +84,7 @@ def model_source(sources: Sources) -> str:
 
 
 def kernels_can_serve(sources: Sources) -> bool:
-    return sources.profile.sparse_mla and sources.card.sm in HOOKED_SM
+    return sources.takes_ampere_route or (sources.profile.sparse_mla and sources.card.sm in HOOKED_SM)
 
 
 def kernels(sources: Sources) -> Kernels:

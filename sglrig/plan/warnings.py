@@ -27,6 +27,11 @@ def plan_warnings(plan: Plan) -> Iterator[str]:
             f"and a cache "
             "in RAM is reported to get no hits. Use 0.5.22 or newer"
         )
+    if plan.card.sm and any(map(plan.takes_ampere_route, plan.workers)):
+        yield (
+            f"{plan.file}: DeepSeek-V4 takes sglrig's Ampere route here, which has not yet run on any card. "
+            "A deploy tests it on yours before it downloads the weights"
+        )
     for source in sorted({one for model in plan.models for one in model.downloads}):
         if any((beside / source[:255]).is_dir() for beside in (Path(plan.file).parent, Path())):
             yield f"{plan.file}: {taken_for_a_hub_id(source)}"

@@ -44,10 +44,12 @@ def check(
     )
     server.start()
     # These take seconds to import, which the server uses to start.
+    from sglrig_tiny_v4.checkpoint import DEQUANTISED
     from sglrig_tiny_v4.comparison import Recording, compare
     from sglrig_tiny_v4.reference import Reference
 
-    reference = Reference(checkpoint, rounds_queries=on_card and kernels == "stock")
+    exact = checkpoint / DEQUANTISED if (checkpoint / DEQUANTISED).exists() else checkpoint
+    reference = Reference(exact, rounds_queries=on_card and kernels == "stock")
     server.join()
     if not (folder / serving.REPLIES).exists():
         yield from (

@@ -49,9 +49,10 @@ def serve(
     from sglrig_tiny_v4.recording import CURRENT_CASE
 
     Engine.run_scheduler_process_func = staticmethod(partial(_run_rank, folder, setup))
-    engine = Engine(
-        model_path=str(checkpoint), **_FLAGS | CARD_FLAGS | ({} if on_card else _CPU_FLAGS) | cases[0].flags
-    )
+    flags = _FLAGS | CARD_FLAGS | ({} if on_card else _CPU_FLAGS) | cases[0].flags
+    if "quantization_config" in json.loads((checkpoint / "config.json").read_text()):
+        flags["moe_runner_backend"] = "auto"
+    engine = Engine(model_path=str(checkpoint), **flags)
     replies = {}
     for case in cases:
         (folder / CURRENT_CASE).write_text(case.name)

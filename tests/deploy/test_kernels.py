@@ -146,7 +146,7 @@ def test_each_call_names_its_backend_and_why_that_is_stock():
     ("keys", "why"),
     [
         ({"kernels": "stock"}, "the host file asks for it"),
-        ({"card": "h200", "profile": "deepseek-v4-flash"}, "on sm_120 only"),
+        ({"card": "h200", "profile": "deepseek-v4-flash"}, "on sm_120 and Ampere only"),
         ({"profile": None, "model": "someone/V4"}, "names no profile"),
     ],
 )

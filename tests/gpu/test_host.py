@@ -1,6 +1,6 @@
 import pytest
 
-from sglrig.deploy.operate.kernel_tests import run_kernel_tests
+from sglrig.deploy.kernel_tests import run_kernel_tests
 from sglrig.host.remote.connections import Connections
 from sglrig.host.state import deployed_plan
 from sglrig.verify.checks import CHECKS

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ DEFAULT, WITH_A_WRONG_ROPE = "0.5.23", "0.5.14"
 def verdicts(in_runtime, runtime, release, tmp_path):
     """Serves the cases on one server, and returns the faults of each."""
 
-    def run(*cases, kernels="triton", version=DEFAULT, checkpoint=runtime / TINY_V4_WEIGHTS):
+    def run(*cases, kernels="triton", version=DEFAULT, checkpoint=runtime / TINY_V4_WEIGHTS, **env):
         python, path = (runtime / "bin/python", []) if version == DEFAULT else release(version)
         said = in_runtime(
             *(
@@ -34,6 +35,7 @@ def verdicts(in_runtime, runtime, release, tmp_path):
             path=[CHECKOUT / "kernels/tests"],
             SERVERS_PATH=os.pathsep.join(map(str, path)),
             OMP_NUM_THREADS="1",
+            **env,
         )
         found = [json.loads(line) for line in said.splitlines() if line.startswith('{"kernels"')]
         assert [one["case"] for one in found] == list(cases)
@@ -87,3 +89,35 @@ def test_each_planted_fault_fails_where_it_lies(verdicts):
     assert not any(fault.startswith("attention") for fault in found["a wrong choice"])
     assert "attention 3, worst head" in found["a lost compressed row"]
     assert "attention 0, worst head" not in found["a lost compressed row"]
+
+
+@pytest.fixture
+def on_ampere(verdicts, tmp_path):
+    """With a folder that is not there, the quantised checkpoint is written to it."""
+    return partial(verdicts, checkpoint=tmp_path / "quantised", SGLRIG_KERNELS_AMPERE="1")
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize(
+    ("version", "kernels", "cases"),
+    [
+        (DEFAULT, "triton", ("short", "batch", "no sink")),
+        (DEFAULT, "cuda", ("short", "chunked", "prefix")),
+        (DEFAULT, "triton", ("long",)),
+        (DEFAULT, "triton", ("mtp",)),
+        *((one, "triton", ("short",)) for one in versions() if one not in (DEFAULT, WITH_A_WRONG_ROPE)),
+    ],
+    ids=str,
+)
+def test_the_quantised_model_is_right_on_the_ampere_route(on_ampere, tmp_path, version, kernels, cases):
+    faults = on_ampere(*cases, kernels=kernels, version=version)
+    assert {case for case in cases if faults[case]} == {"no sink"} & set(cases), faults
+    reports = [json.loads(path.read_text()) for path in tmp_path.glob("recording/kernels-*.json")]
+    assert {"ampere" in one["hooks"] for one in reports} == {True}
+
+
+def test_what_marlin_is_given_decodes_to_the_checkpoints_weights(in_runtime, runtime):
+    said = in_runtime(runtime / "bin/python", Path(__file__).with_name("marlin_weights.py"))
+    wrong = json.loads(said.splitlines()[-1])
+    assert set(wrong["prepared"].values()) == {0}, wrong
+    assert min(wrong["scales out of order"].values()) > 0

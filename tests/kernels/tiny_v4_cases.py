@@ -75,13 +75,17 @@ def setup(folder):
 
 def emulated(call):
     from fake_card import emulator_of
-    from sglrig_kernels.variants import CUDA
+    from sglrig_kernels.variants import CUDA, VARIANTS
 
-    return emulator_of(CUDA).attend_call(call)
+    return emulator_of(VARIANTS["cuda/four-rows"] if call.rows > 8 else CUDA).attend_call(call)
 
 
 if __name__ == "__main__":
     checkpoint, folder, kernels, *names = sys.argv[1:]
+    if not Path(checkpoint).exists():
+        from sglrig_tiny_v4.checkpoint import write_checkpoint
+
+        write_checkpoint(Path(checkpoint), quantised=True)
     cases = [(CASES | OWN_CASES)[name] for name in names]
     for verdict in check(Path(checkpoint), Path(folder), kernels, cases, False, setup):
         print(json.dumps(asdict(verdict)))

@@ -3,23 +3,37 @@
 import hashlib
 import json
 import os
+import subprocess
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from sglrig.base.errors import Refused
-from sglrig.base.paths import REHEARSALS
+from sglrig.base.paths import HOSTS, REHEARSALS
 from sglrig.host.rehearsal.checkpoints import described
 from sglrig.host.rehearsal.local import rehearse_here
 from sglrig.plan import plan_of
 from sglrig.plan.cards import CARDS
 from sglrig.plan.catalog import LEAST_CONTEXT, MOST_GPUS, ROOMY_CONTEXT, release_for
 from sglrig.plan.files import profiles_by_name, sources_of
+from sglrig.plan.model import AMPERE_SM
+from tests.support.cli import SGLRIG
 
 GPU_PROFILES = {name: one for name, one in profiles_by_name().items() if one.min_sm}
 GPU_CARDS = [card for card in CARDS.values() if card.sm]
+
+
+def resolve(path, shipped, keys):
+    document = yaml.safe_load((HOSTS / f"{shipped}.yml").read_text()) | keys
+    path.write_text(yaml.safe_dump(document))
+    argv = ["env", "HF_HUB_OFFLINE=1", f"HF_HOME={path}.hub", SGLRIG, "plan", path, "--resolve", "--json"]
+    result = subprocess.run(argv, capture_output=True, text=True, timeout=900)
+    assert result.stdout, result.stderr
+    return result, json.loads(result.stdout)["resolved"]["workers"]
 
 
 def inputs_of(name: str) -> str:
@@ -28,6 +42,8 @@ def inputs_of(name: str) -> str:
     keys = profile.model_dump(
         include={"args", "env", "min_sm", "weights_gb", "weights_in_ram_gb", "tensor_parallel"}
     )
+    if profile.on_ampere and profile.min_sm < max(AMPERE_SM):
+        keys["on_ampere"] = profile.on_ampere.model_dump(include={"args", "env"})
     cards = [(card.name, card.memory_gb, card.sm) for card in GPU_CARDS]
     inputs = [keys, described(profile.checkpoint), release_for(profile), cards]
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:12]

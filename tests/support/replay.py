@@ -1,24 +1,17 @@
 """Replays conversations on the prefix cache that a shipped host's first worker would have."""
 
 import json
-import subprocess
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from sglrig.agent.rehearsal import MARK
-from sglrig.base.paths import ASSETS
-from sglrig.host.rehearsal import rehearse
 from sglrig.host.rehearsal.checkpoints import write_described
 from sglrig.plan import plan_of
 from sglrig.plan.document import read_document
 from sglrig.plan.files import read_sources, sources_of
-from sglrig.plan.units import launch
-from sglrig.plan.units.hardening import CACHE_VARIABLES
-from sglrig.runtime.local import local_runtime
-from sglrig.series.prepare import recipe_of
 from sglrig_replay.conversations import Workload
+from tests.support.fake_card import on_a_fake_card
 
 IN_RAM = {"enable-hierarchical-cache": "true", "hicache-write-policy": "write_back"}
 UNCAPPED = {"mamba-max-states-per-path": "false", "mamba-full-memory-ratio": "1.05"}
@@ -34,19 +27,8 @@ def replay(host: str, keys: dict[str, Any], workloads: list[Workload]) -> tuple[
     """Returns the KV pool's tokens, and each later turn's share of hits. `keys` replace the host file's."""
     path = read_sources(host, None).host_path
     plan = plan_of(sources_of(read_document(path) | keys, path))
-    runtime, worker = local_runtime(recipe_of(plan, "cpu")), plan.workers[0]
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_described(plan.models[0].checkpoint, Path(scratch, "model"))
-        own = {name: value for name, value in worker.env.items() if name not in CACHE_VARIABLES}
-        worker = worker.but(env=own).with_values({"model-path": str(folder)})
-        env = launch.local_environment(worker, runtime) | {
-            **dict.fromkeys(("SGLANG_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE"), scratch),
-            **dict.fromkeys(("HF_HUB_OFFLINE", "TRITON_INTERPRET"), "1"),
-            "PYTHONPATH": f"{ASSETS}:{ASSETS / 'simulation'}",
-        }
-        words = rehearse.request(plan, worker.argv), json.dumps(list(map(asdict, workloads)))
-        argv = [str(runtime / "bin/python"), "-m", "sglrig_replay", *words]
-        done = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=900)
-    assert MARK in done.stdout, done.stderr[-3000:]
-    result = json.loads(done.stdout.rpartition(MARK)[2])
+        asked = json.dumps(list(map(asdict, workloads)))
+        result = on_a_fake_card(plan, folder, "sglrig_replay", asked, env={"TRITON_INTERPRET": "1"})
     return result["kv_tokens"], result["shares"]

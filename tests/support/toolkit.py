@@ -26,6 +26,8 @@ def cuda_toolkit(runtime, folder):
         (folder / "include" / header.name).symlink_to(own if own.exists() else header)
     for name in ("cudart", "nvrtc"):
         (folder / f"lib64/lib{name}.so").symlink_to(libraries / f"lib/lib{name}.so.13")
+    for name in ("libcudadevrt.a", "libcudart_static.a"):
+        (folder / "lib64" / name).symlink_to(libraries / "lib" / name)
     driver = folder / "lib64/stubs/libcuda.so"
     subprocess.run(["g++", "-shared", "-xc++", "/dev/null", "-o", driver], check=True)
     return folder

@@ -1,7 +1,7 @@
 """Models the cycles that each of an SM's pipes needs for one cache row, beside those of memory.
 
 This is no timing. It counts the main loop of the compiled code, and knows nothing of latency, launches,
-merges or the pairing of rows.
+merges or the grouping of rows.
 """
 
 import os

@@ -13,15 +13,16 @@ class Card:
     gigahertz: float
     gigabytes_per_second: float
     bf16_flop_per_cycle: int  # of one SM, dense, with fp32 sums
+    l2_megabytes: int
     fp32_lanes: int = 128
 
 
 CARDS = {
-    80: Card("A100 80GB SXM", 108, 1.41, 2039, 2048, fp32_lanes=64),
-    86: Card("RTX A6000", 84, 1.80, 768, 1024),
-    89: Card("RTX 6000 Ada", 142, 2.505, 960, 1024),
-    90: Card("H100 SXM", 132, 1.98, 3350, 4096),
-    120: Card("RTX PRO 6000", 188, 2.62, 1792, 1024),
+    80: Card("A100 80GB SXM", 108, 1.41, 2039, 2048, 40, fp32_lanes=64),
+    86: Card("RTX A6000", 84, 1.80, 768, 1024, 6),
+    89: Card("RTX 6000 Ada", 142, 2.505, 960, 1024, 96),
+    90: Card("H100 SXM", 132, 1.98, 3350, 4096, 50),
+    120: Card("RTX PRO 6000", 188, 2.62, 1792, 1024, 128),
 }
 
 _PIPES = {

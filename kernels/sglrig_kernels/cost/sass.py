@@ -68,6 +68,11 @@ def function_in(binary: Path, name: str) -> Function:
     return Function(instructions(text), registers, stack + local, shared)
 
 
+def static_shared_bytes(binary: Path) -> dict[str, int]:
+    """Returns each function's, by its mangled name."""
+    return {found[0]: int(found[3]) for found in _USAGE.findall(_dump(binary, "-res-usage"))}
+
+
 def instructions(listing: str) -> list[Instruction]:
     return [Instruction(int(address, 16), *rest) for address, *rest in _INSTRUCTION.findall(listing)]
 

@@ -30,6 +30,12 @@ struct Source {
   int32_t page_size, slots, width;
 };
 
+// A cache row that a group of query rows reads.
+struct alignas(8) Listed {
+  int32_t slot;
+  uint32_t readers;  // a bit for each query row
+};
+
 struct Arguments {
   const uint16_t* q;
   int64_t q_row_stride, q_head_stride;
@@ -40,8 +46,8 @@ struct Arguments {
   float* sums;           // [rows, heads, splits, kDim]
   float* weights;        // [rows, heads, splits] of Weight
   uint32_t* arrivals;    // [rows, head groups] of zeros, or null if a second launch merges
-  int32_t* runs;         // [pairs, kRunsPerSegment, both widths], as pairing.h says
-  int32_t* run_lengths;  // [pairs, kLanes]
+  Listed* runs;          // [groups of rows, both widths x kQueryRows], as grouping.h says
+  int32_t* run_lengths;  // [groups of rows, kLanes]
   float scale;           // for scores in base 2
   int32_t rows, heads, splits;
 };

@@ -1,4 +1,4 @@
-// Sparse-MLA decode. A block takes one query row or a pair, a group of heads, and one split of the tiles.
+// Sparse-MLA attention. A block takes one query row or a few, a group of heads, and one split of the tiles.
 //
 // Cache rows lie on the M side of each matrix product and heads on the N side, which is 8 wide, so
 // TP8's eight heads waste nothing. kOctets is the number of such eights in the block.
@@ -63,6 +63,13 @@ struct Block {
     }
   }
 
+  DEVICE void find_readers() {
+    const uint32_t own = load_shared<uint32_t>(&shared.loop.tile.readers[lane]);
+    readers = 0;
+#pragma unroll
+    for (int i = 0; i < kQueryRows; ++i) readers |= (lanes_where(own >> i & 1) != 0) << i;
+  }
+
   DEVICE int first_score_dim() const { return warp / 2 * (kDim / kQuarters); }
 
   DEVICE void scores() {
@@ -86,7 +93,8 @@ struct Block {
 
   // A warp takes a head, and a lane takes a row.
   DEVICE void softmax() {
-    const bool live = load_shared<int32_t>(&shared.loop.tile.live[lane]);
+    const uint32_t own = load_shared<uint32_t>(&shared.loop.tile.readers[lane]);
+    const float scale = kQueryRows > 1 && own & kNotFinite ? NAN : a.scale;
 #pragma unroll
     for (int octet = 0; octet < kOctets; ++octet) {
       if (!reads(octet)) continue;
@@ -95,7 +103,8 @@ struct Block {
 #pragma unroll
       for (int quarter = 0; quarter < kQuarters; ++quarter)
         score += load_shared<float>(&shared.loop.scores[quarter][head][lane]);
-      score = live ? score * a.scale : -INFINITY;
+      const bool live = kQueryRows == 1 ? own : own >> octet / kOctetsPerRow & 1;
+      score = live ? score * scale : -INFINITY;
       const float most = fmaxf(weights[octet].most, warp_max(score, lane));
       const float kept = exp2f(weights[octet].most - most), share = exp2f(score - most);
       weights[octet] = {most, weights[octet].total * kept + share};
@@ -180,8 +189,9 @@ KERNEL(kThreads, kBlocksPerSm) void attend(Arguments a) {
   if (begin < end) pipeline.fill([&] { block.load_queries(); });
 #pragma unroll 1
   for (int tile = begin; tile < end; ++tile) {
-    block.readers = pipeline.take(tile, shared.loop.tile);
+    pipeline.take(tile, shared.loop.tile);
     barrier();
+    if constexpr (kQueryRows > 1) block.find_readers();
     block.scores();
     barrier();
     block.softmax();
@@ -201,7 +211,7 @@ const char* run(const Arguments& a, int heads_per_block, void* stream) {
   constexpr int kOctets = kHeads / 8 * kQueryRows;
   const int rows = (a.rows + kQueryRows - 1) / kQueryRows, groups = (a.heads + kHeads - 1) / kHeads;
   const char* error = nullptr;
-  if constexpr (kQueryRows > 1) error = launch(pair_rows, rows, segment_count(a), 1, kSegment, sizeof(Pairing), stream, a);
+  if constexpr (kQueryRows > 1) error = launch(group_rows, rows, segment_count(a), 1, kSegment, sizeof(Grouping), stream, a);
   if (!error) error = launch(attend<kOctets>, rows, groups, a.splits, kThreads, kSharedBytes<kOctets>, stream, a);
   if (!error && a.splits > 1 && !a.arrivals) error = launch(merge, a.rows, a.heads, 1, kMergeThreads, 0, stream, a);
   return error;

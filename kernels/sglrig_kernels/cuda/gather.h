@@ -9,6 +9,8 @@
 constexpr int kFp8Steps = 3, kStepDims = kThreadsPerRow * 16, kTailAt = kFp8Steps * kStepDims;
 constexpr int kTilePitch = kDim + 8;  // rows start 16 bytes apart in the banks, as ldmatrix needs
 
+constexpr uint32_t kNotFinite = 1u << 31;
+
 using EightBytes = Pack<uint32_t, 2>;
 
 // A thread's part of a cache row.
@@ -24,7 +26,7 @@ struct Staging {
 
 struct Tile {
   uint16_t keys[kTileRows][kTilePitch];
-  int32_t live[kTileRows];
+  uint32_t readers[kTileRows];  // none for a dead row, and perhaps kNotFinite
 };
 
 // Where a thread's part of a cache row starts. A dead row's addresses are never read.
@@ -94,8 +96,20 @@ DEVICE Chunk widen(uint32_t low_codes, uint32_t high_codes, uint32_t scale) {
 // The power of two that one of four exponent bytes stands for, as two bf16.
 DEVICE uint32_t scale_of(uint32_t exponents, int byte) { return (exponents >> byte * 8 & 0xff) * 0x00800080u; }
 
-DEVICE void dequantise(const Raw& raw, bool live, Tile& tile) {
+// Whether a row has a rope value that is not finite, or a scale from 2^113, under which a code may overflow.
+DEVICE bool may_not_be_finite(const Raw& raw) {
+  const auto large = [](uint32_t bytes) { return bytes & bytes << 1 & bytes << 2 & bytes << 3 & 0x80808080u; };
+  uint32_t found = large(raw.exponents.at[0]) | large(raw.exponents.at[1] & 0x00ffffffu);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) found |= ((raw.rope.at[i] & 0x7f807f80u) + 0x00800080u) & 0x80008000u;
+  return lanes_where(found) >> (thread_index() % kLanes & -kThreadsPerRow) & 0xff;
+}
+
+DEVICE void dequantise(Raw raw, uint32_t readers, Tile& tile) {
   const int row = thread_index() / kThreadsPerRow, part = thread_index() % kThreadsPerRow;
+  // The rows that do not read it give it the weight 0, and 0 x NaN is NaN. A graph's padding reads such a row.
+  if constexpr (kQueryRows > 1)
+    if (may_not_be_finite(raw)) raw.rope = {}, raw.exponents = {}, readers |= kNotFinite;
   // A step covers two groups of 64 dims. The second group's threads store their halves in the other
   // order, so that the eight stores of one instruction fall in different banks.
   const bool second = part >= kThreadsPerRow / 2;
@@ -109,7 +123,7 @@ DEVICE void dequantise(const Raw& raw, bool live, Tile& tile) {
   }
   store_shared(&tile.keys[row][kTailAt + part * 8], widen(raw.tail.at[0], raw.tail.at[1], scale_of(raw.exponents.at[1], 2)));
   store_shared(&tile.keys[row][kFp8Dims + part * 8], raw.rope);
-  if (part == 0) store_shared<int32_t>(&tile.live[row], live);
+  if (part == 0) store_shared(&tile.readers[row], readers);
 }
 
 // The tiles between `begin` and `end`, in order. Rows are fetched kAhead tiles ahead, and slots one more.
@@ -121,10 +135,7 @@ struct Pipeline {
   const int begin, end;
 
   Entry next = {};
-  struct {
-    bool live;
-    uint32_t readers;
-  } coming[kAhead] = {};
+  std::conditional_t<kQueryRows == 1, bool, uint32_t> readers[kAhead] = {};  // of the rows on their way
   Raw unstaged = {};
 
   // `meanwhile` runs while the first slots are on their way.
@@ -139,19 +150,17 @@ struct Pipeline {
     for (int i = 0; i < kAhead; ++i) fetch(begin + i, entries[i]);
   }
 
-  // Writes this tile into `into`, and returns the query rows that read it.
-  DEVICE uint32_t take(int tile, Tile& into) {
-    const auto own = coming[0];
+  DEVICE void take(int tile, Tile& into) {
+    const auto own = readers[0];
     if constexpr (kStages) {
       wait_for_copies<kAhead - 1>();
       const Raw raw = read_staged(stages[uint32_t(tile) % kAhead]);
       advance(tile);
-      dequantise(raw, own.live, into);
+      dequantise(raw, own, into);
     } else {
-      dequantise(unstaged, own.live, into);
+      dequantise(unstaged, own, into);
       advance(tile);
     }
-    return own.readers;
   }
 
   DEVICE void advance(int tile) {
@@ -162,8 +171,8 @@ struct Pipeline {
   DEVICE void fetch(int tile, Entry entry) {
     const Addresses row = addresses_of(a, entry);
 #pragma unroll
-    for (int i = 1; i < kAhead; ++i) coming[i - 1] = coming[i];
-    coming[kAhead - 1] = {row.live, entry.readers};
+    for (int i = 1; i < kAhead; ++i) readers[i - 1] = readers[i];
+    readers[kAhead - 1] = row.live ? entry.readers : 0;
     if constexpr (kStages) {
       if (tile < end) start_copy(row, stages[uint32_t(tile) % kAhead]);
       commit_copies();  // an empty group too, because the wait counts groups

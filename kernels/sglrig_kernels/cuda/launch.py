@@ -14,8 +14,8 @@ from sglrig_kernels.splits import block_count, scratch, split_count
 from sglrig_kernels.variants import CUDA, Variant
 
 HEADS_PER_BLOCK = (8, 16, 32)
-# As in pairing.h. Each lane of a warp knows one run.
-_SEGMENT, _RUNS_PER_SEGMENT, _MOST_RUNS = 1024, 3, 32
+# As in grouping.h. Each lane of a warp knows one run.
+_ENTRIES_OF_A_RUN, _MOST_RUNS = 2048, 32
 _STREAMS, _COUNTERS_PER_STREAM = 128, 512
 
 
@@ -60,7 +60,7 @@ arrivals_on = cache(Arrivals)
 
 
 def attend(call: Attention, splits: int | None, variant: Variant = CUDA) -> tuple[torch.Tensor, torch.Tensor]:
-    runs = _RUNS_PER_SEGMENT * sum(-(-source.width // _SEGMENT) for source in call.sources)
+    runs = sum(-(-source.width * variant.query_rows // _ENTRIES_OF_A_RUN) for source in call.sources)
     if variant.query_rows > 1 and not 0 < runs <= _MOST_RUNS:
         variant = CUDA
     library = library_for(call.q.device, variant)
@@ -76,7 +76,7 @@ def launch(
     counters = (
         arrivals_on(call.q.device).of(stream, block_count(call, group, variant)) if variant.merges else None
     )
-    runs = _runs(call) if variant.query_rows > 1 else (None, None)
+    runs = _runs(call, variant) if variant.query_rows > 1 else (None, None)
     first, second = [*map(_described, call.sources), _Source()][:2]
     arguments = _Arguments(
         *(call.q.data_ptr(), call.q.stride(0), call.q.stride(2), first, second),
@@ -104,11 +104,11 @@ def load(path: Path) -> ctypes.CDLL:
     return library
 
 
-def _runs(call: Attention) -> tuple[torch.Tensor, torch.Tensor]:
-    """Allocates what pair_rows writes: each pair's runs, and their lengths."""
-    pairs, width = -(-call.rows // 2), sum(source.width for source in call.sources)
+def _runs(call: Attention, variant: Variant) -> tuple[torch.Tensor, torch.Tensor]:
+    """Allocates what group_rows writes: each group's entries, and the lengths of its runs."""
+    groups, width = -(-call.rows // variant.query_rows), sum(source.width for source in call.sources)
     indices = call.sources[0].indices
-    return indices.new_empty(pairs, _RUNS_PER_SEGMENT, width), indices.new_empty(pairs, _MOST_RUNS)
+    return indices.new_empty(groups, width * variant.query_rows, 2), indices.new_empty(groups, _MOST_RUNS)
 
 
 def _described(source: Source) -> _Source:

@@ -2,7 +2,7 @@
 #pragma once
 #include <type_traits>
 
-#include "pairing.h"
+#include "grouping.h"
 
 // The cache row that this thread helps to copy in one tile.
 struct Entry {
@@ -31,21 +31,21 @@ struct OwnLists {
   }
 };
 
-// The runs that pair_rows made of two query rows' lists. Each lane knows one run.
-struct PairedLists {
+// The runs that group_rows made of several query rows' lists. Each lane knows one run.
+struct GroupedLists {
   const Arguments& a;
   const int lane = thread_index() % kLanes;
-  const int length =
-      lane < segment_count(a) * kRunsPerSegment ? load_global<int32_t>(a.run_lengths + block_x() * kLanes + lane) : 0;
+  const int length = lane < segment_count(a) ? load_global<int32_t>(a.run_lengths + int64_t(block_x()) * kLanes + lane) : 0;
   const int end_tile = warp_prefix_sum(tiles_in(length), lane), tiles = shuffle(end_tile, kLanes - 1);
 
   DEVICE Entry entry(int tile, int end) const {
-    const int run = count_bits(lanes_where(end_tile <= tile)) % kLanes, kind = run % kRunsPerSegment;
+    const int run = count_bits(lanes_where(end_tile <= tile)) % kLanes;
     const int place = place_in(tile - shuffle(end_tile - tiles_in(length), run));
     const bool listed = place < shuffle(length, run) && tile < end;
-    const Segment segment = segment_at(a, run / kRunsPerSegment);
-    return {listed ? load_global<int32_t>(run_at(a, segment, kind) + place) : -1, segment.first, uint32_t(kind + 1)};
+    const Segment segment = segment_at(a, run);
+    const Listed found = listed ? load_global<Listed>(run_at(a, segment) + place) : Listed{-1, 0};
+    return {found.slot, segment.first, found.readers};
   }
 };
 
-using Lists = std::conditional_t<kQueryRows == 1, OwnLists, PairedLists>;
+using Lists = std::conditional_t<kQueryRows == 1, OwnLists, GroupedLists>;

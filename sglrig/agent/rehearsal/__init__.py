@@ -15,7 +15,7 @@ from sglrig.agent.rehearsal.card import FakeCard
 from sglrig.agent.system import Json
 
 MARK = "sglrig-rehearsal: "
-_JUDGES = ("sglang", "transformers", "huggingface_hub")
+_JUDGES = ("sglang", "transformers", "huggingface_hub", "sglrig_kernels")
 _ABOUT_THE_FAKES = re.compile(r"is_cuda|\bmeta\b|\.device\b|nvcc|ninja|CUDA_HOME")
 
 

@@ -30,7 +30,7 @@ _PLACEHOLDERS = ("_blockscale_swizzled",)  # once NVFP4 weights have loaded, the
 def size_pools(server_args: Any, config: Any, card: FakeCard, result: Json) -> Any:
     """Fills in the result, and returns SGLang's ModelRunner."""
     methods: set[str] = set()
-    _replace_what_needs_a_card(card, methods)
+    replace_what_needs_a_card(card, methods)
     if getattr(config.hf_text_config, "engram_layer_ids", None):
         _keep_engram_tables_out_of_memory(card)
     fraction, spec = runtime_context.get_schedule().mem_fraction_static, runtime_context.get_spec()
@@ -84,7 +84,7 @@ def _draft_scope() -> Any:
     return scope()
 
 
-def _replace_what_needs_a_card(card: FakeCard, methods: set[str]) -> None:
+def replace_what_needs_a_card(card: FakeCard, methods: set[str]) -> None:
     distributed, coordinator = torch.distributed, parallel_state.GroupCoordinator
     ranks = runtime_context.get_parallel().tp_size
     distributed.init_process_group("fake", rank=0, world_size=ranks, store=FakeStore())
@@ -95,7 +95,7 @@ def _replace_what_needs_a_card(card: FakeCard, methods: set[str]) -> None:
     coordinator.__init__ = lambda *args, **kwargs: init_group(
         *args, **{name: not name.startswith("use_") and value for name, value in kwargs.items()}
     )
-    load_model_utils.get_model_loader = lambda load_config, **_: _MetaLoader(load_config, card, methods)
+    load_model_utils.get_model_loader = lambda load_config, **_: MetaLoader(load_config, card, methods)
     deep_gemm_wrapper.update_deep_gemm_config = _nothing
     ModelRunner.maybe_init_expert_location_metadata = _nothing
     ModelRunner.maybe_precompile_model_kernels_after_loading = _nothing
@@ -117,7 +117,7 @@ def _nothing(*_args: object, **_kwargs: object) -> None:
     pass
 
 
-class _MetaLoader:
+class MetaLoader:
     """Charges the card for each model that it builds, and notes the quantisation method of each layer."""
 
     def __init__(self, load_config: Any, card: FakeCard, methods: set[str]) -> None:

@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
-from typing import NoReturn
 
 MIB = 2**20
 CONTEXT_BYTES = 1024 * MIB  # an estimate of what CUDA and NCCL take before the weights load
-_NEED_THE_DRIVER = ("sgl_kernel", "deep_gemm", "deep_ep")
+_NEED_THE_DRIVER = ("sgl_kernel", "deep_gemm", "deep_ep", "flash_mla")
 
 
 @dataclass
@@ -73,14 +72,15 @@ class _Idle:
 class _Kernels(ModuleType):
     """Any name imports from it, and calling one is an error."""
 
-    def __getattr__(self, name: str) -> Callable[..., NoReturn]:
+    def __getattr__(self, name: str) -> Callable[..., object]:
         if name.startswith("__"):
             raise AttributeError(name)
 
-        def needs_a_card(*_args: object, **_kwargs: object) -> NoReturn:
-            raise NotImplementedError(f"{self.__name__}.{name} needs a card")
+        return lambda *args, **kwargs: call_prebuilt(f"{self.__name__}.{name}", *args, **kwargs)
 
-        return needs_a_card
+
+def call_prebuilt(name: str, /, *_args: object, **_kwargs: object) -> object:
+    raise NotImplementedError(f"{name} needs a card")
 
 
 class _KernelFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):

@@ -50,6 +50,11 @@ def resolve(words: list[str], result: Json) -> tuple[Any, Any, Json]:
     os.environ["SGLRIG_KERNELS"], kernels = "stock", os.environ.get("SGLRIG_KERNELS", "stock")
     load_plugins()  # as a worker does: one may add flags, parsers or models. The kernels' would need a card
     os.environ["SGLRIG_KERNELS"] = kernels
+    if kernels != "stock":
+        from sglrig_kernels import ampere
+
+        if ampere.is_taken():
+            ampere.register_settings()
     ServerArgs.add_cli_args(parser)
     parsed = parser.parse_args(words)
     asked = {name: value for name, value in vars(parsed).items() if value != parser.get_default(name)}

@@ -8,7 +8,8 @@ from sglrig.base import hints
 from sglrig.base.console import note, say, step
 from sglrig.base.errors import Failed, Refused
 from sglrig.deploy import preview
-from sglrig.deploy.commands import put_in_service, refuse_if_stopped, refuse_unless_it_can_start
+from sglrig.deploy.commands import put_in_service, refuse_unless_it_can_start
+from sglrig.deploy.free_cards import refuse_if_stopped
 from sglrig.deploy.goals import Situation, restart_goal, stop_goal
 from sglrig.deploy.host import RemoteHost
 from sglrig.deploy.operate.selection import units_named

@@ -45,8 +45,8 @@ class Provision(Step):
         return f"{self.verb}: {' '.join(self.names)}"
 
 
-def provisioning(connections: Connections, machine: Machine, facts: Facts) -> list[Step]:
-    """Returns the steps that bring a machine all that it lacks for a plan."""
+def provisioning(connections: Connections, machine: Machine, facts: Facts, trials: list[Step]) -> list[Step]:
+    """Returns the steps that bring a machine all that it lacks. The trials come before the weights."""
     connection, name = connections[machine.name], machine.name
     users = {layout.USER: facts.system.has_user, layout.ROUTER_USER: facts.system.has_router_user}
     system = facts.missing_packages + [f"(the user {user})" for user, exists in users.items() if not exists]
@@ -57,6 +57,8 @@ def provisioning(connections: Connections, machine: Machine, facts: Facts) -> li
         Provision(
             name, "build", unbuilt(machine, facts), partial(build_runtimes, connection, machine, facts)
         ),
+    ]
+    of_the_weights = [
         *(
             Provision(name, "read in place", [one.elsewhere], partial(link, connection, machine, model, one))
             for model, one in weights.to_link(facts).items()
@@ -66,7 +68,7 @@ def provisioning(connections: Connections, machine: Machine, facts: Facts) -> li
             for one in weights.absent(facts)
         ),
     ]
-    return [one for one in todo if one.names]
+    return [*(one for one in todo if one.names), *trials, *of_the_weights]
 
 
 def completion_mark(runtime: str) -> str:

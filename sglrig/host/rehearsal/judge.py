@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sglrig.host.rehearsal.model import Budget, RehearsedWorker
 from sglrig.plan.memory import has_unbounded_logits, indexer_logits_gib, indexer_overflow
-from sglrig.plan.model import Plan, Worker
+from sglrig.plan.model import AMPERE_SM, Plan, Worker
 from sglrig.runtime.custom import is_older
 
 _V4, _V41 = "DeepseekV4ForCausalLM", "deepseek_v41"  # an architecture, and one of its model types
@@ -26,6 +26,11 @@ def judge(plan: Plan, workers: Sequence[Worker], found: Sequence[RehearsedWorker
         rehearsed.warnings = [line for line in rehearsed.warnings if not line.startswith(_NOISE)]
         if rehearsed.settings:
             rehearsed.refusals += _without_a_kernel(plan, rehearsed)
+        if rehearsed.settings.get("architecture") == _V4 and _lacks_the_route(plan, worker):
+            rehearsed.refusals.append(
+                f"SGLang has no kernels for DeepSeek-V4 on sm_{plan.card.sm}: "
+                "for sglrig's, add `profile: deepseek-v4-flash`"
+            )
         if rehearsed.settings.get("architecture") == _V4 and _caches_on_decode(worker, rehearsed):
             rehearsed.refusals.append(
                 "DeepSeek-V4 has a prefix cache on decode only in the unified KV layout, "
@@ -87,6 +92,10 @@ def _past_the_graphs(worker: Worker, largest: int | None, requests: int) -> Iter
         )
 
 
+def _lacks_the_route(plan: Plan, worker: Worker) -> bool:
+    return plan.card.sm in AMPERE_SM and not plan.takes_ampere_route(worker)
+
+
 def _caches_on_decode(worker: Worker, rehearsed: RehearsedWorker) -> bool:
     has_a_cache = worker.role == "decode" and rehearsed.settings.get("disable_radix_cache") is False
     return has_a_cache and "unified" not in worker.env.get("SGLANG_HACK_FLASHMLA_BACKEND", "")
@@ -116,12 +125,8 @@ def _without_a_kernel(plan: Plan, rehearsed: RehearsedWorker) -> Iterator[str]:
 def _indexer(plan: Plan, worker: Worker, rehearsed: RehearsedWorker, budget: Budget) -> Iterator[str]:
     is_v4_on_sm120 = rehearsed.settings["architecture"] == _V4 and plan.card.sm // 10 == 12
     scores_in_tiles = rehearsed.settings.get("model_type") == _V41
-    if (
-        is_v4_on_sm120
-        and not scores_in_tiles
-        and worker.role != "decode"
-        and has_unbounded_logits(worker.env)
-    ):
+    is_unbounded = is_v4_on_sm120 and not scores_in_tiles and has_unbounded_logits(worker.env)
+    if worker.role != "decode" and (is_unbounded or plan.takes_ampere_route(worker)):
         chunk = rehearsed.settings["chunked_prefill_size"]
         rows = chunk if chunk > 0 else budget.context
         budget.indexer_logits_gib = round(indexer_logits_gib(rows, budget.context), 1)

@@ -5,14 +5,16 @@ import inspect
 import os
 import pkgutil
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
+from sglrig_kernels import ampere
 from sglrig_kernels.stock import first_defined
-from sglrig_twins import compressor, drafts, layers, norm_rope
+from sglrig_twins import compressor, drafts, layers, marlin, norm_rope
 
 Function = Callable[..., Any]
 
@@ -74,7 +76,10 @@ _SGL_KERNEL: dict[str, Function] = {
 
 def install() -> None:
     os.environ.update(_SWITCHES | dict(os.environ))
-    _claim_sm120()
+    if ampere.is_taken():
+        _claim_sm86_with_marlin()
+    else:
+        _claim_sm120()
     _do_without_a_driver()
     for name, twin in _TWINS.items():
         _replace(_place(name), twin)
@@ -113,6 +118,23 @@ def _claim_sm120() -> None:
 
         deepseek_v4_backend._is_sm120 = True
         _replace("sglang.srt.utils.common:is_sm120_supported", lambda: True)
+
+
+def _claim_sm86_with_marlin() -> None:
+    """The loader, the quantisation methods and all that they do to the weights stay SGLang's."""
+    from sglang.srt.layers.moe.fused_moe_triton import fused_marlin_moe
+    from sglang.srt.layers.quantization import fp8, marlin_utils_fp4, marlin_utils_fp8
+    from sglang.srt.runtime_context import override_platform
+
+    override_platform(device_sm=86, device_capability=(8, 6)).install()
+    torch.cuda.get_device_capability = lambda *_: (8, 6)
+    torch.cuda.get_device_properties = lambda *_: SimpleNamespace(multi_processor_count=84)
+    fp8._is_cuda, fp8._is_cpu = True, False
+    marlin_utils_fp4.gptq_marlin_repack = marlin_utils_fp8.gptq_marlin_repack = marlin.repack
+    torch.ops.sglang.apply_fp8_marlin_linear, fused_marlin_moe.fused_marlin_moe = (
+        marlin.linear,
+        marlin.experts,
+    )
 
 
 def _speculate_without_a_cpu_branch() -> None:

@@ -3,12 +3,11 @@
 import functools
 import json
 import shutil
-import subprocess
 
 import pytest
 import yaml
 
-from sglrig.base.paths import HOSTS, PROFILES, REHEARSALS
+from sglrig.base.paths import PROFILES, REHEARSALS
 from sglrig.host.rehearsal.checkpoints import write_described
 from sglrig.host.rehearsal.model import Rehearsal
 from sglrig.host.rehearsal.show import verdict
@@ -19,9 +18,10 @@ from sglrig.runtime.packages import unpacked
 from sglrig.runtime.patching.series import versions
 from sglrig.verify.failed_starts import causes_in
 from sglrig_tiny_v4.serving import CARD_FLAGS
-from tests.support.cli import SGLRIG, sglrig
+from tests.support.cli import sglrig
 from tests.support.drills import drills_but
 from tests.support.plans import pair
+from tests.support.rehearsals import resolve
 
 pytestmark = pytest.mark.slow
 
@@ -54,15 +54,6 @@ FAULTY = {
     "past the graphs": ("blackwell", {"workers": FOUR_CARDS, "args": {"max-running-requests": 100}}),
     "nvfp4 by default": ("blackwell", {"workers": FOUR_CARDS, "args": {"moe-runner-backend": False}}),
 }
-
-
-def resolve(path, shipped, keys):
-    document = yaml.safe_load((HOSTS / f"{shipped}.yml").read_text()) | keys
-    path.write_text(yaml.safe_dump(document))
-    argv = ["env", "HF_HUB_OFFLINE=1", f"HF_HOME={path}.hub", SGLRIG, "plan", path, "--resolve", "--json"]
-    result = subprocess.run(argv, capture_output=True, text=True, timeout=900)
-    assert result.stdout, result.stderr
-    return result, json.loads(result.stdout)["resolved"]["workers"]
 
 
 @pytest.fixture(scope="module")
