@@ -9,11 +9,14 @@ import pytest
 import yaml
 
 from sglrig.agent.flags import spells
-from sglrig.base.paths import HOSTS, PROFILES
+from sglrig.base.paths import HOSTS
 from sglrig.plan import guards, make_plan
+from sglrig.plan.catalog import release_for
+from sglrig.plan.schema import DEFAULT_SGLANG
 from sglrig.runtime.local import local_runtime
 from sglrig.runtime.recipe import router_recipe
 from tests.support.plans import pair
+from tests.support.rehearsals import GPU_PROFILES
 
 pytestmark = pytest.mark.slow
 
@@ -25,11 +28,13 @@ RENAMED = "a flag that SGLang has renamed"
 def shipped_plans(folder):
     """Each host, and each GPU profile as one worker and as a pair."""
     yield from (make_plan(path.stem) for path in HOSTS.glob("*.yml"))
-    for profile in {path.stem for path in PROFILES.glob("*.yml")} - {"demo", "smollm2", "tiny-v4"}:
+    for name, profile in GPU_PROFILES.items():
+        if release_for(profile) != DEFAULT_SGLANG:  # its rehearsal parses its flags with its own release
+            continue
         for shape, workers in {"one": [{"role": "both", "gpus": "0-1"}], "pair": pair("0-1", "2-3")}.items():
-            path = folder / f"{profile}-{shape}.yml"
+            path = folder / f"{name}-{shape}.yml"
             path.write_text(
-                yaml.dump({"ssh": "a", "card": "rtx-pro-6000", "profile": profile, "workers": workers})
+                yaml.dump({"ssh": "a", "card": "rtx-pro-6000", "profile": name, "workers": workers})
             )
             yield make_plan(str(path))
 

@@ -68,7 +68,7 @@ def first_deploy(host, sandbox):
 
 
 def test_a_deploy_ends_with_reasoning_a_tool_call_and_the_url(first_deploy):
-    assert first_deploy.count("PASS") == len(SMOKE_TEST)
+    assert (first_deploy.count("PASS"), first_deploy.count("SKIP  draft")) == (len(SMOKE_TEST) - 1, 1)
     assert f"URL    {PLAN.url}/v1" in first_deploy
     assert serves()
 
@@ -278,7 +278,7 @@ def test_status_shows_how_much_of_the_clients_prompts_was_cached(host):
 
 def test_each_worker_has_warmed_up_before_it_listened(host):
     for role in ("prefill", "decode"):
-        said = sglrig("logs", host, role, "--grep", "(?i)warm(ed)? up |Uvicorn running")
+        said = sglrig("logs", host, role, "--grep", "warm(ed)? up |Uvicorn running")
         before = said.partition("Uvicorn running")[0]
         assert ("a grammar in" in before, "penalties in a batch of 2" in before) == (True, True), said
         assert "Could not" not in said

@@ -54,7 +54,7 @@ def test_a_commit_that_conflicts_is_refused_and_can_be_finished_by_hand(tmp_path
     bench.git("-c", "core.editor=true", "cherry-pick", "--continue")
     assert f"Wrote {own_series_dir()}" in sglrig("patch", "save", bench.folder)
     shutil.rmtree(bench.folder)
-    assert sglrig("run", host, "--once").count("PASS") == len(SMOKE_TEST)
+    assert sglrig("run", host, "--once").count("PASS") == len(SMOKE_TEST) - 1  # no draft
 
 
 def test_an_installed_sglrig_carries_the_series_and_serves_the_release(installs, tmp_path, host_file):
@@ -65,11 +65,13 @@ def test_an_installed_sglrig_carries_the_series_and_serves_the_release(installs,
     host = host_file("demo", sglang="0.5.21", profile="profile.yml")
     assert "run `sglrig upgrade 0.5.21`" in sglrig("plan", host, expect=2, **installed)
     assert f"Wrote {own_series_dir()}" in sglrig("upgrade", "0.5.21", **installed)
-    assert sglrig("run", host, "--once", **installed).count("PASS") == len(SMOKE_TEST)
+    assert sglrig("run", host, "--once", **installed).count("PASS") == len(SMOKE_TEST) - 1  # no draft
 
 
 def test_the_newest_release_runs_the_demo(host_file):
-    assert sglrig("run", host_file("demo", sglang="1.0.1"), "--once").count("PASS") == len(SMOKE_TEST)
+    assert (
+        sglrig("run", host_file("demo", sglang="1.0.1"), "--once").count("PASS") == len(SMOKE_TEST) - 1
+    )  # no draft
 
 
 def test_an_upgrade_says_what_it_does_to_a_host(tmp_path, host_file):

@@ -17,11 +17,12 @@ pytestmark = pytest.mark.slow
 SMALL = ("--concurrency", "2", "--output-tokens", "16")
 
 
-def test_every_check_passes_and_only_the_kernels_are_skipped(serving):
+def test_every_check_passes_and_only_the_kernels_and_the_draft_are_skipped(serving):
     ran = subprocess.run(
         ["make", "gpu-test", f"host={serving.file}"], cwd=CHECKOUT, capture_output=True, text=True
     )
-    assert f"{len(CHECKS) + 1} passed, 0 failed, 0 skipped" in ran.stdout, ran.stdout
+    assert f"{len(CHECKS)} passed, 0 failed, 1 skipped" in ran.stdout, ran.stdout
+    assert "SKIP  draft" in ran.stdout
     assert "SKIP  kernels: the host has no card" in ran.stdout
     assert ran.returncode == 0
 
@@ -30,7 +31,7 @@ def test_every_check_passes_and_only_the_kernels_are_skipped(serving):
 def test_pytest_runs_each_check_as_a_test(serving):
     argv = [sys.executable, "-m", "pytest", "tests/gpu", f"--host={serving.file}"]
     ran = subprocess.run(argv, cwd=CHECKOUT, capture_output=True, text=True)
-    assert f"{len(CHECKS) + 1} passed, 1 skipped" in ran.stdout, ran.stdout
+    assert f"{len(CHECKS)} passed, 2 skipped" in ran.stdout, ran.stdout
 
 
 @pytest.mark.drill

@@ -20,6 +20,7 @@ Round = tuple[str, int, int, Json]  # a title, the requests at once, each prompt
 _SHORT, _OUTPUT = 16, 4  # tokens
 _LONG_ON_A_CARD, _LONG_ON_A_CPU = 20_000, 128  # past two chunks. A CPU compiles nothing for a length
 _MOST_ON_A_CARD, _MOST_ON_A_CPU = 64, 2
+_ATTEMPTS = 4  # a decode worker makes up its first token, and no grammar takes half a character
 _PENALTIES = {"repetition_penalty": 1.1, "frequency_penalty": 0.1, "presence_penalty": 0.1}
 _SAMPLED = {"temperature": 1.0, "top_k": 20, "top_p": 0.95}
 
@@ -32,7 +33,7 @@ def rounds(on_cpu: bool, most_requests: int | None, longest_prompt: int) -> Iter
     for size in sorted({most, *(2**power for power in range(most.bit_length()))}):
         yield f"a batch of {size}", size, _SHORT, _SAMPLED
     yield "a long prompt", 1, min(_LONG_ON_A_CPU if on_cpu else _LONG_ON_A_CARD, longest_prompt // 2), {}
-    yield "a grammar", 1, _SHORT, {"regex": r"[\s\S]*", "ignore_eos": False}  # any first token fits it
+    yield "a grammar", 1, _SHORT, {"regex": r"[\s\S]*", "ignore_eos": False}
     for size in sorted({1, min(2, most)}):  # torch.compile treats a batch of one apart
         yield f"penalties in a batch of {size}", size, _SHORT, _PENALTIES
 
@@ -57,10 +58,13 @@ async def warm_up(mode: str, manager: Any) -> None:
     limits = settings.device == "cpu", settings.max_running_requests, manager.max_req_input_len
     for title, at_once, tokens, sampling in rounds(*limits):
         began = time.monotonic()
-        results = await asyncio.gather(
-            *(ask(f"{title} {number}", tokens, sampling) for number in range(at_once)), return_exceptions=True
-        )
-        if refusal := next(filter(None, results), None):  # as with a grammar, where those are turned off
+        for attempt in range(_ATTEMPTS):
+            asked = (ask(f"{title} {attempt}.{number}", tokens, sampling) for number in range(at_once))
+            if not (
+                refusal := next(filter(None, await asyncio.gather(*asked, return_exceptions=True)), None)
+            ):
+                break
+        if refusal:  # as with a grammar, where those are turned off
             logger.warning("Could not warm up %s: %r", title, refusal)
         else:
             logger.info("Warmed up %s in %.1f s", title, time.monotonic() - began)
