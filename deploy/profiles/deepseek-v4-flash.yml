@@ -58,7 +58,7 @@ on_ampere:
     mem-fraction-static: 0.85
     chunked-prefill-size: 4096
   candidates:
-    PCIe all-reduce: false  # it, DeepGEMM and these kernels of FlashInfer need a newer card
+    PCIe all-reduce: false  # these are for sm_120, or are the default here
     DeepGEMM hyper-connections: false
     DeepGEMM output projection: false
     DeepGEMM indexer: false

@@ -60,9 +60,8 @@ async def warm_up(mode: str, manager: Any) -> None:
         began = time.monotonic()
         for attempt in range(_ATTEMPTS):
             asked = (ask(f"{title} {attempt}.{number}", tokens, sampling) for number in range(at_once))
-            if not (
-                refusal := next(filter(None, await asyncio.gather(*asked, return_exceptions=True)), None)
-            ):
+            results = await asyncio.gather(*asked, return_exceptions=True)
+            if not (refusal := next(filter(None, results), None)):
                 break
         if refusal:  # as with a grammar, where those are turned off
             logger.warning("Could not warm up %s: %r", title, refusal)

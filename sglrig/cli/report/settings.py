@@ -21,6 +21,7 @@ _WITH_WORDS = {
         "RUST_LOG",
         "SGLANG_SM120_FLASHMLA_BACKEND",
         "SGLRIG_KERNELS",
+        "SGLRIG_KERNELS_AMPERE",
     ),
     *("HF_HUB_OFFLINE", "MAX_JOBS"),
 }

@@ -5,6 +5,7 @@ import inspect
 import os
 import pkgutil
 from collections.abc import Callable
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -122,6 +123,7 @@ def _claim_sm120() -> None:
 
 def _claim_sm86_with_marlin() -> None:
     """The loader, the quantisation methods and all that they do to the weights stay SGLang's."""
+    from sglang.srt.layers.moe import topk
     from sglang.srt.layers.moe.fused_moe_triton import fused_marlin_moe
     from sglang.srt.layers.quantization import fp8, marlin_utils_fp4, marlin_utils_fp8
     from sglang.srt.runtime_context import override_platform
@@ -130,6 +132,10 @@ def _claim_sm86_with_marlin() -> None:
     torch.cuda.get_device_capability = lambda *_: (8, 6)
     torch.cuda.get_device_properties = lambda *_: SimpleNamespace(multi_processor_count=84)
     fp8._is_cuda, fp8._is_cpu = True, False
+    select = topk.select_experts  # whose native branch cannot scale the weights, as Marlin needs
+    topk.select_experts = lambda topk_config, **rest: select(
+        topk_config=replace(topk_config, torch_native=False), **rest
+    )
     marlin_utils_fp4.gptq_marlin_repack = marlin_utils_fp8.gptq_marlin_repack = marlin.repack
     torch.ops.sglang.apply_fp8_marlin_linear, fused_marlin_moe.fused_marlin_moe = (
         marlin.linear,

@@ -52,7 +52,7 @@ def test_each_shape_and_flag_that_has_no_kernel_is_named(tmp_path):
 
 
 @pytest.mark.drill
-def test_without_the_profile_it_is_refused_with_the_fix(tmp_path):
-    model = str(write_described("deepseek-v4-flash", tmp_path / "model"))
-    _, worker = v4(tmp_path, profile=None, model=model)
+def test_without_our_kernels_it_is_refused_with_the_fix(tmp_path):
+    (tmp_path / "own.yml").write_text("extends: deepseek-v4-flash\nsparse_mla: false\n")
+    _, worker = v4(tmp_path, profile="own.yml")
     assert any("add `profile: deepseek-v4-flash`" in one for one in worker["refusals"])
