@@ -29,7 +29,7 @@ MTP = {
     "speculative-num-draft-tokens": 4,
 }
 # Those of sglang-kernel's library for all cards. Its other libraries, and DeepGEMM, need sm_90.
-PREBUILT = {"sgl_kernel.rmsnorm"}
+PREBUILT = {"sgl_kernel.rmsnorm", "sgl_kernel.moe_align_block_size"}
 # These need the values of tensors, and have no kernel that is V4's own.
 WITHOUT = {"disable-radix-cache": True, "sampling-backend": "pytorch"}
 

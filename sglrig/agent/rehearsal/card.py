@@ -37,6 +37,8 @@ class FakeCard:
             total_memory=total,
             is_integrated=False,
             multi_processor_count=128,  # it sizes launches, and nothing is launched
+            warp_size=32,
+            max_threads_per_block=1024,
             shared_memory_per_block_optin=99 * 1024,
         )
         answers = {
