@@ -29,9 +29,10 @@ def test_a_time_is_of_one_call_and_leaves_out_the_eviction_of_l2(fake_card):
     assert timing.copy_bytes_per_microsecond(workloads) == 2 * workloads.cache_bytes
 
 
-def test_the_tuner_tries_each_variant_and_pairs_only_for_draft_tokens(fake_card):
-    times = tune.attention_round(Workloads(torch.device("cuda"), draft_tokens=2), SWA, 2, 8)
-    launches = dict.fromkeys(VARIANTS, 2.0) | {"cuda/fused-merge": 1.0, "cuda/paired-rows": 3.0}
+def test_the_tuner_tries_each_variant_and_groups_only_for_draft_tokens(fake_card):
+    times = tune.attention_round(Workloads(torch.device("cuda"), draft_tokens=4), SWA, 4, 8)
+    launches = dict.fromkeys(VARIANTS, 2.0) | {"cuda/fused-merge": 1.0}
+    launches |= dict.fromkeys(("cuda/paired-rows", "cuda/four-rows"), 3.0)
     assert {name: times[name] for name in VARIANTS} == launches
     assert "cuda/paired-rows" not in tune.attention_round(Workloads(torch.device("cuda")), SWA, 2, 8)
 
