@@ -53,9 +53,10 @@ class Dispatcher:
 
     def heads(self, original: Original, layer: Any, num_tokens: int) -> int:
         """SGLang pads a rank's heads to 64 for kernels that need it. Ours do not."""
-        theirs, real = int(original(layer, num_tokens)), int(layer.n_local_heads)
+        real = int(layer.n_local_heads)
         if not self._has_stock:
             return real
+        theirs = int(original(layer, num_tokens))
         if theirs == real or any(
             self._backend(f"{kind} {real}", num_tokens) == STOCK for kind in KINDS.values()
         ):

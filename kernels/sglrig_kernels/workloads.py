@@ -13,9 +13,8 @@ MAX_CONTEXT = 1 << 20
 PREFILL_ROWS = 256  # more rows than this are no decode step
 DRAFT_TOKENS = "SGLRIG_KERNELS_DRAFT_TOKENS"  # the variable with the rows of one request in a decode step
 CHOSEN_AMONG = 1 << 15  # the rows of a request's C4 cache
-CHOSEN_BY_ALL = (
-    256  # an assumption: one request's neighbouring tokens agree on half of the rows that they choose
-)
+# An assumption: one request's neighbouring tokens agree on half of the rows that they choose.
+CHOSEN_BY_ALL = 256
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,7 @@ def plan_warnings(plan: Plan) -> Iterator[str]:
     if is_older(plan.sglang, "0.5.22") and any(has_recurrent_states(one.flags) for one in plan.workers):
         yield (
             f"{plan.file}: with SGLang {plan.sglang}, a waiting conversation soon loses its prefix, "
-            f"and a cache "
-            "in RAM is reported to get no hits. Use 0.5.22 or newer"
+            "and a cache in RAM is reported to get no hits. Use 0.5.22 or newer"
         )
     if plan.card.sm and any(map(plan.takes_ampere_route, plan.workers)):
         yield (

@@ -1,32 +1,25 @@
 """Lets SGLang keep a card's pools in this machine's memory. Only their indices are ever touched."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from sglang.srt.mem_cache import l2_transfer
 from sglang.srt.mem_cache.pool_host import base, common
 
-from sglrig.agent.rehearsal.budget import is_cuda
+from sglrig.agent.rehearsal.redirection import Redirection
 
 _INDICES = (torch.int32, torch.int64, torch.bool)
 
 
-class CudaIsCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: tuple[Any, ...] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        named = {name: value for name, value in (kwargs or {}).items() if name != "pin_memory"}
-        if is_cuda(named.get("device")):
-            named["device"] = "cpu"
-        if func in (torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.record_stream):
+class CudaIsCpu(Redirection):
+    def __init__(self) -> None:
+        super().__init__("cpu")
+
+    def call(self, func: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        named.pop("pin_memory", None)
+        if func in (torch.Tensor.pin_memory, torch.Tensor.record_stream):
             return args[0]
-        if func is torch.Tensor.to:
-            args = tuple("cpu" if is_cuda(one) else one for one in args)
         if func is torch.zeros and named.get("dtype", torch.int64) not in _INDICES:
             func = torch.empty  # whose pages take no memory
         return func(*args, **named)

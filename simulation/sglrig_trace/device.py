@@ -1,14 +1,14 @@
 """A card's memory, streams and graphs. Its tensors have shapes alone, and no values."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
 
-from sglrig.agent.rehearsal.budget import is_cuda
+from sglrig.agent.rehearsal.redirection import Redirection
 from sglrig_trace.operators import FOR_A_CARD
 
 _TORCHS_OWN = ("aten.", "prims.", "c10d.", "profiler.")
@@ -19,30 +19,21 @@ _TO_THE_HOST = {
 }
 
 
-class MetaIsCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+class MetaIsCuda(Redirection):
     """Keeps the card's tensors on the meta device, and has them say that they are on the card."""
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: tuple[Any, ...] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
+    def __init__(self) -> None:
+        super().__init__("meta")
+
+    def call(self, func: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if isinstance(func, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
             name = str(func).removesuffix(".default")
             if not name.startswith(_TORCHS_OWN):
                 with self:
-                    return FOR_A_CARD[name](*args, **kwargs or {})
-        named = {name: value for name, value in (kwargs or {}).items() if name != "pin_memory"}
-        if is_cuda(named.get("device")):
-            named["device"] = "meta"
+                    return FOR_A_CARD[name](*args, **named)
+        named.pop("pin_memory", None)
         if func is torch.Tensor.pin_memory:
             return args[0]
-        if func is torch.Tensor.cuda:
-            return args[0].to("meta")
-        if func is torch.Tensor.to:
-            args = tuple("meta" if is_cuda(one) else one for one in args)
         if args and _is_on_card(args[0]):
             if func == torch.Tensor.is_cuda.__get__:
                 return True

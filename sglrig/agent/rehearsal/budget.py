@@ -3,7 +3,6 @@
 A meta tensor has a shape and no memory, so the weights are counted and never read.
 """
 
-from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +20,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from sglrig.agent.rehearsal import drafts
 from sglrig.agent.rehearsal.card import CONTEXT_BYTES, FakeCard
+from sglrig.agent.rehearsal.redirection import Redirection
 from sglrig.agent.system import Json
 
 GIB = 2**30
@@ -35,7 +35,7 @@ def size_pools(server_args: Any, config: Any, card: FakeCard, result: Json) -> A
         _keep_engram_tables_out_of_memory(card)
     fraction, spec = runtime_context.get_schedule().mem_fraction_static, runtime_context.get_spec()
     shared = {"mem_fraction_static": fraction, "gpu_id": 0, "nccl_port": 0, "server_args": server_args}
-    with _CudaIsMeta():
+    with Redirection("meta"):
         bootstrap._init_parallel_groups(
             backend="fake", dist_init_method="", server_args=server_args, gpu_id=0
         )
@@ -132,25 +132,3 @@ class MetaLoader:
         names = (type(getattr(module, "quant_method", None)).__name__ for module in model.modules())
         self.methods.update(name for name in names if not name.startswith(("Unquantized", "NoneType")))
         return model
-
-
-class _CudaIsMeta(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: tuple[Any, ...] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        named = dict(kwargs or {})
-        if is_cuda(named.get("device")):
-            named["device"] = "meta"
-        if func is torch.Tensor.cuda:
-            return args[0].to("meta")
-        if func is torch.Tensor.to:
-            args = tuple("meta" if is_cuda(one) else one for one in args)
-        return func(*args, **named)
-
-
-def is_cuda(device: object) -> bool:
-    return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith("cuda"))
